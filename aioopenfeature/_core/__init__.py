@@ -1,0 +1,1 @@
+"""The API instance, its clients and the evaluation pipeline."""

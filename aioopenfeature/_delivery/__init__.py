@@ -1,0 +1,1 @@
+"""Queueing, batching, retrying and counting events for their sinks."""

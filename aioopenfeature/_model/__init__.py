@@ -1,0 +1,1 @@
+"""Immutable values: structures, contexts, details and events."""

@@ -1,0 +1,146 @@
+"""The two kinds of event, and their wire form: GO Feature Flag's, then the id and milliseconds."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from time import time_ns
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from aioopenfeature._model.flags import Reason, no_metadata
+from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature._model.structure import (
+    NO_CONTEXT,
+    NO_DETAILS,
+    EvaluationContext,
+    TrackingEventDetails,
+)
+from aioopenfeature.errors import ErrorCode
+
+#: The variation of an evaluation that put the user in no arm: a failure, or a disabled flag.
+SDK_DEFAULT = "SdkDefault"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Ids:
+    """Event ids: 80 random bits and a counter. `next(ids.stream)` is safe in any thread."""
+
+    stream: Iterator[str]
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.stream = map(f"{os.urandom(10).hex()}%012x".__mod__, count())
+
+
+ids = _Ids()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ids.renew)
+
+
+def _new_id() -> str:
+    return next(ids.stream)
+
+
+class _Event(Struct, frozen=True, gc=False, kw_only=True):
+    # An event holds snapshots, which have no cycles, so the garbage collector can skip it.
+    context: EvaluationContext = NO_CONTEXT
+    domain: str | None = None
+    id: str = field(default_factory=_new_id)
+    _time_ns: int = field(default_factory=time_ns)
+
+    @property
+    def timestamp(self) -> datetime:
+        """When the call was made, in UTC."""
+        return _EPOCH + timedelta(microseconds=self._time_ns // 1000)
+
+    def _wire(self) -> dict[str, Any]:
+        """The wire form, with values as the snapshot holds them. Shares its dicts: do not edit."""
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the wire form as plain data, ready for JSON."""
+        plain: dict[str, Any] = to_plain(self._wire())
+        return plain
+
+
+class TrackingEvent(_Event, frozen=True, gc=False):
+    """Something that a user did, from `track`."""
+
+    kind: ClassVar[Literal["tracking"]] = "tracking"
+
+    name: str
+    details: TrackingEventDetails = NO_DETAILS
+
+    def _wire(self) -> dict[str, Any]:
+        attributes = self.context._fields
+        user = self.context._head or ""
+        milliseconds = self._time_ns // 1_000_000
+        return {
+            "kind": "tracking",
+            "contextKind": "anonymousUser" if attributes.get("anonymous") is True else "user",
+            "userKey": user,
+            "creationDate": milliseconds // 1000,
+            "key": self.name,
+            "evaluationContext": {**attributes, "targetingKey": user},
+            "trackingEventDetails": self.details._as_mapping(),
+            "eventId": self.id,
+            "creationDateMs": milliseconds,
+        }
+
+
+class ExposureEvent(_Event, frozen=True, gc=False):
+    """The answer that a user got from an evaluation."""
+
+    kind: ClassVar[Literal["feature"]] = "feature"
+
+    flag_key: str
+    value: Any
+    variant: str | None = None
+    reason: str | None = None
+    error_code: ErrorCode | None = None
+    flag_metadata: Mapping[str, Any] = field(default_factory=no_metadata)
+    provider_name: str = ""
+
+    @property
+    def _variation(self) -> str:
+        return variation_of(self.value, self.variant, self.reason, self.error_code)
+
+    def _wire(self) -> dict[str, Any]:
+        anonymous = self.context._fields.get("anonymous") is True
+        version = self.flag_metadata.get("version")
+        milliseconds = self._time_ns // 1_000_000
+        return {
+            "kind": "feature",
+            "contextKind": "anonymousUser" if anonymous else "user",
+            "userKey": self.context._head or "",
+            "creationDate": milliseconds // 1000,
+            "key": self.flag_key,
+            "variation": self._variation,
+            "value": self.value,
+            "default": self.error_code is not None,
+            "version": "" if version is None else str(version),
+            "source": "SERVER",
+            "eventId": self.id,
+            "creationDateMs": milliseconds,
+        }
+
+
+Event: TypeAlias = TrackingEvent | ExposureEvent
+
+
+def variation_of(value: Any, variant: str | None, reason: str | None, error: object) -> str:
+    """Name the arm that an answer puts a user in. `value` is plain data."""
+    if error is not None or reason == Reason.DISABLED:
+        return SDK_DEFAULT
+    if variant:
+        return variant
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)

@@ -1,0 +1,90 @@
+"""The results of an evaluation.
+
+Values that are built for each evaluation or event are frozen msgspec structs, which cost a tenth
+of what a frozen attrs class does to construct.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
+from aioopenfeature.errors import ErrorCode, OpenFeatureError
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class FlagType(StrEnum):
+    """The type of value that the caller asked for."""
+
+    BOOLEAN = "BOOLEAN"
+    STRING = "STRING"
+    OBJECT = "OBJECT"
+    FLOAT = "FLOAT"
+    INTEGER = "INTEGER"
+
+
+class Reason(StrEnum):
+    """Why a flag has its value. A provider may also give any other string."""
+
+    CACHED = "CACHED"
+    DEFAULT = "DEFAULT"
+    DISABLED = "DISABLED"
+    ERROR = "ERROR"
+    SPLIT = "SPLIT"
+    STATIC = "STATIC"
+    STALE = "STALE"
+    TARGETING_MATCH = "TARGETING_MATCH"
+    UNKNOWN = "UNKNOWN"
+
+
+def no_metadata() -> Mapping[str, Any]:
+    return EMPTY
+
+
+class FlagEvaluationDetails(Struct, Generic[T_co], frozen=True):
+    """A flag's value, and how the evaluation came to it."""
+
+    flag_key: str
+    value: T_co
+    variant: str | None = None
+    flag_metadata: Mapping[str, Any] = field(default_factory=no_metadata)
+    reason: str | None = None
+    error_code: ErrorCode | None = None
+    error_message: str | None = None
+
+    def get_exception(self) -> OpenFeatureError | None:
+        """Return the error as an exception, or None if the evaluation succeeded."""
+        if not self.error_code:
+            return None
+        return ErrorCode.to_exception(self.error_code, self.error_message)
+
+
+class FlagResolutionDetails(Struct, Generic[T_co], frozen=True):
+    """A provider's answer."""
+
+    value: T_co
+    error_code: ErrorCode | None = None
+    error_message: str | None = None
+    reason: str | None = None
+    variant: str | None = None
+    flag_metadata: Mapping[str, Any] = field(default_factory=no_metadata)
+
+    def raise_for_error(self) -> None:
+        """Raise the exception for `error_code`, if there is one."""
+        if self.error_code:
+            raise ErrorCode.to_exception(self.error_code, self.error_message)
+
+    def to_flag_evaluation_details(self, flag_key: str) -> FlagEvaluationDetails[T_co]:
+        """Return this answer as the details of an evaluation of `flag_key`."""
+        return FlagEvaluationDetails(
+            flag_key,
+            self.value,
+            self.variant,
+            freeze_mapping(self.flag_metadata, "flag metadata"),
+            self.reason,
+            self.error_code,
+            self.error_message,
+        )

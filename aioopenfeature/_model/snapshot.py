@@ -1,0 +1,262 @@
+"""Turning what applications hold into immutable data, and that into plain JSON data."""
+
+import dataclasses
+import sys
+from binascii import b2a_base64
+from collections.abc import Iterable, Mapping, Sequence, Set
+from datetime import UTC, date, datetime, time
+from enum import Enum
+from math import isfinite
+from numbers import Integral, Number
+from os import PathLike, fsdecode
+from typing import Any, NoReturn
+from uuid import UUID
+
+from aioopenfeature._model.log import value_warnings
+
+MAX_DEPTH = 32
+#: Shared references can make a small object expand without end; this bounds the work for a field.
+MAX_ITEMS = 1_000_000
+#: Python refuses to write an integer of more than 4,300 digits.
+_MAX_INT = 10**4000
+
+
+class FrozenDict(dict[str, Any]):
+    """A mapping that cannot be changed. It is a `dict`, so that every encoder takes it as one."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("this mapping is read-only")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+EMPTY = FrozenDict()
+
+
+class _CannotCarry(Exception):
+    """A value has no form in an event. The message never holds the value."""
+
+
+class _Endless(_CannotCarry):
+    """A value has no end, so no part of it is a fair copy: the whole field is left out."""
+
+
+class Snapshot:
+    """One deep copy. It notes what it left out, and whether it met NaN or an infinity."""
+
+    __slots__ = ("_budget", "_left_out", "_open", "nonfinite")
+
+    def __init__(self) -> None:
+        self.nonfinite = False
+        self._left_out: dict[str, str] = {}
+        self._open: list[int] = []
+        self._budget = MAX_ITEMS
+
+    def fields(self, source: object) -> dict[str, Any]:
+        """Copy a mapping, or a record such as a dataclass."""
+        copied = self.field("attributes", source, path="")
+        if isinstance(copied, FrozenDict):
+            return dict(copied)
+        if copied is not None:
+            self.leave_out("attributes", f"a {type(source).__name__} is not a mapping")
+        return {}
+
+    def field(self, name: str, value: object, path: str | None = None) -> Any:
+        """Copy one value, or give None if it cannot be carried."""
+        try:
+            return self._copy(value, name if path is None else path)
+        except Exception as error:
+            self.leave_out(name, _why(error))
+            return None
+
+    def leave_out(self, name: str, why: str) -> None:
+        if len(self._left_out) < 20:
+            self._left_out[name[:100]] = why
+
+    def warn(self, owner: str) -> None:
+        """Name all that was left out, in one warning."""
+        if self._left_out:
+            names = ", ".join(f"{name!r} ({why})" for name, why in self._left_out.items())
+            value_warnings.warn((owner, names), "Left out of %s: %s", owner, names)
+
+    def _copy(self, value: Any, path: str) -> Any:
+        self._budget -= 1
+        kind = type(value)
+        if kind is str or kind is bool or value is None:
+            return value
+        if kind is int:
+            if abs(value) > _MAX_INT:
+                raise _CannotCarry("an integer of over 4,000 digits")
+            return value
+        if kind is float:
+            self.nonfinite |= not isfinite(value)
+            return value
+        if kind not in (dict, list, tuple, FrozenDict):
+            if isinstance(value, date):
+                return _plain_date(value)
+            simpler = _simplify(value)
+            if simpler is not value:
+                return self._inside(value, simpler, path, self._copy)
+        if isinstance(value, Mapping):
+            return self._inside(value, value, path, self._copy_mapping)
+        return self._inside(value, value, path, self._copy_sequence)
+
+    def _inside(self, original: object, value: object, path: str, copy: Any) -> Any:
+        if id(original) in self._open:
+            raise _Endless("a cycle")
+        if len(self._open) > MAX_DEPTH:
+            raise _Endless(f"nested past {MAX_DEPTH} levels")
+        if self._budget < 0:
+            raise _Endless(f"over {MAX_ITEMS:,} items")
+        self._open.append(id(original))
+        try:
+            return copy(value, path)
+        finally:
+            self._open.pop()
+
+    def _copy_mapping(self, mapping: Mapping[Any, Any], path: str) -> FrozenDict:
+        copied = {}
+        for key, value in list(mapping.items()):
+            name = key if type(key) is str else _key_text(key)
+            inner = f"{path}.{name}" if path else name or "''"
+            if not path:
+                self._budget = MAX_ITEMS
+            try:
+                copied[name] = self._copy(value, inner)
+            except Exception as error:
+                if path and isinstance(error, _Endless):
+                    raise
+                self.leave_out(inner, _why(error))
+        return FrozenDict(copied)
+
+    def _copy_sequence(self, items: Sequence[Any], path: str) -> tuple[Any, ...]:
+        # Dropping one item would shift the rest, so a bad item costs the whole sequence.
+        if len(items) > self._budget:
+            raise _Endless(f"over {MAX_ITEMS:,} items")
+        return tuple([self._copy(item, path) for item in items])
+
+
+def _why(error: Exception) -> str:
+    return str(error) if isinstance(error, _CannotCarry) else f"raised {type(error).__name__}"
+
+
+def _key_text(key: object) -> str:
+    try:
+        if isinstance(key, Enum | str | bytes):
+            key = _simplify(key)
+        return str(key)
+    except Exception:
+        return f"<{type(key).__name__}>"
+
+
+def _plain_date(value: date) -> date:
+    if not isinstance(value, datetime):
+        return date(value.year, value.month, value.day)
+    if type(value) is not datetime:
+        value = datetime.combine(value.date(), value.timetz())
+    offset = value.utcoffset()
+    if offset is None:
+        return value.replace(tzinfo=UTC)
+    # RFC 3339 has no offsets of part of a minute.
+    return value.astimezone(UTC) if offset.total_seconds() % 60 else value
+
+
+def _simplify(value: Any) -> Any:
+    """Go one step towards built-in types. A mapping or sequence comes back as it is."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value) if type(value) is not str else value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return b2a_base64(bytes(value), newline=False).decode()
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, PathLike):
+        return fsdecode(value)
+    if isinstance(value, time):
+        return value.isoformat()
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        if value.dtype.kind == "M":  # Nanoseconds would come out as a bare integer.
+            value = value.astype("datetime64[us]")
+        return float(value) if isinstance(value, numpy.floating) else value.tolist()
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Number) and not isinstance(value, complex):
+        return float(value)  # type: ignore[arg-type]
+    if isinstance(value, Mapping | Sequence):
+        return value
+    if isinstance(value, Set):
+        return _in_stable_order(value)
+    return _record(value)
+
+
+def _in_stable_order(items: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=repr)
+
+
+def _record(value: Any) -> Any:
+    kind = type(value)
+    if hasattr(kind, "_as_mapping"):  # A context or details, inside another.
+        return value._as_mapping()
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [field.name for field in kind.__attrs_attrs__]
+    elif hasattr(kind, "__struct_fields__"):
+        names = kind.__struct_fields__
+    elif hasattr(kind, "model_dump"):  # pydantic, which knows what it was told to exclude
+        return value.model_dump()
+    elif hasattr(kind, "__fields__") and hasattr(kind, "dict"):  # pydantic 1
+        return value.dict()
+    else:
+        raise _CannotCarry(f"unknown type {kind.__name__}")
+    return {name: getattr(value, name) for name in names}
+
+
+def freeze_mapping(source: object, owner: str) -> FrozenDict:
+    """Give a read-only deep copy of a mapping, such as a flag's metadata."""
+    if type(source) is FrozenDict:
+        return source
+    if not source:
+        return EMPTY
+    snapshot = Snapshot()
+    frozen = FrozenDict(snapshot.fields(source))
+    snapshot.warn(owner)
+    return frozen
+
+
+def clean_text(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def to_plain(value: Any) -> Any:
+    """Turn snapshot data into lists, dicts and scalars that are strict JSON in valid UTF-8."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, dict):
+        return {clean_text(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    if isinstance(value, date):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, int) and abs(value) > _MAX_INT:
+        return None
+    return value

@@ -1,0 +1,246 @@
+"""The evaluation context and the tracking details, and the custom fields that both have."""
+
+from collections.abc import Mapping, Set
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias
+
+from aioopenfeature._model.snapshot import EMPTY, Snapshot, to_plain
+
+_new = object.__new__
+
+
+class _Structure:
+    """One special field, and a private deep snapshot of the custom ones.
+
+    Both subclasses are built in every request, so this is a plain class with read-only
+    properties: a frozen attrs class costs twice as much to construct.
+    """
+
+    __slots__ = ("_fields", "_flaw", "_head")
+
+    _head: Any  #: The targeting key, or the value.
+    _fields: dict[str, Any]  #: Never changed after construction, so structures may share one.
+    _flaw: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
+
+    _HEAD_NAME: str
+    _LABEL: str
+
+    def _fill(self, head: object, attributes: Any) -> None:
+        self._head = head
+        self._flaw = None
+        if type(attributes) is dict or attributes is EMPTY:
+            # The usual case needs no more than a shallow copy: text keys and scalar values.
+            self._fields = fields = attributes.copy()
+            for key in fields:
+                value = fields[key]
+                kind = type(value)
+                if type(key) is not str or not (
+                    kind is str
+                    or kind is int
+                    or kind is bool
+                    or (kind is float and value - value == 0.0)
+                    or value is None
+                ):
+                    break
+            else:
+                return
+        snapshot = Snapshot()
+        self._fields = snapshot.fields(attributes)
+        self._report(snapshot)
+
+    def _report(self, snapshot: Snapshot) -> None:
+        snapshot.warn(self._LABEL)
+        if snapshot.nonfinite:
+            self._flaw = self._flaw or NONFINITE
+
+    @classmethod
+    def _of(cls, head: object, fields: dict[str, Any], flaw: str | None) -> Self:
+        made = _new(cls)
+        made._head, made._fields, made._flaw = head, fields, flaw
+        return made
+
+    def _without(self, names: Set[str]) -> Self:
+        if names.isdisjoint(self._fields):
+            return self
+        kept = {key: value for key, value in self._fields.items() if key not in names}
+        return self._of(self._head, kept, self._flaw)
+
+    def _as_mapping(self) -> dict[str, Any]:
+        if self._head is None:
+            return self._fields
+        return {**self._fields, self._HEAD_NAME: self._head}
+
+    def _overlaid(self, other: Self) -> Self:
+        mine, theirs = self._fields, other._fields
+        made = _new(type(self))
+        made._head = self._head if other._head is None else other._head
+        made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
+        made._flaw = other._flaw or self._flaw
+        return made
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """The custom fields, read-only at every depth."""
+        return MappingProxyType(self._fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field in one flat dict of plain data, ready for JSON."""
+        plain: dict[str, Any] = to_plain(self._as_mapping())
+        return plain
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Structure) or other._HEAD_NAME != self._HEAD_NAME:
+            return NotImplemented
+        return (self._head, self._fields) == (other._head, other._fields)
+
+    def __hash__(self) -> int:
+        return hash((self._head, frozenset(self._fields.items())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._head, self._fields, self._flaw)
+
+
+NONFINITE = "nonfinite"
+
+
+class EvaluationContext(_Structure):
+    """Who or what a flag is evaluated for: a targeting key and custom attributes."""
+
+    __slots__ = ()
+    _HEAD_NAME = "targetingKey"
+    _LABEL = "an evaluation context"
+
+    def __init__(self, targeting_key: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
+        self._fill(targeting_key, attributes)
+        if type(targeting_key) is not str and targeting_key is not None:
+            snapshot = Snapshot()
+            key = snapshot.field("targeting_key", targeting_key)
+            if type(key) is float and key.is_integer():  # As an id column with gaps gives it.
+                key = int(key)
+            if key is not None and type(key) not in (str, int):
+                snapshot.leave_out("targeting_key", f"a {type(targeting_key).__name__}, not text")
+                key = None
+            self._head = None if key is None else str(key)
+            snapshot.warn(self._LABEL)
+
+    @property
+    def targeting_key(self) -> str | None:
+        """The subject's identity, which joins its events to its exposures."""
+        key: str | None = self._head
+        return key
+
+    def merge(self, other: "ContextLike | None") -> "EvaluationContext":
+        """Return this context overlaid with `other`, whose fields win."""
+        if type(other) is not EvaluationContext:
+            other = as_context(other)
+        if self is NO_CONTEXT:
+            return other
+        merged = self._overlaid(other)
+        if not other._head:  # An empty key names nobody, so it does not replace one that does.
+            merged._head = self._head or merged._head
+        return merged
+
+    def __repr__(self) -> str:
+        return f"EvaluationContext(targeting_key={self._head!r}, attributes={self._fields!r})"
+
+
+class TrackingEventDetails(_Structure):
+    """What a tracked action was worth: an optional number and custom attributes."""
+
+    __slots__ = ()
+    _HEAD_NAME = "value"
+    _LABEL = "tracking event details"
+
+    def __init__(self, value: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
+        self._fill(value, attributes)
+        if type(value) is float:
+            if value - value != 0.0:
+                self._flaw = NONFINITE
+        elif type(value) is not int and value is not None:
+            snapshot = Snapshot()
+            self._head = snapshot.field("value", value)
+            if type(self._head) in (int, float):
+                self._report(snapshot)
+            else:
+                self._head = None
+                self._flaw = f"its value is a {type(value).__name__}, not a number"
+
+    @property
+    def value(self) -> float | None:
+        """The number that goes with the event, such as a price."""
+        value: float | None = self._head
+        return value
+
+    def merge(self, other: "DetailsLike | None") -> "TrackingEventDetails":
+        """Return these details overlaid with `other`, whose fields win."""
+        other = as_details(other)
+        merged = self._overlaid(other)
+        if other._head is not None and self._flaw != NONFINITE:
+            merged._flaw = other._flaw
+        return merged
+
+    def __repr__(self) -> str:
+        return f"TrackingEventDetails(value={self._head!r}, attributes={self._fields!r})"
+
+
+ContextLike: TypeAlias = EvaluationContext | Mapping[str, Any]
+DetailsLike: TypeAlias = TrackingEventDetails | Mapping[str, Any]
+
+NO_CONTEXT = EvaluationContext()
+NO_DETAILS = TrackingEventDetails()
+
+
+def as_context(given: Any) -> EvaluationContext:
+    """Read whatever was passed as a context. Never raises: what is unusable is warned about."""
+    if given is None:
+        return NO_CONTEXT
+    if isinstance(given, EvaluationContext):
+        return given
+    if _is_official(given, "targeting_key"):
+        return EvaluationContext(given.targeting_key, given.attributes)
+    fields = _flat_fields(given, EvaluationContext._LABEL)
+    camel, snake = fields.pop("targetingKey", None), fields.pop("targeting_key", None)
+    return EvaluationContext(snake if camel is None else camel, fields)
+
+
+def as_details(given: Any) -> TrackingEventDetails:
+    """Read whatever was passed as details. A bare number is their value."""
+    if given is None:
+        return NO_DETAILS
+    if isinstance(given, TrackingEventDetails):
+        return given
+    if _is_official(given, "value"):
+        return TrackingEventDetails(given.value, given.attributes)
+    if not isinstance(given, Mapping):
+        given = Snapshot().field("details", given) or given
+        if not isinstance(given, Mapping):
+            return TrackingEventDetails(given)
+    fields = _flat_fields(given, TrackingEventDetails._LABEL)
+    return TrackingEventDetails(fields.pop("value", None), fields)
+
+
+def is_context_like(given: object) -> bool:
+    return isinstance(given, EvaluationContext | Mapping) or _is_official(given, "targeting_key")
+
+
+def is_details(given: object) -> bool:
+    return isinstance(given, TrackingEventDetails) or _is_official(given, "value")
+
+
+def _is_official(given: object, head: str) -> bool:
+    kind = type(given)
+    return (
+        kind is not dict
+        and any(base.__module__.startswith("openfeature.") for base in kind.__mro__)
+        and hasattr(given, head)
+        and hasattr(given, "attributes")
+    )
+
+
+def _flat_fields(given: object, label: str) -> dict[str, Any]:
+    if type(given) is dict:
+        return given.copy()
+    snapshot = Snapshot()
+    fields = snapshot.fields(given)
+    snapshot.warn(label)
+    return fields

@@ -1,0 +1,1 @@
+"""What lanes and plugins share."""

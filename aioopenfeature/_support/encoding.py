@@ -1,0 +1,74 @@
+"""The one JSON encoder, and the one way to split a batch by count and bytes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from aioopenfeature._model.events import Event
+from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature.errors import PartialError
+
+#: Events in one call of msgspec, which holds the GIL throughout: about half a millisecond's worth.
+_STEP = 500
+#: JSON allows these raw, but line-based readers take them for line ends.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+
+_encoder = msgspec.json.Encoder()
+
+
+class UnsentError(PartialError):
+    """Some events are unfit and nothing was sent. The lane sends the rest at once, as no retry."""
+
+
+def reject(events: Sequence[Event], unfit: set[str], why: str) -> UnsentError:
+    """Make the error that fails the events whose ids are in `unfit`, before any is sent."""
+    return UnsentError(why, retry=[e.id for e in events if e.id not in unfit], rejected=unfit)
+
+
+def encode(value: Any) -> bytes:
+    """Encode snapshot or plain data as strict JSON on one line."""
+    return _encode_lines([value])[:-1]
+
+
+def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
+    """Encode events as JSON Lines. Raises `UnsentError` if any is larger than `max_bytes`."""
+    parts = [
+        _encode_lines([event._wire() for event in events[start : start + _STEP]])
+        for start in range(0, len(events), _STEP)
+    ]
+    if any(
+        len(part) > max_bytes and max(map(len, part.split(b"\n"))) > max_bytes for part in parts
+    ):
+        lines = b"".join(parts).split(b"\n")
+        unfit = {e.id for e, line in zip(events, lines, strict=False) if len(line) > max_bytes}
+        raise reject(events, unfit, f"too large: over the limit of {max_bytes} bytes for an event")
+    return b"".join(parts)
+
+
+def encode_each(events: Sequence[Event], max_bytes: int) -> list[bytes]:
+    """Encode each event as a message of its own. Raises as `encode_lines` does."""
+    return encode_lines(events, max_bytes).split(b"\n")[:-1]
+
+
+def split(sizes: Sequence[int], max_count: int, max_bytes: int) -> Iterator[slice]:
+    """Cut items of these sizes into runs within both limits. An item over the limit goes alone."""
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if index > start and (index - start >= max_count or total + size > max_bytes):
+            yield slice(start, index)
+            start, total = index, 0
+        total += size
+    if start < len(sizes):
+        yield slice(start, len(sizes))
+
+
+def _encode_lines(values: list[Any]) -> bytes:
+    try:
+        data = _encoder.encode_lines(values)
+    except ValueError:  # A lone surrogate or a vast integer, both too rare to look for in advance.
+        data = _encoder.encode_lines(to_plain(values))
+    if not data.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            data = data.replace(raw, escaped)
+    return data

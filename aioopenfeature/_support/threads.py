@@ -1,0 +1,113 @@
+"""Threads of our own for blocking work."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import anyio
+
+from aioopenfeature._support.loop import Loop
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: A thread with nothing to do ends after this long, so an idle process has none of ours.
+_IDLE_SECONDS = 5.0
+
+
+class _Job(Generic[T]):
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function = function
+        self._context = copy_context()
+        self._loop = Loop()
+        self.done = anyio.Event()
+        self.result: T
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self._context.run(self._function)
+        except BaseException as error:
+            self.error = error
+
+    def report(self) -> None:
+        self._loop.call_soon(self.done.set)
+
+
+class ThreadPool:
+    """Up to `size` daemon threads, started as needed. With one, jobs run in order.
+
+    A job that hangs costs this pool a thread. It costs the application's pool none, and does not
+    keep the process from exiting. A pool works on any loop and after a fork, and needs no closing.
+    """
+
+    def __init__(self, name: str, size: int = 1) -> None:
+        self._name = f"aioopenfeature-{name}"
+        self._size = size
+        self._reset()
+        _pools.add(self)
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._jobs: deque[_Job[Any]] = deque()
+        self._threads = 0
+        self._busy = 0
+
+    async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` in a thread, with the caller's context variables.
+
+        Cancellation returns at once. A job that has begun runs on, and its outcome is discarded;
+        one that has not begun never does.
+        """
+        job = _Job(partial(function, *args, **kwargs))
+        with self._changed:
+            if self._threads < min(self._size, self._busy + len(self._jobs) + 1):
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._jobs.append(job)
+            self._changed.notify()
+        try:
+            await job.done.wait()
+        except BaseException:
+            with self._changed:
+                if job in self._jobs:
+                    self._jobs.remove(job)
+            raise
+        if job.error is None:
+            return job.result
+        if isinstance(job.error, Exception) and not isinstance(job.error, StopIteration):
+            raise job.error
+        raise RuntimeError(f"a thread raised {type(job.error).__name__}") from job.error
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            job.run()
+            with self._changed:
+                self._busy -= 1
+            job.report()
+            del job  # An idle thread must not keep the last batch alive.
+
+    def _next_job(self) -> _Job[Any] | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
+                self._threads -= 1
+                return None
+            self._busy += 1
+            return self._jobs.popleft()
+
+
+_pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
+
+
+def _forget_threads() -> None:
+    for pool in _pools:
+        pool._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

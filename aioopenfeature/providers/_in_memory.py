@@ -1,0 +1,166 @@
+"""Flags held in a dict."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from enum import StrEnum
+from inspect import isawaitable
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from aioopenfeature._contracts.provider import Provider
+from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
+from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
+from aioopenfeature._model.status import ProviderEvent
+from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
+from aioopenfeature.errors import ErrorCode, GeneralError
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _State(StrEnum):
+    ENABLED = "ENABLED"
+    DISABLED = "DISABLED"
+
+
+def _metadata(given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return freeze_mapping(given, "flag metadata")
+
+
+def _variants(given: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"variants must map names to values, not be a {type(given).__name__}")
+    return deepcopy(dict(given))
+
+
+@attrs.frozen
+class InMemoryFlag(Generic[T_co]):
+    """A flag's variants, and the way to choose among them.
+
+    Args:
+        default_variant: The variant served unless targeting picks another. With None, the
+            caller's default is served.
+        variants: The value of each variant.
+        flag_metadata: Passed on with every answer.
+        state: A disabled flag gives the caller's default, with the reason DISABLED.
+        context_evaluator: Targeting: a `def` or `async def` of the flag and the context. It
+            returns a variant's name, None for no match, or whole `FlagResolutionDetails`.
+    """
+
+    State = _State
+
+    default_variant: str | None
+    variants: Mapping[str, T_co] = attrs.field(converter=_variants)
+    flag_metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=_metadata)
+    state: _State = attrs.field(default=_State.ENABLED, converter=_State)
+    context_evaluator: Callable[["InMemoryFlag[Any]", EvaluationContext], Any] | None = None
+    #: The answer of a flag that has only one, which can be shared because it is a scalar.
+    _constant: FlagResolutionDetails[Any] | None = attrs.field(
+        default=None, init=False, repr=False, eq=False
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if self.default_variant is not None and self.default_variant not in self.variants:
+            raise ValueError(
+                f"default_variant {self.default_variant!r} is not one of {list(self.variants)}"
+            )
+        if self.context_evaluator is not None and not callable(self.context_evaluator):
+            raise TypeError("context_evaluator must be a function of the flag and the context")
+        if self.state is _State.ENABLED and self.context_evaluator is None:
+            answer = self._serve(self.default_variant, Reason.STATIC, None)
+            if isinstance(answer.value, str | int | float):
+                object.__setattr__(self, "_constant", answer)
+
+    def resolve(self, evaluation_context: EvaluationContext | None) -> FlagResolutionDetails[T_co]:
+        """Answer for a context. Where the caller's default applies, the value is None."""
+        return self._answer(self._target(evaluation_context or NO_CONTEXT), None)
+
+    def _target(self, context: EvaluationContext) -> Any:
+        if self.context_evaluator is None or self.state is _State.DISABLED:
+            return None
+        return self.context_evaluator(self, context)
+
+    def _answer(self, target: Any, default: Any) -> FlagResolutionDetails[Any]:
+        if self.state is _State.DISABLED:
+            return self._serve(None, Reason.DISABLED, default)
+        if target is None or target == "":
+            reason = Reason.STATIC if self.context_evaluator is None else Reason.DEFAULT
+            return self._serve(self.default_variant, reason, default)
+        if not isinstance(target, str):
+            return target  # type: ignore[no-any-return]
+        if target not in self.variants:
+            raise GeneralError(f"targeting chose {target!r}, not one of {list(self.variants)}")
+        return self._serve(target, Reason.TARGETING_MATCH, default)
+
+    def _serve(self, variant: str | None, reason: str, default: Any) -> FlagResolutionDetails[Any]:
+        if variant is None:
+            reason = Reason.DEFAULT if reason is Reason.STATIC else reason
+            return FlagResolutionDetails(default, None, None, reason, None, self.flag_metadata)
+        value = self.variants[variant]
+        if isinstance(value, dict | list):  # So that a caller's edit does not change the flag.
+            value = deepcopy(value)
+        return FlagResolutionDetails(value, None, None, reason, variant, self.flag_metadata)
+
+
+class InMemoryProvider(Provider):
+    """Serves flags from memory, for tests, scripts and first steps. It does not track.
+
+    Args:
+        flags: An `InMemoryFlag` for each key, or a mapping of that class's arguments.
+    """
+
+    name = "In-Memory Provider"
+
+    def __init__(self, flags: Mapping[str, InMemoryFlag[Any] | Mapping[str, Any]] = EMPTY) -> None:
+        self._flags = _checked(flags)
+
+    async def resolve(
+        self,
+        flag_key: str,
+        default_value: Any,
+        evaluation_context: EvaluationContext,
+        flag_type: FlagType,
+    ) -> FlagResolutionDetails[Any]:
+        flag = self._flags.get(flag_key)
+        if flag is None:
+            message = f"Flag {flag_key!r} not found"
+            return FlagResolutionDetails(
+                default_value, ErrorCode.FLAG_NOT_FOUND, message, Reason.ERROR
+            )
+        if flag._constant is not None:
+            return flag._constant
+        target = flag._target(evaluation_context)
+        if target is not None and type(target) is not str and isawaitable(target):
+            target = await target
+        return flag._answer(target, default_value)
+
+    def flag(self, flag_key: str) -> InMemoryFlag[Any] | None:
+        """Return a flag's definition, or None."""
+        return self._flags.get(flag_key)
+
+    def update_flags(self, flags: Mapping[str, InMemoryFlag[Any] | Mapping[str, Any]]) -> None:
+        """Replace every flag, and emit a configuration change for the old and new keys."""
+        old, self._flags = self._flags, _checked(flags)
+        self._changed(sorted({*old, *self._flags}))
+
+    def update_flag(self, flag_key: str, flag: InMemoryFlag[Any] | Mapping[str, Any]) -> None:
+        """Add or replace one flag, and emit a configuration change for it."""
+        self._flags = {**self._flags, **_checked({flag_key: flag})}
+        self._changed([flag_key])
+
+    def _changed(self, keys: list[str]) -> None:
+        self.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=keys)
+
+
+def _checked(flags: Mapping[str, Any]) -> dict[str, InMemoryFlag[Any]]:
+    if not isinstance(flags, Mapping):
+        raise TypeError(f"flags must map keys to InMemoryFlag, not be a {type(flags).__name__}")
+    checked = {}
+    for key, flag in flags.items():
+        if not isinstance(flag, InMemoryFlag | Mapping):
+            raise TypeError(f"flag {key!r} must be an InMemoryFlag, not a {type(flag).__name__}")
+        try:
+            checked[key] = flag if isinstance(flag, InMemoryFlag) else InMemoryFlag(**flag)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"flag {key!r}: {error}") from None
+    return checked

@@ -1,0 +1,35 @@
+import re
+
+import pytest
+
+from tests.support.pages import ROOT, blocks, run_page
+
+PAGES = ["README.md", *sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("docs/**/*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_every_code_block_runs(page, tmp_path):
+    owner = re.search(r"<!-- run by (\S+) -->\n(?!```)", (ROOT / page).read_text(encoding="utf-8"))
+    if owner:
+        assert f'run_page("{page}"' in (ROOT / owner[1]).read_text(encoding="utf-8")
+    else:
+        run_page(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)\s]+))?\)", text):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), f"{page} links to {path}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            slugs = [re.sub(r"[^\w\- ]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in slugs, f"{page} links to {path}#{anchor}"
+
+
+def test_every_example_is_named_by_a_test_or_a_page():
+    sources = [*ROOT.glob("tests/**/*.py"), *(ROOT / page for page in PAGES)]
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    examples = [p.stem for p in (ROOT / "examples").iterdir() if not p.name.startswith(("_", "."))]
+    assert [name for name in examples if name not in text] == []
