@@ -6,13 +6,23 @@ Importing this module imports that SDK, so plugins import it inside `needs_extra
 from collections.abc import Mapping
 from typing import Any
 
-from openfeature import evaluation_context, exception, flag_evaluation, track
+from openfeature import evaluation_context, event, exception, flag_evaluation, hook, track
+from openfeature.client import ClientMetadata
+from openfeature.provider import Metadata
 
-from aioopenfeature._model.flags import FlagEvaluationDetails, FlagResolutionDetails, Reason
+from aioopenfeature._contracts.hook import HookContext
+from aioopenfeature._model.flags import (
+    FlagEvaluationDetails,
+    FlagResolutionDetails,
+    FlagType,
+    Reason,
+)
 from aioopenfeature._model.snapshot import freeze_mapping, to_plain
 from aioopenfeature._model.status import ProviderEventDetails
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
+
+OFFICIAL_CHANGE = event.ProviderEvent.PROVIDER_CONFIGURATION_CHANGED
 
 _CODES = {code.value: code for code in ErrorCode}
 _REASONS = {reason.value: reason for reason in Reason}
@@ -33,6 +43,23 @@ def to_official_tracking(details: TrackingEventDetails | None) -> track.Tracking
     if details is None:
         return track.TrackingEventDetails()
     return track.TrackingEventDetails(to_plain(details.value), to_plain(details._fields))
+
+
+def to_official_flag_type(flag_type: FlagType) -> flag_evaluation.FlagType:
+    return flag_evaluation.FlagType(flag_type.value)
+
+
+def to_official_hook_context(context: HookContext) -> hook.HookContext:
+    """Make the context that an official hook expects, with empty `hook_data`."""
+    client, provider = context.client_metadata, context.provider_metadata
+    return hook.HookContext(
+        context.flag_key,
+        to_official_flag_type(context.flag_type),
+        context.default_value,
+        to_official_context(context.evaluation_context),
+        None if client is None else ClientMetadata(client.name, client.domain),
+        None if provider is None else Metadata(provider.name),
+    )
 
 
 def to_official_details(
@@ -66,13 +93,14 @@ def to_official_error(error: Exception) -> Exception:
 
 def from_official_details(details: Any) -> FlagResolutionDetails[Any]:
     """Read a provider's answer. Its value is not copied."""
-    reason, variant = _text(details.reason), _text(details.variant)
+    code, reason = _code(details.error_code), _text(details.reason)
     return FlagResolutionDetails(
         details.value,
-        _code(details.error_code),
+        code,
         _text(details.error_message),
-        _REASONS.get(reason or "", reason),
-        variant,
+        Reason.ERROR if code else _REASONS.get(reason or "", reason),
+        # Split calls a failure "control", which must not pass for an arm of an experiment.
+        None if code else _text(details.variant),
         _metadata(details.flag_metadata),
     )
 
@@ -98,6 +126,28 @@ def from_official_event(details: Any) -> ProviderEventDetails:
     )
 
 
+def context_changes(original: EvaluationContext, *results: object) -> EvaluationContext | None:
+    """Find what a hook changed in `original`, from the contexts that it edited or returned.
+
+    Hooks often return the whole context. Merging that would turn its datetimes into text.
+    """
+    given = to_official_context(original)
+    key, fields = given.targeting_key, {}
+    for result in results:
+        if isinstance(result, evaluation_context.EvaluationContext | EvaluationContext):
+            key = result.targeting_key or key
+            fields.update(result.attributes or {})
+    same = given.attributes
+    changed = {
+        name: value
+        for name, value in fields.items()
+        if name not in same or type(value) is not type(same[name]) or value != same[name]
+    }
+    if key == given.targeting_key:
+        return EvaluationContext(None, changed) if changed else None
+    return EvaluationContext(key, changed)
+
+
 def _text(value: Any) -> str | None:
     """Providers give enums, indexes and exceptions where the specification has text."""
     if value is None or type(value) is str:
@@ -110,6 +160,6 @@ def _code(code: object) -> ErrorCode | None:
 
 
 def _metadata(metadata: Any) -> Mapping[str, Any]:
-    if isinstance(metadata, Mapping):
+    if metadata and isinstance(metadata, Mapping):
         metadata = {key: value for key, value in metadata.items() if value is not None}
     return freeze_mapping(metadata, "a provider's metadata")

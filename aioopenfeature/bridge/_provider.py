@@ -1,0 +1,252 @@
+"""A provider of the official SDK, as one of ours."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from inspect import iscoroutinefunction
+from typing import Any
+
+from aioopenfeature._contracts.checks import check_instance
+from aioopenfeature._contracts.hook import Hook
+from aioopenfeature._contracts.provider import RESOLVERS, Provider
+from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
+from aioopenfeature._model.log import logger
+from aioopenfeature._model.status import ProviderEvent
+from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
+from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._support.loop import Loop
+from aioopenfeature._support.threads import ThreadPool
+from aioopenfeature.bridge._methods import Method, accepts, call, own_method
+from aioopenfeature.bridge._vendors import quirks_of
+from aioopenfeature.errors import (
+    GeneralError,
+    PermanentError,
+    ProviderFatalError,
+    ProviderNotReadyError,
+)
+
+#: Evaluations that may block at once, and apart from those, tracks.
+_THREADS = 64
+
+
+class BridgedProvider(Provider):
+    """Runs a provider that was written for `openfeature-sdk`.
+
+    Such a provider is wrapped in this class wherever it is passed. Wrap it yourself for `inline`.
+
+    Args:
+        provider: The provider, as its vendor's manual builds it.
+        inline: Call its resolvers and hooks on the event loop, which saves the hop to a thread.
+            Only for a provider that answers from memory. `initialize`, `track` and `shutdown`
+            run in threads either way.
+    """
+
+    def __init__(self, provider: Any, *, inline: bool = False) -> None:
+        with needs_extra("bridge", "A provider written for openfeature-sdk"):
+            from aioopenfeature.bridge import _convert
+        if isinstance(provider, BridgedProvider):
+            provider = provider._provider
+        _check(provider, inline)
+        self._convert = _convert
+        self._provider = provider
+        self._quirks = quirks_of(provider)
+        self._resolvers = {
+            kind: (own_method(provider, f"{name}_async"), own_method(provider, name))
+            for kind, name in RESOLVERS.items()
+        }
+        self._resolve_threads = None if inline else ThreadPool("bridge-resolve", _THREADS)
+        self._track_threads = ThreadPool("bridge-track", _THREADS)
+        # More than one, since `shutdown` is what ends an `initialize` that never returns.
+        self._life_threads = ThreadPool("bridge-life", 4)
+        self.domain_scoped = getattr(provider, "domain_scoped", False) is True
+
+        track = own_method(provider, "track")
+        self._unfit_track = track is not None and not accepts(track, "name", None, None)
+        if track is not None and not self._unfit_track:
+            self.track = self._track
+
+        self._attached = False
+        self._spent = False
+        self._created_on: Loop | None = None
+        #: Why the last `initialize` failed, and the last status that was emitted after that.
+        self._failure: Exception | None = None
+        self._since_failure: ProviderEvent | None = None
+
+    @cached_property
+    def name(self) -> str:
+        return str(self._provider.get_metadata().name)
+
+    def get_provider_hooks(self) -> Sequence[Any]:
+        from aioopenfeature.bridge._hook import BridgedHook
+
+        ask = own_method(self._provider, "get_provider_hooks")
+        inline = self._resolve_threads is None
+        return [
+            hook if isinstance(hook, Hook) else BridgedHook(hook, inline=inline)
+            for hook in (ask and ask()) or ()
+        ]
+
+    async def resolve(
+        self,
+        flag_key: str,
+        default_value: Any,
+        evaluation_context: EvaluationContext,
+        flag_type: FlagType,
+    ) -> FlagResolutionDetails[Any]:
+        context = self._convert.to_official_context(evaluation_context)
+        if self._quirks.reads_datetimes:
+            dates = {k: v for k, v in evaluation_context._fields.items() if type(v) is datetime}
+            context.attributes = {**context.attributes, **dates}
+        forms: tuple[Method | None, ...] = self._resolvers[flag_type]
+        if forms[0] is not None and not Loop().is_asyncio:
+            forms = forms[::-1]
+        for method in forms:
+            if method is None:
+                continue
+            answer = await call(
+                self._resolve_threads,
+                method,
+                flag_key=flag_key,
+                default_value=default_value,
+                evaluation_context=context,
+            )
+            if answer is not None:  # Some providers leave one of the two forms as an empty stub.
+                return self._convert.from_official_details(answer)
+        raise GeneralError(f"{self.name} gave no answer from {RESOLVERS[flag_type]}")
+
+    async def _track(
+        self,
+        tracking_event_name: str,
+        evaluation_context: EvaluationContext | None = None,
+        tracking_event_details: TrackingEventDetails | None = None,
+    ) -> None:
+        if self._spent:
+            raise PermanentError(f"{self.name} has been shut down, and would discard the event")
+        await call(
+            self._track_threads,
+            self._provider.track,
+            tracking_event_name,
+            self._convert.to_official_context(evaluation_context),
+            self._convert.to_official_tracking(tracking_event_details),
+        )
+
+    async def initialize(
+        self, evaluation_context: EvaluationContext, domain: str | None = None
+    ) -> None:
+        if self._failure is not None and self._since_failure is not None:
+            # It is recovering by itself, and each further call would start another thread to do so.
+            if self._since_failure is not ProviderEvent.PROVIDER_READY:
+                raise self._failure.with_traceback(None)
+            self._failure = None
+            return
+        self._failure = self._since_failure = None
+        if self._quirks.needs_asyncio and not Loop().is_asyncio:
+            raise ProviderFatalError(f"{type(self._provider).__name__} runs only on asyncio")
+        self._warn_of_limits()
+        try:
+            await self._attach()
+            await self._initialize(evaluation_context)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    async def shutdown(self) -> None:
+        self._failure = None
+        self._spent = self._quirks.single_use
+        close = own_method(self._provider, "close")
+        method = own_method(self._provider, "shutdown")
+        if method is None and close and iscoroutinefunction(close) and accepts(close):
+            method = close
+        try:
+            if method is not None:
+                await call(self._life_threads, method)
+        finally:
+            self._detach()
+
+    def _warn_of_limits(self) -> None:
+        if self._unfit_track:
+            self._unfit_track = False
+            logger.warning(
+                "%s gets no tracking events: its track() does not take a name, a context and "
+                "details. Exporters still get them.",
+                self.name,
+            )
+        if self._spent:
+            logger.warning(
+                "%s cannot reconnect after a shutdown, so its flags no longer update and it takes "
+                "no events. Build a new one for each start.",
+                self.name,
+            )
+
+    async def _attach(self) -> None:
+        """Listen for events. A provider with an `async create()` refuses until that has run."""
+        create = own_method(self._provider, "create")
+        if create and self._created_on is not None and not self._created_on.is_current():
+            await self._create(create)
+        if self._attached:
+            return
+        if attach := getattr(self._provider, "attach", None):
+            try:
+                attach(self._relay)
+            except Exception:
+                if not (create and iscoroutinefunction(create) and accepts(create)):
+                    raise
+                await self._create(create)
+                attach(self._relay)
+        if self._quirks.own_handlers:
+            self._provider.add_handler(self._convert.OFFICIAL_CHANGE, self._relay_change)
+        self._attached = True
+
+    async def _create(self, create: Method) -> None:
+        await call(None, create)
+        self._created_on = Loop()
+
+    def _detach(self) -> None:
+        if not self._attached:
+            return
+        self._attached = False
+        if self._quirks.own_handlers:
+            self._provider.remove_handler(self._convert.OFFICIAL_CHANGE, self._relay_change)
+        if detach := getattr(self._provider, "detach", None):
+            detach()
+
+    async def _initialize(self, context: EvaluationContext) -> None:
+        method = own_method(self._provider, "initialize")
+        if method is None:
+            return
+        args = [self._convert.to_official_context(context)] if accepts(method, None) else []
+        if not args and not accepts(method):
+            raise ProviderFatalError(f"{self.name}: initialize() must take a context, or nothing")
+        await call(self._life_threads, method, *args)
+        flag = self._quirks.ready_attribute
+        if flag and not getattr(self._provider, flag, True):
+            raise ProviderNotReadyError(f"{self.name} could not load its flags")
+
+    def _relay(self, provider: object, event: Any, details: Any = None) -> None:
+        ours = ProviderEvent(getattr(event, "value", event))
+        if self._failure is not None and ours is not ProviderEvent.PROVIDER_CONFIGURATION_CHANGED:
+            self._since_failure = ours
+        self.emit(ours, self._convert.from_official_event(details))
+
+    def _relay_change(self, details: Mapping[str, Any]) -> None:
+        changed = details.get("flag_keys")
+        self.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=changed)
+
+    def _identity(self) -> object:
+        return self._provider
+
+    def __repr__(self) -> str:
+        # Not the provider's own repr, which may show its keys.
+        return f"<BridgedProvider of {type(self._provider).__name__}>"
+
+
+def _check(provider: object, inline: object) -> None:
+    check_instance("provider", provider)
+    kind = type(provider).__name__
+    if isinstance(provider, Provider):
+        raise TypeError(f"{kind} is a provider of this SDK, and needs no bridge")
+    for name in ("get_metadata", "resolve_boolean_details"):
+        if not callable(getattr(provider, name, None)):
+            raise TypeError(f"a {kind} is not a provider: it has no {name}()")
+    if not isinstance(inline, bool):
+        raise TypeError(f"inline must be True or False, not a {type(inline).__name__}")
