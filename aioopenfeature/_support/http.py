@@ -1,0 +1,275 @@
+"""Posting JSON to one server, over pooled connections.
+
+This uses httpx2's transport without its client. The client logs each URL, which may hold a
+secret, and spends time on cookies and redirects, neither of which is wanted here.
+"""
+
+import os
+import re
+import sys
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+
+import anyio
+
+from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._support.loop import running
+from aioopenfeature._support.threads import ThreadPool
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx2
+
+Headers: TypeAlias = Mapping[str, str | Sequence[str]]
+
+_MAX_CONNECTIONS = 256
+#: Just under the five seconds after which uvicorn and Node close an idle connection.
+_KEEP_ALIVE_SECONDS = 4.0
+#: A body that nobody wants is read within these limits, only to keep its connection.
+_DISCARD_BYTES, _DISCARD_SECONDS = 65_536, 0.25
+#: The longest pause that a server can ask for.
+_MAX_RETRY_AFTER = 300.0
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+#: A parent process's pools. Collecting one would touch sockets that the parent still uses.
+_inherited: list[object] = []
+
+
+class Reply(NamedTuple):
+    """A server's answer. `body` is None if it was not asked for, or was over the limit."""
+
+    status: int
+    retry_after: float | None
+    body: bytes | None
+
+
+class HttpClient:
+    """Connections to one URL and the paths below it. Redirects are never followed.
+
+    Args:
+        url: Its user and password, if any, become a Basic `Authorization` header.
+        headers: Sent with every request.
+        setting: What the plugin calls the URL, for errors.
+        extra: The extra that installs httpx2 for this plugin.
+        user: The plugin's name.
+    """
+
+    def __init__(
+        self, url: str, headers: Headers | None, *, setting: str, extra: str, user: str
+    ) -> None:
+        with needs_extra(extra, user):
+            if find_spec("httpx2") is None:  # The import is slow, so it waits for `open`.
+                raise ModuleNotFoundError("No module named 'httpx2'", name="httpx2")
+        given = _check_url(setting, url)
+        self._setting = setting
+        self._headers = _request_headers(headers, given)
+        self._url = given._replace(netloc=given.netloc.rpartition("@")[2], fragment="")
+        #: The part of the URL that is safe to show.
+        self.origin = f"{given.scheme}://{self._url.netloc.lower()}"
+        self.path = given.path
+        self._threads = ThreadPool("http")
+        self._transport: httpx2.AsyncHTTPTransport | None = None
+        self._owner: tuple[int, object] = (0, None)
+
+    async def open(self) -> None:
+        """Make the pool for this loop and process, if there is none. It connects on demand."""
+        owner = (os.getpid(), running())
+        if self._transport is not None:
+            if self._owner == owner:
+                return
+            if self._owner[0] != owner[0]:
+                _inherited.append(self._transport)
+            self._transport = None
+        self._transport = await self._threads.run(self._make_transport)
+        self._owner = owner
+        # The pool's own queue costs each request time in proportion to its length.
+        self._slots = anyio.Semaphore(_MAX_CONNECTIONS, fast_acquire=True)
+
+    async def close(self) -> None:
+        if self._transport is not None and self._owner == (os.getpid(), running()):
+            transport, self._transport = self._transport, None
+            await transport.aclose()
+
+    async def post(
+        self,
+        body: bytes,
+        *,
+        path: str = "",
+        headers: Sequence[tuple[str, str]] = (),
+        read: int = 0,
+    ) -> Reply:
+        """Send `body`, and read up to `read` bytes of the answer. The caller sets the deadline.
+
+        `path` is already escaped. Raises `ConnectionError` if no answer came.
+        """
+        import httpx2
+
+        transport = self._transport
+        if transport is None:
+            raise ConnectionError(f"the connections to {self.origin} are closed")
+        url = self._url._replace(path=self.path.rstrip("/") + path) if path else self._url
+        request = httpx2.Request(
+            "POST", url.geturl(), headers=[*self._headers, *headers], content=body
+        )
+        try:
+            async with self._slots:
+                response = await transport.handle_async_request(request)
+                try:
+                    content = await (_read(response, read) if read else _discard(response))
+                finally:
+                    await response.aclose()
+        except (httpx2.RequestError, OSError) as error:
+            # Other messages can quote what the server sent, which may echo the request.
+            why = f": {error}" if isinstance(error, httpx2.ConnectError) and str(error) else ""
+            raise ConnectionError(
+                f"no answer from {self.origin} ({type(error).__name__}{why})"
+            ) from None
+        return Reply(response.status_code, _seconds(response.headers.get("retry-after")), content)
+
+    def describe(self, status: int) -> str:
+        """Say what the server answered, for an error message."""
+        text = f"{self.origin} answered HTTP {status}"
+        if 300 <= status < 400:
+            return f"{text}, a redirect, which is not followed: set {self._setting} to its target"
+        if status in (401, 403):
+            return f"{text}: check the credentials"
+        if status in (404, 405):
+            return f"{text}: check {self._setting}"
+        return text
+
+    def _make_transport(self) -> "httpx2.AsyncHTTPTransport":
+        """Do all that blocks: imports, and reading the trusted certificates."""
+        from urllib.request import getproxies, proxy_bypass
+
+        import httpx2
+
+        try:
+            httpx2.Request("POST", self._url.geturl())
+        except (httpx2.InvalidURL, ValueError):
+            raise ValueError(f"{self._setting} is not a valid URL") from None
+        import_module("encodings.idna")  # The first connection would load it on the loop.
+        proxies = {} if proxy_bypass(self._url.netloc) else getproxies()
+        proxy = proxies.get(self._url.scheme) or proxies.get("all")
+        try:
+            return httpx2.AsyncHTTPTransport(
+                verify=_trusted() if self._url.scheme == "https" else True,
+                proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+                limits=httpx2.Limits(
+                    max_connections=None,
+                    max_keepalive_connections=None,
+                    keepalive_expiry=_KEEP_ALIVE_SECONDS,
+                ),
+            )
+        except (httpx2.InvalidURL, ValueError):
+            raise ValueError("the environment's proxy setting is not a valid proxy URL") from None
+
+
+def _trusted() -> "ssl.SSLContext | bool":
+    import ssl
+
+    # httpx2's default reads Linux's certificates again for each connection, under trio on the loop.
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        return ssl.create_default_context()
+    return True
+
+
+async def _read(response: "httpx2.Response", limit: int) -> bytes | None:
+    content = bytearray()
+    chunks: Any = response.aiter_bytes()
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            content += chunk
+            if len(content) > limit:
+                return None
+    return bytes(content)
+
+
+async def _discard(response: "httpx2.Response") -> None:
+    # The status has decided the outcome: a slow or broken body must not get a batch sent twice.
+    with anyio.move_on_after(_DISCARD_SECONDS), suppress(Exception):
+        await _read(response, _DISCARD_BYTES)
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """Read `Retry-After`: seconds, an HTTP date, or the ISO 8601 time that OFREP allows."""
+    if not retry_after:
+        return None
+    from email.utils import parsedate_to_datetime  # httpx2 has loaded it by now.
+
+    if re.fullmatch(r"\d+(\.\d+)?", retry_after, re.ASCII):
+        return min(float(retry_after), _MAX_RETRY_AFTER)
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            due = parse(retry_after)
+            wait = due.replace(tzinfo=due.tzinfo or UTC) - datetime.now(UTC)
+            return min(max(wait.total_seconds(), 0.0), _MAX_RETRY_AFTER)
+    return None
+
+
+def _check_url(setting: str, url: object) -> SplitResult:
+    """Split a URL. The errors never repeat it."""
+    text = check_text(setting, url).strip()
+    if not text.isprintable() or " " in text:
+        raise ValueError(f"{setting} must not hold spaces or control characters")
+    try:
+        parts = urlsplit(text)
+        port = parts.port
+    except ValueError:
+        raise ValueError(
+            f"{setting} has an invalid host or port (a password in it must be percent-encoded)"
+        ) from None
+    if parts.scheme not in ("http", "https"):
+        raise ValueError(f"{setting} must start with http:// or https://")
+    if not parts.hostname or port == 0:
+        raise ValueError(f"{setting} must name a host, and a port above 0 if any")
+    return parts
+
+
+def check_headers(headers: Headers | None) -> dict[str, list[str]]:
+    """Return the values under each lower-case name. The errors never repeat a value."""
+    if not isinstance(headers, Mapping | None):
+        raise TypeError(f"headers must map names to values, not be a {type(headers).__name__}")
+    checked: dict[str, list[str]] = {}
+    for name, given in (headers or {}).items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ValueError("headers has a name that HTTP does not allow")
+        if name.lower() in ("content-length", "transfer-encoding"):
+            raise ValueError(f"headers must not set {name}, which depends on the request")
+        values = given if isinstance(given, list | tuple) else [given]
+        checked.setdefault(name.lower(), []).extend(
+            check_header_value(f"the header {name}", value) for value in values
+        )
+    return checked
+
+
+def check_header_value(label: str, value: object) -> str:
+    """Return a header's value, without the line end that a token read from a file has."""
+    if not isinstance(value, str):
+        raise TypeError(f"{label} must be a string, not a {type(value).__name__}")
+    if not _HEADER_VALUE.fullmatch(value.strip()):
+        raise ValueError(f"{label} must be printable ASCII on one line")
+    return value.strip()
+
+
+def _request_headers(given: Headers | None, url: SplitResult) -> list[tuple[str, str]]:
+    headers = {
+        "content-type": ["application/json"],
+        "user-agent": ["aioopenfeature"],
+        **check_headers(given),
+    }
+    if url.username or url.password:
+        if "authorization" in headers:
+            raise ValueError("give credentials in the URL or for Authorization, not both")
+        login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+        headers["authorization"] = [f"Basic {b64encode(login).decode()}"]
+    return [(name, value) for name, values in headers.items() for value in values]

@@ -1,0 +1,112 @@
+"""Batches posted to a URL, as GO Feature Flag's webhook exporter posts them."""
+
+import hmac
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import anyio
+
+from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import KINDS, Exporter
+from aioopenfeature._model.events import Event
+from aioopenfeature._model.snapshot import freeze_mapping
+from aioopenfeature._support.encoding import encode, encode_lines
+from aioopenfeature._support.http import Headers, HttpClient, check_headers
+from aioopenfeature._support.threads import ThreadPool
+from aioopenfeature.errors import (
+    BatchRejectedError,
+    BatchTooLargeError,
+    PermanentError,
+    RetryableError,
+)
+
+_SIGNATURE = "X-Hub-Signature-256"
+#: A batch of up to this many events takes a few milliseconds to encode, which the loop can spare.
+_SMALL_BATCH = 2_000
+
+
+class WebhookExporter(Exporter):
+    """Posts `{"meta": {...}, "events": [...]}` for each batch. Needs the extra `webhook`.
+
+    Args:
+        url: Where to post. Redirects are not followed.
+        secret: The key of the HMAC-SHA256 of the body, sent as `X-Hub-Signature-256`.
+        headers: A value, or a list of them, for each name.
+        meta: Sent with every batch. It has this machine's `hostname` unless you set one.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        secret: str | bytes | None = None,
+        headers: Headers | None = None,
+        meta: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        kinds: Iterable[str] = KINDS,
+        delivery: Delivery | None = None,
+    ) -> None:
+        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        self._http = HttpClient(
+            url, headers, setting="url", extra="webhook", user="WebhookExporter"
+        )
+        self._secret = _check_secret(secret)
+        if self._secret and _SIGNATURE.lower() in check_headers(headers):
+            raise ValueError(f"headers must not set {_SIGNATURE}, which comes from the secret")
+        meta = {"hostname": socket.gethostname(), **check_meta(meta)}
+        self._head = b'{"meta":%b,"events":[' % encode(meta)
+        self._threads = ThreadPool("webhook")
+
+    def _destination(self) -> str:
+        return self._http.origin + (self._http.path or "/")
+
+    async def open(self) -> None:
+        self._encoding = anyio.Lock()
+        await self._http.open()
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def export(self, events: Sequence[Event]) -> None:
+        if len(events) > _SMALL_BATCH:
+            body, headers = await self._threads.run(self._request, events)
+        else:
+            async with self._encoding:  # One batch for each turn of the loop, however many wait.
+                body, headers = self._request(events)
+        try:
+            status, retry_after, _ = await self._http.post(body, headers=headers)
+        except ConnectionError as error:
+            raise RetryableError(str(error)) from None
+        if 200 <= status < 300:
+            return
+        message = self._http.describe(status)
+        if status in (408, 429) or status >= 500:
+            raise RetryableError(message, retry_after)
+        if status == 413:
+            raise BatchTooLargeError(message)
+        if status in (400, 422):
+            raise BatchRejectedError(message)
+        raise PermanentError(message)
+
+    def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
+        lines = encode_lines(events, self._settings.max_event_bytes)
+        # JSON escapes every newline inside a string, so those that remain end events.
+        body = b"".join((self._head, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
+        if self._secret is None:
+            return body, []
+        return body, [(_SIGNATURE, f"sha256={hmac.digest(self._secret, body, 'sha256').hex()}")]
+
+
+def check_meta(meta: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(meta, Mapping | None):
+        raise TypeError(f"meta must map names to values, not be a {type(meta).__name__}")
+    return freeze_mapping(meta, "meta")
+
+
+def _check_secret(secret: object) -> bytes | None:
+    if not isinstance(secret, str | bytes | None):
+        raise TypeError(f"secret must be a string or bytes, not a {type(secret).__name__}")
+    if secret is not None and not secret:
+        raise ValueError("secret must not be empty: pass None to send unsigned batches")
+    return secret.encode(errors="surrogateescape") if isinstance(secret, str) else secret
