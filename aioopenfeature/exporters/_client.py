@@ -1,0 +1,162 @@
+"""The base of exporters that send through a blocking client library."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._support.threads import ThreadPool
+from aioopenfeature.errors import (
+    BatchRejectedError,
+    BatchTooLargeError,
+    PartialError,
+    PermanentError,
+    RetryableError,
+)
+
+C = TypeVar("C")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_SINK_ERRORS = (RetryableError, PartialError, BatchRejectedError, BatchTooLargeError)
+#: Client libraries take no endless timeout.
+_LONGEST_WAIT = 3600.0
+
+
+class SetupError(PermanentError):
+    """The destination is missing, or refuses our credentials.
+
+    It fails `open`. Later it is retried: the events are not at fault, and someone may mend it.
+    """
+
+
+class ClientExporter(Exporter, Generic[C]):
+    """Owns a client from `open` to `close`, and calls it in threads.
+
+    The methods that subclasses define are blocking, and run in those threads.
+    """
+
+    max_concurrency: int | None = 16
+
+    def __init__(
+        self, given: C | None, *, name: str | None, kinds: Iterable[str], delivery: Delivery | None
+    ) -> None:
+        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        self._given = given
+        self._own: C | None = None
+        self._lock = threading.Lock()
+        # One more than the lane can use, so that `close` does not wait behind calls that hang.
+        self._threads = ThreadPool(type(self).__name__, (self.max_concurrency or 1) + 1)
+        _exporters[id(self)] = self
+
+    def _connect(self) -> C:
+        """Make a client, unless the user gave one."""
+        raise NotImplementedError
+
+    def _check(self, client: C) -> None:
+        """Raise if the destination cannot take events."""
+        raise NotImplementedError
+
+    def _disconnect(self, client: C) -> None:
+        """Close a client that `_connect` made."""
+        raise NotImplementedError
+
+    def _translate(self, error: Exception) -> Exception | None:
+        """Give the sink error for one of the library's, without event contents or secrets."""
+        raise NotImplementedError
+
+    @property
+    def _timeout(self) -> float:
+        """Seconds for the library: less than the lane's, so that the cause is known by then."""
+        return min(self._settings.timeout, _LONGEST_WAIT) * 0.8
+
+    async def open(self) -> None:
+        await self._threads.run(self._open)
+
+    async def close(self) -> None:
+        await self._threads.run(self._close)
+
+    async def _call(self, function: Callable[[C, *Ts], T], *args: *Ts) -> T:
+        """Call `function` with the client, in a thread."""
+        try:
+            return await self._threads.run(self._translated, function, *args)
+        except SetupError as error:
+            raise RetryableError(str(error)) from None
+
+    def _translated(self, function: Callable[[C, *Ts], T], *args: *Ts) -> T:
+        try:
+            return function(self._client(), *args)
+        except (SetupError, *_SINK_ERRORS):
+            raise
+        except Exception as error:
+            translated = self._translate(error)
+            if translated is None:
+                raise
+        # Outside the `except`, so that no traceback shows the library's text.
+        raise translated
+
+    def _client(self) -> C:
+        if self._given is not None:
+            return self._given
+        with self._lock:
+            if self._own is None:
+                self._own = self._connect()
+            return self._own
+
+    def _open(self) -> None:
+        try:
+            self._translated(self._check)
+        except RetryableError:
+            raise
+        except Exception:
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        with self._lock:
+            client, self._own = self._own, None
+        if client is not None:
+            self._disconnect(client)
+
+    def _abandon(self) -> None:
+        """In a forked child: forget the parent's client, and keep its finaliser from running."""
+        self._lock = threading.Lock()
+        client, self._own = self._own, None
+        if client is not None:
+            import ctypes
+
+            # A reference from a module would not do: those are released when the child exits,
+            # and librdkafka then waits for threads that the child does not have.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+
+
+_exporters: weakref.WeakValueDictionary[int, ClientExporter[Any]] = weakref.WeakValueDictionary()
+
+
+def _abandon_clients() -> None:
+    for exporter in list(_exporters.values()):
+        exporter._abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_clients)
+
+
+def check_client(client: object, method: str, description: str, **options: object) -> None:
+    """Refuse a `client` of the wrong sort, or one that comes with options for making one."""
+    if client is None:
+        return
+    if isinstance(client, type) or not callable(getattr(client, method, None)):
+        raise TypeError(f"client must be {description}, not a {type(client).__name__}")
+    if passed := [name for name, value in options.items() if value is not None]:
+        raise ValueError(f"{' and '.join(passed)} cannot be combined with client")
+
+
+def check_switch(name: str, value: object) -> bool:
+    """Return `value` if it is a boolean. The text "false" would count as true."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, not a {type(value).__name__}")
+    return value
