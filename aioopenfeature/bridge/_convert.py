@@ -132,7 +132,8 @@ def context_changes(original: EvaluationContext, *results: object) -> Evaluation
     Hooks often return the whole context. Merging that would turn its datetimes into text.
     """
     given = to_official_context(original)
-    key, fields = given.targeting_key, {}
+    key = given.targeting_key
+    fields: dict[str, Any] = {}
     for result in results:
         if isinstance(result, evaluation_context.EvaluationContext | EvaluationContext):
             key = result.targeting_key or key

@@ -32,12 +32,13 @@ class BridgedHook(Hook):
         self._convert = _convert
         self._hook = hook
         self._threads = None if inline else _pool_for(type(hook))
-        for stage, run in [
-            ("before", self._before),
-            ("after", self._with_details),
-            ("error", self._error),
-            ("finally_after", self._with_details),
-        ]:
+        stages: dict[str, Method] = {
+            "before": self._before,
+            "after": self._with_details,
+            "error": self._error,
+            "finally_after": self._with_details,
+        }
+        for stage, run in stages.items():
             if method := own_method(hook, stage):
                 setattr(self, stage, partial(run, method))
 

@@ -45,10 +45,10 @@ class BridgedProvider(Provider):
         with needs_extra("bridge", "A provider written for openfeature-sdk"):
             from aioopenfeature.bridge import _convert
         if isinstance(provider, BridgedProvider):
-            provider = provider._provider
+            provider = provider._identity()
         _check(provider, inline)
         self._convert = _convert
-        self._provider = provider
+        self._provider: Any = provider
         self._quirks = quirks_of(provider)
         self._resolvers = {
             kind: (own_method(provider, f"{name}_async"), own_method(provider, name))

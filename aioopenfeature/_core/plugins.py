@@ -1,0 +1,195 @@
+"""Finding providers and exporters by their entry points."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from difflib import get_close_matches
+from importlib.metadata import Distribution, EntryPoint, distributions
+from inspect import Parameter, signature
+from typing import Any
+
+import attrs
+
+from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._contracts.provider import Provider
+from aioopenfeature.errors import OpenFeatureError
+
+PROVIDERS = "aioopenfeature.providers"
+EXPORTERS = "aioopenfeature.exporters"
+_ROLES = {PROVIDERS: "provider", EXPORTERS: "exporter"}
+
+#: How a plugin refuses its options. Any other exception is a fault of the plugin itself.
+_REFUSALS = (TypeError, ValueError, OSError, ImportError, OpenFeatureError)
+
+
+def load_provider(plugin: str, /, **options: Any) -> Provider:
+    """Build the provider that is installed under the name `plugin`. No other is imported.
+
+    Raises:
+        ValueError: No distribution has that name, or several do.
+        ImportError: The plugin is broken, or needs an extra that is not installed.
+        TypeError: An option is unknown or missing.
+    """
+    provider: Provider = find(PROVIDERS, plugin).build(options)
+    return provider
+
+
+def load_exporter(plugin: str, /, **options: Any) -> Exporter:
+    """Build the exporter that is installed under the name `plugin`. Raises as `load_provider`."""
+    exporter: Exporter = find(EXPORTERS, plugin).build(options)
+    return exporter
+
+
+@attrs.frozen
+class InstalledPlugin:
+    """One entry point, and why it cannot be loaded if it cannot."""
+
+    name: str
+    group: str
+    distribution: str
+    error: str | None = None
+
+
+def installed_plugins() -> list[InstalledPlugin]:
+    """List every plugin, providers first. This imports them all, but builds none."""
+    listed = []
+    for group in _ROLES:
+        claims, unreadable = _scan(group)
+        for name, rivals in sorted(claims.items()):
+            for distribution, _ in rivals:
+                try:
+                    _load(group, name, rivals)
+                except (ImportError, ValueError) as error:
+                    listed.append(InstalledPlugin(name, group, distribution, str(error)))
+                else:
+                    listed.append(InstalledPlugin(name, group, distribution))
+        why = "its entry_points.txt cannot be read"
+        listed += [InstalledPlugin("?", group, distribution, why) for distribution in unreadable]
+    return listed
+
+
+@attrs.frozen
+class Plugin:
+    """A plugin's class or factory function, imported."""
+
+    group: str
+    #: The plugin and its distribution, as errors name them.
+    title: str
+    factory: Callable[..., Any]
+
+    def build(self, options: Mapping[str, Any]) -> Any:
+        check_options(self.factory, options, self.title)
+        try:
+            built = self.factory(**options)
+        except _REFUSALS as error:
+            error.add_note(f"Raised by {self.title}.")
+            raise
+        except (Exception, SystemExit) as error:
+            raise ImportError(f"{self.title} is broken: {_describe(error)}") from error
+        if isinstance(built, Provider if self.group == PROVIDERS else Exporter):
+            return built
+        if self.group == PROVIDERS and hasattr(built, "resolve_boolean_details"):
+            from aioopenfeature.bridge import BridgedProvider
+
+            return BridgedProvider(built)
+        raise ImportError(
+            f"{self.title} is broken: it gave a {type(built).__name__}, "
+            f"which is no {_ROLES[self.group].title()}"
+        )
+
+
+def find(group: str, name: str) -> Plugin:
+    """Import the plugin with this name."""
+    check_text("plugin", name)
+    claims, unreadable = _scan(group)
+    if name in claims:
+        return _load(group, name, claims[name])
+    message = unknown(f"{_ROLES[group]} plugin", name, sorted(claims))
+    if unreadable:
+        message += f". The entry points of {', '.join(unreadable)} cannot be read"
+    raise ValueError(message)
+
+
+def parameters_of(factory: Callable[..., Any]) -> Mapping[str, Parameter] | None:
+    """Return a factory's parameters, or None if it does not show them."""
+    for evaluate in (True, False):  # An annotation may name what only a type checker imports.
+        try:
+            return signature(factory, eval_str=evaluate).parameters
+        except Exception:
+            continue
+    return None
+
+
+def check_options(factory: Callable[..., Any], options: Collection[str], title: str) -> None:
+    """Name an unknown or missing option in the user's terms, before Python does in its own."""
+    parameters = parameters_of(factory)
+    if parameters is None:
+        return
+    named = [p for p in parameters.values() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    names = [p.name for p in named]
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for option in options:
+            if option not in names:
+                raise TypeError(f"{title}: {unknown('option', option, names)}")
+    for parameter in named:
+        if parameter.default is parameter.empty and parameter.name not in options:
+            raise TypeError(f"{title} needs the option {parameter.name!r}")
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that a name is unknown, with the nearest known one and then all of them."""
+    known = list(known)
+    nearest = get_close_matches(name.lower(), known, 1)
+    guess = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    return f"unknown {what} {name!r}{guess}; known: {', '.join(known) or 'none'}"
+
+
+def _load(group: str, name: str, rivals: list[tuple[str, EntryPoint]]) -> Plugin:
+    title = f"the {_ROLES[group]} plugin {name!r}"
+    if len(rivals) > 1:
+        owners = " and ".join(sorted(distribution for distribution, _ in rivals))
+        raise ValueError(f"{title} is claimed by {owners}: uninstall one, or import its class")
+    [(distribution, entry_point)] = rivals
+    title += f" of {distribution}"
+    try:
+        factory = entry_point.load()
+    except (Exception, SystemExit) as error:
+        raise ImportError(f"{title} cannot be imported: {_describe(error)}") from error
+    if not callable(factory):
+        raise ImportError(f"{title} is broken: {entry_point.value} is not a class or a function")
+    return Plugin(group, title, factory)
+
+
+def _scan(group: str) -> tuple[dict[str, list[tuple[str, EntryPoint]]], list[str]]:
+    """Return the claims on each name, and the distributions whose claims cannot be read.
+
+    `importlib.metadata.entry_points` would fail for all because of one malformed file.
+    """
+    claims: dict[str, list[tuple[str, EntryPoint]]] = {}
+    unreadable, seen = [], set()
+    for distribution in distributions():
+        try:
+            if group not in (distribution.read_text("entry_points.txt") or ""):
+                continue
+            entry_points = list(distribution.entry_points.select(group=group))
+        except Exception:
+            unreadable.append(_name_of(distribution))
+            continue
+        name = _name_of(distribution)
+        normal = re.sub(r"[-_.]+", "-", name).lower()
+        if normal not in seen:  # One that is on the path twice is not its own rival.
+            seen.add(normal)
+            for entry_point in entry_points:
+                claims.setdefault(entry_point.name, []).append((name, entry_point))
+    return claims, unreadable
+
+
+def _name_of(distribution: Distribution) -> str:
+    try:
+        return distribution.name or "a nameless distribution"
+    except Exception:
+        return "a nameless distribution"
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
