@@ -1,0 +1,157 @@
+"""Blocking calls to an object store through obstore, with errors that are safe to log."""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._support.extras import needs_extra
+
+_EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
+#: Answers that show the settings to be wrong. A bare refusal does not: credentials that can only
+#: write are refused a listing too.
+_MISTAKES = re.compile(
+    r"\b(NoSuchBucket|ContainerNotFound|InvalidBucketName|InvalidResourceName"
+    r"|InvalidAccessKeyId|SignatureDoesNotMatch|AuthenticationFailed)\b"
+)
+_SECRET_SETTING = re.compile("key|secret|token|sas", re.IGNORECASE)
+
+#: The process in which we first used obstore. Its threads do not survive a fork and cannot be
+#: started again, so in a child of that process every call would hang.
+_obstore_pid: int | None = None
+
+_PUT_IN_NEW_PROCESS = """
+import pickle, sys
+try:
+    store, key, data = pickle.load(sys.stdin.buffer)
+    store.put(key, data, use_multipart=False)
+except Exception as error:
+    sys.exit(str(error))
+"""
+
+
+class StoreError(Exception):
+    """A call failed. The message has no credentials and nothing of the request."""
+
+
+class Bucket:
+    def __init__(self, store: Any) -> None:
+        self._store = store
+        self._config: Mapping[str, Any] = getattr(store, "config", {})
+
+    @classmethod
+    def of_client(cls, client: object) -> Self:
+        with needs_extra("object-store", "ObjectStoreExporter"):
+            from obstore.store import ObjectStoreMethods
+        if not isinstance(client, ObjectStoreMethods):
+            raise TypeError(f"client must be an obstore store, not a {type(client).__name__}")
+        return cls(client)
+
+    @classmethod
+    def of_url(cls, url: str, config: Mapping[str, Any], client_options: Mapping[str, Any]) -> Self:
+        scheme = _check_url(url)
+        with needs_extra(_EXTRAS[scheme], "ObjectStoreExporter"):
+            import obstore.store
+        from_url: Any = obstore.store.from_url
+        if any(urlsplit(endpoint).scheme == "http" for endpoint in _check_endpoints(config)):
+            client_options = {"allow_http": True, **client_options}
+        try:
+            store = from_url(
+                url,
+                config=dict(config),
+                # Passing any would discard those that obstore takes from the environment.
+                client_options=dict(client_options) or None,
+                retry_config={"max_retries": 0},  # Retrying is the lane's job.
+            )
+        except Exception as error:
+            why = _explain(str(error), config)
+            raise ValueError(f"the url, config or client_options are not valid: {why}") from None
+        return cls(store)
+
+    def __str__(self) -> str:
+        """The bucket, the prefix and any endpoint, without credentials."""
+        endpoints = [value for key, value in self._config.items() if _is_endpoint(key)]
+        return _without_credentials(" ".join([repr(self._store), *sorted(endpoints)]))
+
+    def find_mistake(self) -> str | None:
+        """Say why no write can succeed, if the store's answer to a listing proves that."""
+        if _can_call_obstore():
+            try:
+                self._store.list_with_delimiter("aioopenfeature-check")
+            except Exception as error:
+                if _MISTAKES.search(why := _explain(str(error), self._config)):
+                    return why
+        return None
+
+    def put(self, key: str, data: bytes) -> None:
+        """Store an object in one request, so that no unfinished upload is ever left behind."""
+        try:
+            if _can_call_obstore() or type(self._store).__name__ == "MemoryStore":
+                self._store.put(key, data, use_multipart=False)
+            else:
+                self._put_in_new_process(key, data)
+        except Exception as error:
+            raise StoreError(_explain(str(error), self._config)) from None
+
+    def _put_in_new_process(self, key: str, data: bytes) -> None:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", _PUT_IN_NEW_PROCESS],
+            input=pickle.dumps((self._store, key, data)),
+            capture_output=True,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
+        )
+        if done.returncode:
+            why = done.stderr.decode(errors="replace")
+            raise StoreError(why or f"the uploading process ended with {done.returncode}")
+
+
+def _can_call_obstore() -> bool:
+    global _obstore_pid
+    _obstore_pid = _obstore_pid or os.getpid()
+    return _obstore_pid == os.getpid()
+
+
+def _check_url(url: str) -> str:
+    # No message repeats the URL, which may have credentials in it.
+    scheme, _, rest = check_text("url", url).partition("://")
+    if scheme.lower() not in _EXTRAS:
+        raise ValueError("url must start with s3://, gs:// or az://")
+    bucket = rest.partition("/")[0]
+    if re.search("[?#]", rest) or re.search("[@:]", rest if ":" in bucket else bucket):
+        raise ValueError("url takes a bucket and a prefix: put credentials or a host in config")
+    if not re.fullmatch(r"[A-Za-z0-9$][A-Za-z0-9._-]*", bucket):
+        raise ValueError(f"url must name a bucket, as in {scheme}://my-bucket/prefix")
+    if re.search(r"[{}]|/\.\.?(/|$)|//|\s$", rest):
+        raise ValueError("url must have a plain prefix: no '..', '//', braces or trailing space")
+    return scheme.lower()
+
+
+def _is_endpoint(key: object) -> bool:
+    pattern = r"(aws_|azure_|azure_storage_|google_)?(endpoint|endpoint_url|base_url)(_s3)?"
+    return bool(re.fullmatch(pattern, str(key).lower()))
+
+
+def _check_endpoints(config: Mapping[str, Any]) -> list[str]:
+    endpoints = [check_text(key, value) for key, value in config.items() if _is_endpoint(key)]
+    if not all(re.fullmatch(r"(?i)https?://[^\s/]+\S*", endpoint) for endpoint in endpoints):
+        raise ValueError("the endpoint in config must be an http:// or https:// URL")
+    return endpoints
+
+
+def _without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^\s/]*@", "", re.sub(r"(://[^\s?]*)\?\S*", r"\1", text))
+
+
+def _explain(error: str, config: Mapping[str, Any]) -> str:
+    # Of a server's answer keep only the code: S3 echoes the request, session token included.
+    summary = re.sub(r"(status code: \d+[\w ]*).*", r"\1", error.partition("\n")[0])
+    for key, value in config.items():
+        if _SECRET_SETTING.search(str(key)) and isinstance(value, str) and len(value) > 7:
+            summary = summary.replace(value, "...")
+    cause = re.search(r'<Code>(\w+)</Code>|kind: \w+,\s+message: "([\w ]+)"', error)
+    return _without_credentials(summary)[:500] + (f" ({cause[1] or cause[2]})" if cause else "")
