@@ -74,7 +74,11 @@ class ClientExporter(Exporter, Generic[C]):
         return min(self._settings.timeout, _LONGEST_WAIT) * 0.8
 
     async def open(self) -> None:
-        await self._threads.run(self._open)
+        given_up = threading.Event()
+        try:
+            await self._threads.run(self._open, given_up)
+        finally:
+            given_up.set()
 
     async def close(self) -> None:
         await self._threads.run(self._close)
@@ -82,7 +86,7 @@ class ClientExporter(Exporter, Generic[C]):
     async def _call(self, function: Callable[[C, *Ts], T], *args: *Ts) -> T:
         """Call `function` with the client, in a thread."""
         try:
-            return await self._threads.run(self._translated, function, *args)
+            return await self._threads.run(lambda: self._translated(function, *args))
         except SetupError as error:
             raise RetryableError(str(error)) from None
 
@@ -106,14 +110,15 @@ class ClientExporter(Exporter, Generic[C]):
                 self._own = self._connect()
             return self._own
 
-    def _open(self) -> None:
+    def _open(self, given_up: threading.Event) -> None:
+        # No `close` follows an `open` that failed or was cancelled.
         try:
             self._translated(self._check)
-        except RetryableError:
-            raise
         except Exception:
             self._close()
             raise
+        if given_up.is_set():
+            self._close()
 
     def _close(self) -> None:
         with self._lock:

@@ -162,7 +162,7 @@ class PostgresExporter(ClientExporter[_Links]):
                 "dsn must be a URL such as postgresql://user:password@host/database, with special "
                 "characters percent-encoded, or libpq's key=value pairs"
             ) from None
-        if "@" in self._parameters.get("host", "")[1:]:  # Errors name the host.
+        if "@" in str(self._parameters.get("host"))[1:]:  # Errors name the host.
             raise ValueError("an @ in the dsn's user or password must be written as %40")
         parts = check_text("table", table).split(".")
         if len(parts) > 2 or not all(0 < len(p.encode()) < 64 and "\0" not in p for p in parts):
@@ -202,7 +202,7 @@ class PostgresExporter(ClientExporter[_Links]):
         defaults: dict[str, Any] = {"fallback_application_name": "aioopenfeature"}
         if "PGCONNECT_TIMEOUT" not in os.environ:
             defaults["connect_timeout"] = ceil(self._timeout)
-        parameters = defaults | self._parameters | {"client_encoding": "utf8"}
+        parameters: dict[str, Any] = defaults | self._parameters | {"client_encoding": "utf8"}
         # Prepared statements do not survive a pooler that shares sessions.
         return psycopg.connect(prepare_threshold=None, **parameters)
 

@@ -121,8 +121,8 @@ class _Run:
     """An instance with the exporter under test, and ways to give it events."""
 
     def __init__(self, exporter: Exporter, timeout: float = _PATIENCE / 2) -> None:
-        flags = {key: InMemoryFlag("a", {"a": value}) for key, value in _VALUES.items()}
-        flags |= {text: InMemoryFlag(text, {text: text}) for text in _AWKWARD}
+        flags: dict[str, InMemoryFlag[Any]] = {t: InMemoryFlag(t, {t: t}) for t in _AWKWARD}
+        flags |= {key: InMemoryFlag("a", {"a": value}) for key, value in _VALUES.items()}
         self.witness = _Witness(exporter.kinds)
         self.api = aioopenfeature.OpenFeature(
             InMemoryProvider(flags),
@@ -262,7 +262,8 @@ class _Store:
                 except Exception as error:
                     raise AssertionError(f"an outage fails the start with {error!r}") from error
                 await run.send(3)
-                await run.until_it_fails()
+                await run.api.flush(0.3)
+                _require(not run.stats.delivered, "it reports delivery in the outage")
             await run.flush()
         finally:
             await run.api.stop()

@@ -1,0 +1,34 @@
+"""The errors of Google Cloud's client libraries, for the Pub/Sub and BigQuery exporters."""
+
+from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
+from aioopenfeature.exporters._client import SetupError
+
+#: Reasons that BigQuery sends with a status of 400 or 403, although trying again may help.
+_TRANSIENT = {"rateLimitExceeded", "quotaExceeded", "backendError", "timeout", "tableUnavailable"}
+
+
+def translate(service: str, error: Exception) -> Exception | None:
+    from google.api_core import exceptions as api
+    from google.auth import exceptions as auth
+
+    text = f"{service}: {type(error).__name__}"
+    if isinstance(error, api.GoogleAPICallError):
+        reasons = {str(one.get("reason")) for one in error.errors if isinstance(one, dict)}
+        text += f" ({', '.join(sorted(reasons))})" if reasons else ""
+        if reasons & _TRANSIENT:
+            return RetryableError(text)
+        if error.code == 413:
+            return BatchTooLargeError(text)
+        if isinstance(error, api.FailedPrecondition) or error.code in (401, 403, 404):
+            return SetupError(f"{text}: {error.message}")
+        # The message of a bad request may quote the event.
+        return BatchRejectedError(text) if error.code == 400 else RetryableError(text)
+    if isinstance(error, auth.GoogleAuthError):
+        if isinstance(error, auth.TransportError | auth.TimeoutError) or error.retryable:
+            return RetryableError(text)
+        if isinstance(error.__cause__, auth.TransportError):
+            return RetryableError(text)
+        return SetupError(f"{text}: check the Application Default Credentials")
+    if isinstance(error, OSError):  # The errors of `requests` are among these.
+        return RetryableError(f"no answer from {text}")
+    return None

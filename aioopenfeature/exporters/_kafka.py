@@ -1,0 +1,227 @@
+"""Events as records in a Kafka topic."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from time import monotonic
+from typing import Any
+
+from aioopenfeature._contracts.checks import check_items, check_text
+from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._model.events import Event
+from aioopenfeature._support.encoding import encode_each
+from aioopenfeature._support.extras import needs_extra
+from aioopenfeature.errors import (
+    BatchRejectedError,
+    BatchTooLargeError,
+    PartialError,
+    RetryableError,
+)
+from aioopenfeature.exporters._client import SetupError, check_client
+from aioopenfeature.exporters._requests import Message, RequestExporter, user_key
+
+_TOPIC = re.compile(r"[\w.-]{1,249}", re.ASCII)
+_SERVERS = "bootstrap.servers"
+#: Errors for a whole set of records, which the broker may give because of one among them.
+_TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
+_INVALID = {"INVALID_RECORD"}
+_REFUSED = re.compile(r"AUTHENTICATION|AUTHORIZATION|TOPIC_EXCEPTION|UNSUPPORTED_SASL|_INVALID_ARG")
+
+
+class _Report:
+    """Takes a record's delivery report, from whichever thread polls the producer."""
+
+    __slots__ = ("arrived", "error")
+
+    def __init__(self) -> None:
+        self.arrived = False
+        self.error: Any = None
+
+    def __call__(self, error: Any, message: object) -> None:
+        self.error = error
+        self.arrived = True
+
+
+class KafkaExporter(RequestExporter[Any]):
+    """Produces each event as a JSON record, keyed by user. Needs the extra `kafka`.
+
+    Args:
+        topic: The topic's name.
+        bootstrap_servers: Brokers as `host:port`, in a list or joined by commas.
+        config: librdkafka's settings, such as those for TLS and SASL. They win over ours.
+        client: A `confluent_kafka.Producer`, in place of the two above. It is not closed.
+    """
+
+    default_delivery = Delivery(batch_size=5_000)
+    max_concurrency = 1  # The producer has its own requests in flight, and keeps them in order.
+
+    _max_count = 50_000  # Half of the producer's queue.
+    _max_request_bytes = _max_message_bytes = 2**29
+    _ordered = True
+
+    def __init__(
+        self,
+        topic: str,
+        bootstrap_servers: str | Iterable[str] | None = None,
+        *,
+        config: Mapping[str, Any] | None = None,
+        client: Any = None,
+        name: str | None = None,
+        kinds: Iterable[str] = KINDS,
+        delivery: Delivery | None = None,
+    ) -> None:
+        super().__init__(client, name=name, kinds=kinds, delivery=delivery)
+        with needs_extra("kafka", "KafkaExporter"):
+            import confluent_kafka  # noqa: F401
+        options = {"bootstrap_servers": bootstrap_servers, "config": config}
+        check_client(client, "list_topics", "a confluent_kafka.Producer", **options)
+        if not _TOPIC.fullmatch(check_text("topic", topic)):
+            raise ValueError(f"topic must be letters, digits, '.', '_' and '-', not {topic!r}")
+        if not isinstance(config, Mapping | None):
+            raise TypeError(f"config must map settings to values, not be a {type(config).__name__}")
+        self._topic = topic
+        self._config = _dotted(config or {})
+        if bootstrap_servers is not None:
+            if isinstance(bootstrap_servers, str):
+                bootstrap_servers = [bootstrap_servers]
+            servers = check_items("bootstrap_servers", bootstrap_servers)
+            self._config[_SERVERS] = ",".join(check_text("bootstrap_servers", s) for s in servers)
+        if client is None and not self._config.get(_SERVERS):
+            raise ValueError("bootstrap_servers must name a broker, unless you pass a client")
+        if "transactional.id" in self._config or "delivery.report.only.error" in self._config:
+            raise ValueError("config must not set transactional.id or delivery.report.only.error")
+        #: The producer's latest complaint, which says why reports do not come.
+        self._trouble: Any = None
+        #: The producer, and its records that had no report when the last call ended.
+        self._awaited: tuple[object, dict[str, _Report]] = (None, {})
+
+    def _destination(self) -> str:
+        return f"{self._config.get(_SERVERS, '')}/{self._topic}"
+
+    def _connect(self) -> Any:
+        from confluent_kafka import Producer
+
+        settings = self._settings
+        defaults: dict[str, Any] = {
+            "client.id": "aioopenfeature",
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # As Java's, so that other topics line up by user.
+            "log_level": 2,  # The lane reports failures, at a limited rate.
+        }
+        if not {"message.timeout.ms", "delivery.timeout.ms"} & self._config.keys():
+            # Only the producer's own retries are idempotent, so they last as long as the lane's.
+            seconds = min(max(settings.retry_for, settings.timeout, 1.0), 86_400)
+            defaults["message.timeout.ms"] = int(seconds * 1000)
+        return Producer({**defaults, **self._config, "error_cb": self._note})
+
+    def _note(self, error: Any) -> None:
+        if error.name() != "_ALL_BROKERS_DOWN" or self._trouble is None:
+            self._trouble = error
+        if theirs := self._config.get("error_cb"):
+            theirs(error)
+
+    def _disconnect(self, client: Any) -> None:
+        self._awaited, self._trouble = (None, {}), None
+        client.purge()  # The lane has counted what is left, and has kept it if there is a spool.
+        client.flush(0)
+
+    def _check(self, client: Any) -> None:
+        from confluent_kafka import KafkaException
+
+        # `list_topics` waits out a refused login, so it gets the time in growing parts.
+        for share in (1, 2, 4, 8):
+            try:
+                metadata = client.list_topics(self._topic, self._timeout * share / 15)
+                error = metadata.topics[self._topic].error
+                break
+            except KafkaException as failure:
+                client.poll(0)
+                error = self._trouble or failure.args[0]
+                if _REFUSED.search(error.name()):
+                    break
+        # A missing topic counts as an outage: a broker says the same of one that it is creating.
+        if error is not None:
+            raise KafkaException(error)
+
+    def _messages(self, events: Sequence[Event]) -> list[Message]:
+        bodies = encode_each(events, self._settings.max_event_bytes)
+        return [
+            Message(event.id, len(body), (body, user_key(event).encode() or None))
+            for event, body in zip(events, bodies, strict=True)
+        ]
+
+    def _send(self, client: Any, messages: Sequence[Message]) -> None:
+        deadline = monotonic() + self._timeout
+        reports, oversized = self._produce(client, messages)
+        for report in reports.values():
+            while not report.arrived and monotonic() < deadline:
+                client.poll(0.05)
+        awaited = {id: report for id, report in reports.items() if not report.arrived}
+        self._awaited = (client, awaited)
+        stored = {id for id, report in reports.items() if id not in awaited and not report.error}
+        retry = {message.id for message in messages} - stored - oversized
+        if not retry:
+            self._trouble = None
+            if oversized:
+                raise PartialError("too large: over Kafka's message.max.bytes", rejected=oversized)
+            return
+        errors = {report.error.name() for report in reports.values() if report.error}
+        why = f"Kafka: {', '.join(sorted(errors)) or 'no delivery report in time'}"
+        if trouble := self._trouble:
+            why += f" ({trouble.str()})"
+        if "_FATAL" in errors or (trouble and trouble.fatal()):
+            self._close()  # It will never produce again. The next call makes another.
+        elif errors and not (stored or oversized or awaited):
+            if errors <= _TOO_LARGE:
+                raise BatchTooLargeError(why)
+            if errors <= _TOO_LARGE | _INVALID:
+                raise BatchRejectedError(why)
+        raise PartialError(why, retry=retry, rejected=oversized)
+
+    def _produce(
+        self, client: Any, messages: Sequence[Message]
+    ) -> tuple[dict[str, _Report], set[str]]:
+        """Hand over what the producer does not hold yet. Give the reports and oversized ids."""
+        from confluent_kafka import KafkaException
+
+        holder, awaited = self._awaited
+        reports: dict[str, _Report] = {}
+        oversized = set()
+        for id, _, (body, key) in messages:
+            report = awaited.get(id) if holder is client else None
+            if report is None or report.error:
+                report = _Report()
+                try:
+                    client.produce(self._topic, body, key, on_delivery=report)
+                except BufferError:
+                    client.poll(0)
+                    break
+                except KafkaException as error:
+                    if error.args[0].name() in _TOO_LARGE:
+                        oversized.add(id)
+                        continue
+                    report(error.args[0], None)
+            reports[id] = report
+        return reports, oversized
+
+    def _translate(self, error: Exception) -> Exception | None:
+        from confluent_kafka import KafkaException
+
+        if not isinstance(error, KafkaException):
+            return None
+        cause = error.args[0]
+        text = f"Kafka, topic {self._topic}: {cause.name()} ({cause.str()})"
+        if cause.fatal():
+            self._close()
+        return SetupError(text) if _REFUSED.search(cause.name()) else RetryableError(text)
+
+
+def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Undo the nesting that TOML makes of a key with dots and no quotes."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= _dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = ",".join(map(str, value)) if isinstance(value, list) else value
+    return flat
