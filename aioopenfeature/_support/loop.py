@@ -5,27 +5,29 @@ anyio has no way to start a task outside a task group, or to call into a loop wi
 
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from typing import Any
 
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
 
-# asyncio holds its tasks weakly.
-_tasks: set[object] = set()
-
 
 def running() -> Any:
     """Return what identifies this thread's running loop, or None."""
     trio = sys.modules.get("trio.lowlevel")
-    if trio is not None and hasattr(trio, "current_task"):
-        try:
-            trio.current_task()
-            return trio.current_trio_token()
-        except RuntimeError:
-            pass
+    if trio is not None and hasattr(trio, "in_trio_task") and trio.in_trio_task():
+        return trio.current_trio_token()
     asyncio = sys.modules.get("asyncio.events")
-    return asyncio and asyncio._get_running_loop()
+    return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
+
+
+def uncancel() -> None:
+    """After catching a cancellation that no cancel scope sent, have asyncio forget it."""
+    if Loop().is_asyncio:
+        task = sys.modules["asyncio"].current_task()
+        while task.uncancel():
+            pass
 
 
 class Loop:
@@ -43,11 +45,19 @@ class Loop:
     def is_current(self) -> bool:
         return running() is self._native
 
-    def is_running(self) -> bool:
-        """False once the loop has ended, and between calls of `run_until_complete`."""
-        if self.is_asyncio:
-            return bool(self._native.is_running())
-        return self.call_soon(lambda: None)
+    @property
+    def is_running(self) -> Callable[[], bool]:
+        """A cheap test that fails between calls of `run_until_complete`, and after the last.
+
+        trio cannot pause, and cannot end without cancelling its tasks, so there it never fails.
+        """
+        return self._native.is_running if self.is_asyncio else lambda: True
+
+    @property
+    def clock(self) -> Callable[[], float]:
+        """`anyio.current_time`, without the search for the loop at each call."""
+        clock = self._native.time if self.is_asyncio else sys.modules["trio"].current_time
+        return clock  # type: ignore[no-any-return]
 
     def call_soon(self, function: Callable[[], object]) -> bool:
         """Have the loop call `function`, which must not raise. False if the loop has closed."""
@@ -62,15 +72,38 @@ class Loop:
             return False
         return True
 
-    def spawn(self, function: TaskFunction, name: str) -> None:
+    def call(self, function: Callable[[], object]) -> None:
+        """Call `function` on the loop: now if we are on it, or else soon."""
+        if running() is self._native:
+            function()
+        else:
+            self.call_soon(function)
+
+    def spawn(self, function: TaskFunction, name: str) -> object:
         """Start a task that has no parent and no context variables. Call it on the loop.
 
-        The task is cancelled when the loop ends, and it must let no other exception out.
+        The task is cancelled when the loop ends, but it always begins. It must let no other
+        exception out, and the caller must hold the result for as long as it runs.
         """
-        if self.is_asyncio:
-            task = Context().run(self._native.create_task, function(), name=name)
-            _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
-        else:
+        if not self.is_asyncio:
             trio = sys.modules["trio.lowlevel"]
-            trio.spawn_system_task(function, name=name, context=Context())
+            return trio.spawn_system_task(function, name=name, context=Context())
+        asyncio = sys.modules["asyncio"]
+
+        async def begin() -> None:
+            try:
+                await _pause()
+            except asyncio.CancelledError:  # Before the first step: pass it on to `function`.
+                asyncio.current_task().cancel()
+            await function()
+
+        coroutine = begin()
+        coroutine.send(None)
+        task = asyncio.Task(coroutine, loop=self._native, name=name, context=Context())
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return task
+
+
+@types.coroutine
+def _pause() -> Generator[None, None, None]:
+    yield

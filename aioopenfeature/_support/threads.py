@@ -1,17 +1,18 @@
 """Threads of our own for blocking work."""
 
-import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import anyio
 
 from aioopenfeature._support.loop import Loop
+from aioopenfeature._support.process import after_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -101,6 +102,19 @@ class ThreadPool:
             return self._jobs.popleft()
 
 
+def awaitable(function: Callable[..., Any], pool: ThreadPool) -> Callable[..., Awaitable[Any]]:
+    """Return an `async def` as it is, and have a plain `def` run in `pool`."""
+    if iscoroutinefunction(function):
+        return function
+
+    async def call(*args: object, **kwargs: object) -> Any:
+        result = await pool.run(function, *args, **kwargs)
+        # A plain decorator can hide an `async def`.
+        return await result if isawaitable(result) else result
+
+    return call
+
+
 _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 
 
@@ -109,5 +123,4 @@ def _forget_threads() -> None:
         pool._reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+after_fork(_forget_threads)

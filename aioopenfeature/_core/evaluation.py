@@ -1,0 +1,125 @@
+"""The evaluation pipeline: hooks, the provider, and the check of its answer."""
+
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import anyio
+
+from aioopenfeature._core.hooks import HookRun
+from aioopenfeature._core.managed_provider import ManagedProvider, Resolve, message_of
+from aioopenfeature._model.flags import (
+    FlagEvaluationDetails,
+    FlagResolutionDetails,
+    FlagType,
+    Reason,
+)
+from aioopenfeature._model.snapshot import EMPTY, FrozenDict, freeze_mapping
+from aioopenfeature._model.status import ProviderStatus
+from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature.errors import (
+    ErrorCode,
+    GeneralError,
+    OpenFeatureError,
+    ProviderFatalError,
+    ProviderNotReadyError,
+    TypeMismatchError,
+)
+
+T = TypeVar("T")
+
+_USUAL_TYPE = {
+    FlagType.BOOLEAN: bool,
+    FlagType.STRING: str,
+    FlagType.INTEGER: int,
+    FlagType.FLOAT: float,
+    FlagType.OBJECT: dict,
+}
+
+
+async def evaluate(
+    provider: ManagedProvider,
+    resolve: Resolve | None,
+    key: str,
+    kind: FlagType,
+    default: Any,
+    context: EvaluationContext,
+    hooks: HookRun | None,
+    deadline: float | None,
+) -> FlagEvaluationDetails[Any]:
+    """Evaluate one flag. Only cancellation raises. An unusable provider has no `resolve`."""
+    metadata: Mapping[str, Any] = EMPTY
+    provider.evaluations += 1
+    try:
+        try:
+            if hooks is not None:
+                await (hooks.before() if deadline is None else _by(deadline, hooks.before()))
+                context = hooks.context
+            if resolve is None:
+                raise _unusable(provider)
+            pending = resolve(key, default, context, kind)
+            answer = await (pending if deadline is None else _by(deadline, pending))
+            if type(answer) is not FlagResolutionDetails and not hasattr(answer, "flag_metadata"):
+                raise GeneralError(f"the provider gave a {type(answer).__name__}, not details")
+            value, variant, metadata = answer.value, answer.variant, answer.flag_metadata
+            if type(metadata) is not FrozenDict:
+                metadata = freeze_mapping(metadata, "flag metadata")
+            if answer.error_code:
+                raise ErrorCode.to_exception(answer.error_code, answer.error_message)
+            if type(value) is not _USUAL_TYPE[kind]:
+                value = _fit(value, kind, default, answer.reason)
+            if type(variant) is not str and variant is not None:
+                variant = str(variant)
+            details = FlagEvaluationDetails(key, value, variant, metadata, answer.reason)
+            if hooks is not None:
+                after = hooks.after(details)
+                await (after if deadline is None else _by(deadline, after))
+        except Exception as error:
+            details = failure(key, default, error, metadata)
+            if hooks is not None:
+                await hooks.error(error)
+        if hooks is not None:
+            await hooks.finally_after(details)
+        return details
+    except BaseException as error:
+        if hooks is not None and not isinstance(error, GeneratorExit):
+            await hooks.finish_cancelled(failure(key, default, GeneralError("cancelled")))
+        raise
+    finally:
+        provider.evaluations -= 1
+
+
+async def _by(deadline: float, pending: Awaitable[T]) -> T:
+    with anyio.CancelScope(deadline=deadline):
+        return await pending
+    raise GeneralError("the evaluation timed out")
+
+
+def _unusable(provider: ManagedProvider) -> OpenFeatureError:
+    if provider.status is ProviderStatus.FATAL:
+        return ProviderFatalError(provider.status_details.message)
+    return ProviderNotReadyError(f"{provider.label} is not ready")
+
+
+def _fit(value: Any, kind: FlagType, default: Any, reason: str | None) -> Any:
+    """Check a value that is not of exactly the usual type for its flag."""
+    declined = reason in (Reason.DISABLED, Reason.DEFAULT) or default is None
+    if declined and (value is None or value is default):
+        return default
+    if kind is FlagType.OBJECT:
+        if isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes):
+            return value
+    elif not isinstance(value, bool):
+        if kind is FlagType.FLOAT and isinstance(value, int | float):
+            return float(value)
+        if isinstance(value, _USUAL_TYPE[kind]):
+            return value
+    raise TypeMismatchError(f"Expected a value of type {kind}, not {type(value).__name__}")
+
+
+def failure(
+    key: str, default: T, error: Exception, metadata: Mapping[str, Any] = EMPTY
+) -> FlagEvaluationDetails[T]:
+    code, message = ErrorCode.GENERAL, message_of(error)
+    if isinstance(error, OpenFeatureError):
+        code = ErrorCode.to_exception(error.error_code, None).error_code
+    return FlagEvaluationDetails(key, default, None, metadata, Reason.ERROR, code, message)

@@ -1,0 +1,139 @@
+"""Running hooks around one evaluation."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import isawaitable
+from typing import Any
+
+import anyio
+import attrs
+from msgspec.structs import replace
+
+from aioopenfeature._contracts.checks import check_instance
+from aioopenfeature._contracts.hook import Hook, HookContext
+from aioopenfeature._contracts.provider import overrides
+from aioopenfeature._delivery.failures import describe
+from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
+from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.status import ClientMetadata, Metadata
+from aioopenfeature._model.structure import EvaluationContext, is_context_like
+
+_STAGES = ("before", "after", "error", "finally_after")
+#: How long `finally_after` hooks may hold up a cancelled evaluation.
+_SHIELD_SECONDS = 1.0
+
+Stage = Callable[..., Any] | None
+
+
+@attrs.frozen
+class Stages:
+    """A hook, looked at once: the types that it runs for, and the stages that it has."""
+
+    hook: object
+    types: frozenset[FlagType]
+    before: Stage
+    after: Stage
+    error: Stage
+    finally_after: Stage
+
+
+def stages_of(hooks: Any) -> tuple[Stages, ...]:
+    """Check one hook or several, bridging those that were written for the official SDK."""
+    several = isinstance(hooks, Iterable) and not isinstance(hooks, str | type)
+    return tuple(map(_stages, hooks if several else [hooks]))
+
+
+def _stages(given: Any) -> Stages:
+    check_instance("a hook", given)
+    hook = given
+    if any(base.__module__.startswith("openfeature.") for base in type(given).__mro__):
+        from aioopenfeature.bridge._hook import BridgedHook
+
+        hook = BridgedHook(given)
+    if not isinstance(hook, Hook) and not any(hasattr(hook, name) for name in _STAGES):
+        raise TypeError(f"a hook must be a Hook, not a {type(given).__name__}")
+    supports = getattr(hook, "supports_flag_value_type", lambda _: True)
+    stages = [
+        getattr(hook, name) if hasattr(hook, name) and overrides(hook, Hook, name) else None
+        for name in _STAGES
+    ]
+    return Stages(given, frozenset(filter(supports, FlagType)), *stages)
+
+
+class HookRun:
+    """The hooks of one evaluation, each with its own `HookContext`."""
+
+    __slots__ = ("_hints", "_pairs", "_unfinished", "context")
+
+    def __init__(
+        self,
+        hooks: tuple[Stages, ...],
+        hints: Mapping[str, Any],
+        key: str,
+        kind: FlagType,
+        default: Any,
+        context: EvaluationContext,
+        client: ClientMetadata | None,
+        provider: Metadata,
+    ) -> None:
+        self.context = context
+        self._hints = hints
+        self._pairs = pairs = list[tuple[Stages, HookContext]]()
+        self._unfinished: Iterator[tuple[Stages, HookContext]] | None = None
+        for hook in hooks:
+            if kind in hook.types:
+                pairs.append((hook, HookContext(key, kind, default, context, client, provider, {})))
+
+    async def before(self) -> None:
+        pairs, hints = self._pairs, self._hints
+        for hook, about in pairs:
+            if hook.before is not None and (added := hook.before(about, hints)) is not None:
+                if isawaitable(added):
+                    added = await added
+                if is_context_like(added):
+                    self.context = merged = self.context.merge(added)
+                    pairs[:] = [
+                        (one, replace(old, evaluation_context=merged)) for one, old in pairs
+                    ]
+
+    async def after(self, details: FlagEvaluationDetails[Any]) -> None:
+        hints = self._hints
+        for hook, about in reversed(self._pairs):
+            if hook.after is not None:
+                result = hook.after(about, details, hints)
+                if result is not None and isawaitable(result):
+                    await result
+
+    async def error(self, error: Exception) -> None:
+        for hook, about in reversed(self._pairs):
+            if hook.error is not None:
+                try:
+                    result = hook.error(about, error, self._hints)
+                    if result is not None and isawaitable(result):
+                        await result
+                except Exception as failure:
+                    _warn(hook, "error", failure)
+
+    async def finally_after(self, details: FlagEvaluationDetails[Any]) -> None:
+        """Run this stage, or if it was interrupted, the rest of it."""
+        hints = self._hints
+        self._unfinished = unfinished = self._unfinished or reversed(self._pairs)
+        for hook, about in unfinished:
+            if hook.finally_after is not None:
+                try:
+                    result = hook.finally_after(about, details, hints)
+                    if result is not None and isawaitable(result):
+                        await result
+                except Exception as failure:
+                    _warn(hook, "finally_after", failure)
+
+    async def finish_cancelled(self, details: FlagEvaluationDetails[Any]) -> None:
+        """Run the remaining `finally_after` hooks. Once time is up, each runs until it waits."""
+        deadline = anyio.current_time() + _SHIELD_SECONDS
+        while True:
+            with anyio.CancelScope(deadline=deadline, shield=True):
+                return await self.finally_after(details)
+
+
+def _warn(hook: Stages, stage: str, error: Exception) -> None:
+    name = f"{type(hook.hook).__name__}.{stage}"
+    value_warnings.warn(name, "The hook %s failed: %s", name, describe(error))

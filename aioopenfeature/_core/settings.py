@@ -1,0 +1,86 @@
+"""Checking and applying the arguments of `OpenFeature(...)` and `api.configure(...)`."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from aioopenfeature._contracts.checks import check_items, check_seconds, check_text
+from aioopenfeature._contracts.delivery import Delivery, check_delivery
+from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._core.client import check_context
+from aioopenfeature._core.hooks import stages_of
+from aioopenfeature._core.managed_exporter import check_exporter
+from aioopenfeature._core.managed_provider import as_provider
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._model.structure import ContextLike
+
+
+class Settings(TypedDict, total=False):
+    exporters: Iterable[Exporter]
+    hooks: Iterable[Any]
+    context: ContextLike | None
+    delivery: Delivery
+    private_attributes: Iterable[str]
+    exposure_window: float
+    evaluation_timeout: float | None
+    startup_timeout: float
+    shutdown_timeout: float
+
+
+def _private(given: Iterable[str]) -> frozenset[str]:
+    names = check_items("private_attributes", given)
+    if {"targetingKey", "targeting_key"} & {check_text("a private attribute", n) for n in names}:
+        raise ValueError(
+            "the targeting key cannot be private, because it joins events to exposures: "
+            "pass a pseudonym as the key"
+        )
+    return frozenset(names)
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "exporters": lambda given: [check_exporter(one) for one in check_items("exporters", given)],
+    "hooks": stages_of,
+    "context": check_context,
+    "delivery": lambda given: check_delivery(given) or Delivery(),
+    "private_attributes": _private,
+    "exposure_window": partial(check_seconds, "exposure_window", zero=True),
+    "evaluation_timeout": lambda s: None if s is None else check_seconds("evaluation_timeout", s),
+    "startup_timeout": partial(check_seconds, "startup_timeout", zero=True),
+    "shutdown_timeout": partial(check_seconds, "shutdown_timeout", zero=True),
+}
+
+
+def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]) -> None:
+    """Check everything first, and then replace what was passed. The rest stays as it is."""
+    if unknown := given.keys() - _CHECKS.keys():
+        raise TypeError(f"unknown setting {min(unknown)!r}; the settings are {', '.join(_CHECKS)}")
+    settings = {name: _CHECKS[name](value) for name, value in given.items()}
+    if provider is not None:
+        as_provider(provider)
+
+    registry, dispatcher = runtime.registry, runtime.dispatcher
+    with runtime.lock:
+        providers: dict[str | None, object] = {}
+        exporters = settings.pop("exporters", None)
+        if (delivery := settings.pop("delivery", registry.delivery)) != registry.delivery:
+            # A lane's settings are fixed, so each sink gets a new one while the old one drains.
+            registry.delivery = delivery
+            providers = {domain: route.binding.given for domain, route in registry.routes.items()}
+            if exporters is None:
+                exporters = [binding.given for binding in registry.exporters]
+        if provider is not None:
+            providers[None] = provider
+        dispatcher.private = settings.pop("private_attributes", dispatcher.private)
+        dispatcher.exposure_window = settings.pop("exposure_window", dispatcher.exposure_window)
+        for name, value in settings.items():
+            setattr(runtime, name, value)
+        if runtime.host:
+            runtime.host.patience = runtime.shutdown_timeout
+        if exporters is not None:
+            for binding in list(registry.exporters):
+                registry.remove_exporter(binding)
+            for exporter in exporters:
+                registry.add_exporter(exporter)
+        for domain, one in providers.items():
+            runtime.bind(one, domain)
+        runtime.reconcile()

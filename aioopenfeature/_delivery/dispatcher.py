@@ -1,0 +1,163 @@
+"""Turning calls into events, and handing each to the lanes that take it."""
+
+from collections.abc import Iterable
+from time import monotonic, time_ns
+from typing import Any
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._model.events import ExposureEvent, TrackingEvent, ids, variation_of
+from aioopenfeature._model.flags import FlagEvaluationDetails
+from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._model.snapshot import Snapshot, to_plain
+from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
+from aioopenfeature._support.signal import Turn
+
+#: Calls between two looks at whether their caller is holding the loop.
+_STRIDE = 64
+_TURN = 0.001
+
+
+class Dispatcher:
+    """The caller's side of delivery. Nothing here waits for a sink."""
+
+    def __init__(self) -> None:
+        self.private: frozenset[str] = frozenset()
+        self.exposure_window = 3600.0
+        self.exposure_lanes: tuple[Lane, ...] = ()
+        self.throttle = Throttle()
+        #: Each awaited call counts this down, and awaits `pace` when it runs out.
+        self.calls_to_pace = _STRIDE
+        self._lanes: tuple[Lane, ...] = ()
+        self._stride = _STRIDE
+        self._turn = Turn(_TURN)
+        self._warned_of_no_key = False
+
+    def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Lane]) -> None:
+        self._lanes, self.exposure_lanes = tuple(every), tuple(for_exposures)
+        quarters = [lane.settings.queue_size // 4 for lane in self._lanes]
+        self.calls_to_pace = self._stride = max(1, min([_STRIDE, *quarters]))
+
+    def track(
+        self,
+        lanes: tuple[Lane, ...],
+        name: Any,
+        context: EvaluationContext,
+        details: TrackingEventDetails,
+        domain: str | None,
+        can_wait: bool,
+    ) -> list[tuple[Lane, Entry]] | None:
+        """Queue a tracking event. Returns the full lanes that the caller must wait for, if any."""
+        if type(name) is not str or not name or details._flaw or context._flaw:
+            name = self._vet(lanes, name, context, details)
+            if name is None:
+                return None
+        if not context._head:
+            self._warn_of_no_key(name)
+        if self.private:
+            context, details = context._without(self.private), details._without(self.private)
+        event = TrackingEvent(
+            name, details, context=context, domain=domain, id=next(ids.stream), _time_ns=time_ns()
+        )
+        full = None
+        for lane in lanes:
+            if entry := lane.offer(event, can_wait):
+                full = [*(full or ()), (lane, entry)]
+        return full
+
+    def _vet(
+        self,
+        lanes: tuple[Lane, ...],
+        given: object,
+        context: EvaluationContext,
+        details: TrackingEventDetails,
+    ) -> str | None:
+        """Return the event's name as plain text, or count the event as failed."""
+        name = as_name(given)
+        if name is None:
+            why = "invalid event: its name must be a string that is not empty"
+        elif details._flaw in (None, NONFINITE):
+            if details._flaw or context._flaw:
+                message = "Event %.100r holds NaN or an infinity, which is written as null"
+                self.throttle.warn(name[:100], message, name)
+            return name
+        else:
+            why = f"invalid event {name[:100]!r}: {details._flaw}"
+        for lane in lanes:
+            lane.refuse(why)
+        return None
+
+    def _warn_of_no_key(self, name: str) -> None:
+        if not self._warned_of_no_key:
+            self._warned_of_no_key = True
+            logger.warning(
+                "An event (%.100r) has no targeting key, so it cannot be joined to an experiment. "
+                "Pass a context, or set a transaction context. This is said once.",
+                name,
+            )
+
+    def expose(
+        self,
+        details: FlagEvaluationDetails[Any],
+        context: EvaluationContext,
+        domain: str | None,
+        provider_name: str,
+    ) -> None:
+        """Queue an exposure for each exporter that has not had the same one lately."""
+        value, variation = details.value, details.variant
+        if not variation or details.reason == "DISABLED":
+            value = _plain(value)
+            variation = variation_of(value, details.variant, details.reason, details.error_code)
+        key = hash((domain, details.flag_key, context._head, variation))
+        now = monotonic()
+        event = None
+        for lane in self.exposure_lanes:
+            seen = lane.ledger.seen
+            if seen.recent.get(key, now) > now:
+                continue
+            if self.exposure_window and not seen.add(key, now, self.exposure_window):
+                continue
+            if event is None:
+                if not context._head:
+                    self._warn_of_no_key(details.flag_key)
+                event = ExposureEvent(
+                    details.flag_key,
+                    _plain(value),
+                    details.variant,
+                    details.reason,
+                    details.error_code,
+                    details.flag_metadata,
+                    provider_name,
+                    context=context._without(self.private) if self.private else context,
+                    domain=domain,
+                )
+            lane.offer(event)
+
+    async def pace(self) -> None:
+        """Give the loop a turn if a tight loop is holding it; otherwise return at once.
+
+        Yielding is not enough for a sink that works in a thread, because the loop takes the GIL
+        back before the thread wakes. So a tight loop that is outrunning a working sink pauses.
+        """
+        self.calls_to_pace = self._stride
+        if self._turn.is_over() or self._stride < _STRIDE:
+            if any(lane.is_falling_behind() for lane in self._lanes):
+                await anyio.sleep(_TURN)
+            else:
+                await checkpoint()
+            self._turn.reset()
+
+
+def as_name(given: object) -> str | None:
+    """Read the name of an event or a flag, which may be an `Enum`. None if it is no name."""
+    name = Snapshot().field("name", given) if not isinstance(given, bytes) else None
+    return name if type(name) is str and name.strip() else None
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (bool, str, int):
+        return value
+    return to_plain(Snapshot().field("value", value))

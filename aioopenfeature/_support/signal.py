@@ -1,0 +1,66 @@
+"""Waiting, on any loop, for something that any thread may bring about."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from time import monotonic
+
+import anyio
+
+from aioopenfeature._support.loop import Loop
+
+
+class Signal:
+    """A condition variable that belongs to no loop."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: dict[anyio.Event, Loop] = {}
+
+    def notify(self) -> None:
+        """Have every waiter look again."""
+        while self._waiters:
+            with suppress(KeyError):  # Another thread took the last one.
+                event, loop = self._waiters.popitem()
+                loop.call(event.set)
+
+    async def wait_until(self, check: Callable[[], object], timeout: float = inf) -> bool:
+        """Wait until `check()` is true, and say whether it is. No checkpoint if it already is."""
+        if check():
+            return True
+        if timeout < inf:
+            with anyio.move_on_after(timeout):
+                return await self.wait_until(check)
+            return bool(check())
+        loop = Loop()
+        while True:
+            event = anyio.Event()
+            self._waiters[event] = loop
+            try:
+                if check():
+                    return True
+                await event.wait()
+            finally:
+                self._waiters.pop(event, None)
+
+
+class Turn:
+    """Tells code that never has to wait when it has held the loop for long enough."""
+
+    __slots__ = ("_allowed", "_ends")
+
+    def __init__(self, allowed: float) -> None:
+        self._allowed = allowed
+        self._ends = 0.0
+
+    def is_over(self) -> bool:
+        """True once the loop has not turned for the allowed time since this was first asked."""
+        if self._ends:
+            return monotonic() > self._ends
+        self._ends = monotonic() + self._allowed
+        Loop().call_soon(self.reset)
+        return False
+
+    def reset(self) -> None:
+        self._ends = 0.0

@@ -1,0 +1,69 @@
+"""The process-wide instance. Each function here is the `OpenFeature` method of the same name."""
+
+from typing import Unpack as _Unpack
+
+from aioopenfeature._core.instance import OpenFeature as _OpenFeature
+from aioopenfeature._core.settings import Settings as _Settings
+from aioopenfeature._core.settings import apply_settings as _apply_settings
+
+_instance = _OpenFeature()
+
+
+def configure(provider: object = None, **settings: _Unpack[_Settings]) -> None:
+    """Set the instance up with the arguments of `OpenFeature(...)`, before or after it starts.
+
+    Each argument that is passed replaces its earlier value; the others stay.
+    """
+    _apply_settings(_instance._runtime, provider, **settings)
+
+
+start = _instance.start
+stop = _instance.stop
+shutdown = _instance.shutdown
+set_provider = _instance.set_provider
+get_provider = _instance.get_provider
+get_provider_metadata = _instance.get_provider_metadata
+add_exporter = _instance.add_exporter
+remove_exporter = _instance.remove_exporter
+flush = _instance.flush
+persist = _instance.persist
+stats = _instance.stats
+get_client = _instance.get_client
+set_evaluation_context = _instance.set_evaluation_context
+get_evaluation_context = _instance.get_evaluation_context
+transaction_context = _instance.transaction_context
+set_transaction_context = _instance.set_transaction_context
+get_transaction_context = _instance.get_transaction_context
+set_transaction_context_propagator = _instance.set_transaction_context_propagator
+add_hooks = _instance.add_hooks
+get_hooks = _instance.get_hooks
+clear_hooks = _instance.clear_hooks
+add_handler = _instance.add_handler
+remove_handler = _instance.remove_handler
+
+__all__ = [
+    "add_exporter",
+    "add_handler",
+    "add_hooks",
+    "clear_hooks",
+    "configure",
+    "flush",
+    "get_client",
+    "get_evaluation_context",
+    "get_hooks",
+    "get_provider",
+    "get_provider_metadata",
+    "get_transaction_context",
+    "persist",
+    "remove_exporter",
+    "remove_handler",
+    "set_evaluation_context",
+    "set_provider",
+    "set_transaction_context",
+    "set_transaction_context_propagator",
+    "shutdown",
+    "start",
+    "stats",
+    "stop",
+    "transaction_context",
+]
