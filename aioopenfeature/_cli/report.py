@@ -1,0 +1,151 @@
+"""`aioopenfeature report`: did the variant win?"""
+
+import argparse
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_EXAMPLES = """\
+examples:
+  aioopenfeature report events/ --flag new-checkout --control off --metric purchase
+  aioopenfeature report 'events/*.parquet' --flag new-checkout --control off \\
+      --metric purchase:sum --window 7d --cap 99 --weights off=90,on=10 --html report.html
+  aioopenfeature report postgresql://analyst@localhost/shop --table openfeature_events \\
+      --flag new-checkout --control off --metric purchase --sequential --json
+"""
+#: Seconds between updates of progress on a terminal, and between its lines in a log.
+_TERMINAL_PAUSE, _LOG_PAUSE = 0.5, 10.0
+
+
+def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "report",
+        help="compare a flag's variants on exported events",
+        description="Join a flag's exposures to tracking events, and compare each variant with "
+        "the control.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("source", nargs="+", help="folders, files or globs of events, or a PostgreSQL URL")
+    add("--flag", required=True, help="the flag that puts users in arms")
+    add("--control", required=True, metavar="VARIANT", help="the variant to compare with")
+    add(
+        "--metric",
+        required=True,
+        action="append",
+        help="NAME (the share of users who did it), NAME:count or NAME:sum; can be repeated",
+    )
+    add("--table", help="the PostgreSQL table (default: openfeature_events)")
+
+    add = parser.add_argument_group("what is counted").add_argument
+    add("--window", help="how long after a user's first exposure events count: 30m, 72h, 7d")
+    add("--complete-windows", action="store_true", help="leave out users whose window is open")
+    add("--since", metavar="TIME", help="ignore what came before this ISO 8601 date or time (UTC)")
+    add("--until", metavar="TIME", help="ignore everything from this moment on")
+    add("--cap", metavar="PERCENTILE", help="cap each user's count or sum, for example at 99")
+
+    add = parser.add_argument_group("statistics").add_argument
+    add("--weights", action="append", help="the intended split, if uneven: off=90,on=10")
+    add("--sequential", action="store_true", help="stay valid however often you look")
+    add("--dropped", type=int, metavar="N", help="events that the SDK lost, to show in warnings")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--html", metavar="FILE", type=Path, help="also write one self-contained page with plots")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from aioopenfeature.experiments import report
+
+    page: Path | None = arguments.html
+    if page is not None and (page.is_dir() or not page.parent.is_dir()):
+        raise ValueError(f"--html must name a file in a folder that exists, not {str(page)!r}")
+    with _progress() as progress:
+        result = report(
+            arguments.source,
+            flag=arguments.flag,
+            control=arguments.control,
+            metrics=arguments.metric,
+            table=arguments.table,
+            window=arguments.window,
+            complete_windows=arguments.complete_windows,
+            since=arguments.since,
+            until=arguments.until,
+            weights=None if arguments.weights is None else _weights(",".join(arguments.weights)),
+            cap=None if arguments.cap is None else _number("--cap", arguments.cap),
+            sequential=arguments.sequential,
+            dropped=arguments.dropped,
+            progress=progress,
+        )
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        for warning in result.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(str(result).encode(encoding, "backslashreplace").decode(encoding))
+    if page is not None:
+        page.write_text(result.to_html(), encoding="utf-8")
+    return 0
+
+
+def _number(option: str, text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise ValueError(f"{option} needs a number, not {text!r}") from None
+
+
+def _weights(text: str) -> dict[str, float]:
+    """Read `off=90,on=10`. A variant's name may itself hold commas."""
+    weights: dict[str, float] = {}
+    pending = ""
+    for part in text.split(","):
+        pending += part
+        name, equals, weight = pending.rpartition("=")
+        if not equals:
+            pending += ","
+            continue
+        if name.strip() in weights:
+            raise ValueError(f"--weights names {name.strip()!r} twice")
+        weights[name.strip()], pending = _number("--weights", weight), ""
+    if pending:
+        raise ValueError(f"--weights must name each variant, as in off=90,on=10, not {text!r}")
+    return weights
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Show the current step and the time on stderr, from a thread: a query can take minutes."""
+    step, shown = "Starting", ""
+    done = threading.Event()
+    terminal = sys.stderr.isatty()
+    started = time.monotonic()
+
+    def update(text: str) -> None:
+        nonlocal step
+        step = text
+
+    def show() -> None:
+        nonlocal shown
+        while not done.wait(_TERMINAL_PAUSE if terminal else _LOG_PAUSE):
+            shown = f"{step} ({time.monotonic() - started:.0f} s)".ljust(len(shown))
+            sys.stderr.write(f"\r{shown}" if terminal else f"{shown.rstrip()}\n")
+            sys.stderr.flush()
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield update
+    finally:
+        done.set()
+        thread.join()
+        if terminal and shown:
+            sys.stderr.write(f"\r{' ' * len(shown)}\r")
+            sys.stderr.flush()

@@ -1,0 +1,129 @@
+"""From the columns that exporters write to the ones that the join reads."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import ibis
+from ibis import Table
+
+#: The names that each field goes by, without case or punctuation, in order of preference.
+_NAMES = {
+    "kind": ("kind",),
+    "user": ("userkey",),
+    "key": ("key",),
+    "variant": ("variation",),
+    "failed": ("default", "isdefault"),
+    "seconds": ("creationdate", "createdat", "formatteddate"),
+    "milliseconds": ("creationdatems",),
+    "id": ("eventid",),
+    "value": ("trackingvalue", "value"),
+    "details": ("trackingeventdetails", "trackingdetails"),
+    "context": ("evaluationcontext",),
+}
+#: What stands in an event for no user, and for no variant.
+_NO_USER = ("", "undefined-targetingKey")
+_NO_VARIANT = "SdkDefault"
+#: A `creationDate` above this is in milliseconds, as some of GO Feature Flag's clients send it.
+_LAST_SECOND = 9_999_999_999
+#: The square of a larger value could overflow. Like NaN and infinity, it counts as no number.
+_LARGEST_VALUE = 1e100
+
+
+def find_fields(columns: Iterable[str]) -> dict[str, str]:
+    """Return the column that holds each field, for the fields that are there."""
+    plain = {re.sub(r"[\W_]", "", column).lower(): column for column in columns}
+    return {
+        field: plain[name]
+        for field, names in _NAMES.items()
+        for name in reversed(names)
+        if name in plain
+    }
+
+
+def lacking(fields: Iterable[str]) -> str | None:
+    """Name the columns without which events cannot be joined."""
+    there = set(fields)
+    needed = {"userKey": {"user"}, "key": {"key"}, "creationDate": {"seconds", "milliseconds"}}
+    return ", ".join(name for name, choices in needed.items() if not choices & there) or None
+
+
+class Events:
+    """Tables of events, read as one with the same columns whatever wrote them.
+
+    Those are `kind`, `user`, `key`, `variant`, `at` (Unix milliseconds), `value` and `id`. `user`
+    is null without a targeting key, and `variant` for a fallback or a tracking event.
+    """
+
+    def __init__(self, tables: Iterable[Table]) -> None:
+        self._tables = [(table, _columns(table)) for table in tables]
+
+    def select(self, *names: str) -> Table:
+        """Give a table for one use. One that a query used twice, engines would copy whole."""
+        parts = [table.select(**{n: columns[n] for n in names}) for table, columns in self._tables]
+        return ibis.union(*parts)
+
+
+def _columns(table: Table) -> dict[str, Any]:
+    fields = {field: table[name] for field, name in find_fields(table.columns).items()}
+    if missing := lacking(fields):
+        raise ValueError(f"the table has no column {missing}; it has {', '.join(table.columns)}")
+    if not fields["user"].type().is_string() and not fields["user"].type().is_uuid():
+        raise TypeError(
+            f"user keys must be text, or 007 becomes 7, but this column is {fields['user'].type()}"
+        )
+
+    def text(field: str) -> Any:
+        return fields[field].cast("string") if field in fields else ibis.null("string")
+
+    kind = text("kind")
+    if "kind" not in fields:
+        kind = ibis.ifelse(text("variant").nullif("").notnull(), "feature", "tracking")
+    variant = text("variant").nullif("").nullif(_NO_VARIANT)
+    if "failed" in fields:
+        variant = ibis.ifelse(fields["failed"].cast("boolean"), None, variant)
+    value = _value(fields)
+    return {
+        "kind": kind,
+        "user": ibis.ifelse(text("user").isin(_NO_USER), None, text("user")),
+        "key": text("key"),
+        "variant": variant,
+        "at": _time(fields, kind),
+        "value": ibis.ifelse(value.abs() < _LARGEST_VALUE, value, None),
+        "id": text("id").nullif(""),
+    }
+
+
+def _time(fields: dict[str, Any], kind: Any) -> Any:
+    times = []
+    for field in ("milliseconds", "seconds"):
+        if (column := fields.get(field)) is None:
+            continue
+        if column.type().is_timestamp():
+            seconds = column.truncate("s").epoch_seconds().cast("int64")
+            times.append(seconds * 1000 + column.millisecond().cast("int64"))
+        elif field == "milliseconds":
+            times.append(column.cast("int64"))
+        else:
+            # With whole seconds, an action in the second of the exposure counts as after it.
+            whole = column.cast("int64")
+            within = whole * 1000 + ibis.ifelse(kind == "tracking", 999, 0)
+            times.append(ibis.ifelse(whole > _LAST_SECOND, whole, within))
+    return ibis.coalesce(*times)
+
+
+def _value(fields: dict[str, Any]) -> Any:
+    """The tracked number. In a table of both kinds, a `value` that is not numeric is a flag's."""
+    value, details = fields.get("value"), fields.get("details")
+    if value is not None and value.type().is_numeric():
+        return value.cast("float64")
+    if details is None:
+        return ibis.null("float64") if value is None else value.cast("string").try_cast("float64")
+    kind = details.type()
+    if kind.is_map():
+        return details.get("value").try_cast("float64")
+    if kind.is_struct() and "value" in kind.names:
+        return details["value"].try_cast("float64")
+    if kind.is_json() or kind.is_string():
+        return (details if kind.is_json() else details.cast("json"))["value"].unwrap_as("float64")
+    return ibis.null("float64")

@@ -1,0 +1,222 @@
+"""Files of events as one table in an embedded DuckDB.
+
+A file's format is told from its content. DuckDB scans Parquet where it lies. Text is parsed here
+and stored once, so that each line that is passed over is counted.
+"""
+
+import codecs
+import glob
+import gzip
+import io
+import os
+import re
+import shutil
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, cast
+
+import duckdb
+import ibis
+import pyarrow
+import pyarrow.parquet
+from ibis import _
+
+from aioopenfeature.experiments._columns import Events, find_fields, lacking
+from aioopenfeature.experiments._csv import read_csv
+from aioopenfeature.experiments._jsonl import read_json
+from aioopenfeature.experiments._log import ForeignFileError, ReadingLog, Row
+from aioopenfeature.experiments._words import listing
+
+_TEXT_SCHEMA = pyarrow.schema(
+    [
+        *((name, pyarrow.string()) for name in ("kind", "userKey", "key", "variation", "eventId")),
+        ("creationDate", pyarrow.int64()),
+        ("creationDateMs", pyarrow.int64()),
+        ("value", pyarrow.float64()),
+    ]
+)
+_BATCH = 50_000
+_HEAD = 8192
+_TORN_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
+
+
+@contextmanager
+def open_files(
+    sources: list[str], progress: Callable[[str], object]
+) -> Iterator[tuple[Events, ReadingLog]]:
+    paths = _find(sources)
+    with tempfile.TemporaryDirectory(prefix="aioopenfeature-") as scratch:
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            # Beyond this, DuckDB works on disk.
+            "memory_limit": "1400MB",
+            "preserve_insertion_order": False,
+        }
+        try:
+            with closing(duckdb.connect(f"{scratch}/report.duckdb", config=settings)) as database:
+                database.execute("SET enable_progress_bar = false")
+                # Each thread needs its share of that memory.
+                database.execute("SET threads = least(current_setting('threads'), 8)")
+                loader = _Loader(database, Path(scratch), progress)
+                yield loader.load(paths), loader.log
+        except duckdb.Error as error:
+            raise OSError(f"DuckDB: {str(error).splitlines()[0]}") from error
+
+
+def _find(sources: list[str]) -> list[str]:
+    """Every file once, however many sources or links lead to it."""
+    found: dict[str, str] = {}
+    for source in sources:
+        if scheme := re.match(r"[a-z][a-z0-9+]+://", source):
+            raise ValueError(
+                f"{scheme[0]} is not read here: copy the files to a folder, or pass an Ibis table"
+            )
+        source = os.path.expanduser(source)
+        matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
+        if not matches:
+            raise FileNotFoundError(f"no file or folder matches {source!r}")
+        for match in sorted(matches):
+            for path in _walk(match, set()):
+                found.setdefault(os.path.realpath(path), path)
+    return list(found.values())
+
+
+def _walk(path: str, visited: set[str]) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+    elif (real := os.path.realpath(path)) not in visited:
+        visited.add(real)
+        for name in sorted(os.listdir(path)):
+            yield from _walk(os.path.join(path, name), visited)
+
+
+class _Loader:
+    def __init__(
+        self, database: duckdb.DuckDBPyConnection, scratch: Path, progress: Callable[[str], object]
+    ) -> None:
+        self.log = ReadingLog()
+        self._database = database
+        self._scratch = scratch
+        self._progress = progress
+        #: Parquet files, grouped by their columns.
+        self._parquet: dict[str, list[str]] = {}
+
+    def load(self, paths: list[str]) -> Events:
+        database = self._database
+        database.from_arrow(_TEXT_SCHEMA.empty_table()).create("text_events")
+        rows = self._rows(paths)
+        views = []
+        while batch := list(islice(rows, _BATCH)):
+            columns = [list(column) for column in zip(*batch, strict=True)]
+            database.from_arrow(pyarrow.table(columns, _TEXT_SCHEMA)).insert_into("text_events")
+            views = ["text_events"]
+        for n, files in enumerate(self._parquet.values()):
+            patterns = [glob.escape(os.path.abspath(file)) for file in files]
+            scan = database.read_parquet(patterns, hive_partitioning=False)
+            # Only our columns: on seeing one of geometry, Ibis would download an extension.
+            names = [name.replace('"', '""') for name in find_fields(scan.columns).values()]
+            scan.select(", ".join(f'"{name}"' for name in names)).create_view(f"parquet{n}")
+            views.append(f"parquet{n}")
+        backend = ibis.duckdb.from_connection(database)
+        with warnings.catch_warnings():
+            # Ibis 12 reads a schema by a call that DuckDB 2 has deprecated.
+            warnings.filterwarnings("ignore", "fetch_arrow_table", DeprecationWarning)
+            tables = [backend.table(name) for name in views or ["text_events"]]
+        events = Events(tables)
+        if self.log.resaved:
+            _check_leading_zeros(events, self.log)
+        return events
+
+    def _rows(self, paths: list[str]) -> Iterator[Row]:
+        for n, path in enumerate(paths, 1):
+            step = f"Reading file {n:,} of {len(paths):,}"
+            self._progress(step)
+            try:
+                for count, row in enumerate(self._read(path), 1):
+                    if not count % _BATCH:
+                        self._progress(f"{step}: {count:,} events")
+                    yield row
+            except ForeignFileError as error:
+                self.log.files[path] = str(error)
+                del self.log.lines[path]
+
+    def _read(self, path: str) -> Iterator[Row]:
+        if not os.path.isfile(path):
+            raise ForeignFileError("not a regular file, or gone")
+        with open(path, "rb") as file:
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
+            stream = io.BufferedReader(_Gunzip(file, self.log, path), _HEAD) if zipped else file
+            head = stream.peek(_HEAD)
+            if head.startswith(b"PAR1"):
+                self._add_parquet(self._unpack(stream) if zipped else path)
+            elif head:
+                yield from _read_text(stream, head, path, self.log)
+
+    def _unpack(self, stream: IO[bytes]) -> str:
+        with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy:
+            shutil.copyfileobj(stream, copy)
+        return copy.name
+
+    def _add_parquet(self, path: str) -> None:
+        try:
+            with open(path, "rb") as file:
+                schema = pyarrow.parquet.read_schema(file)
+        except (pyarrow.ArrowException, OSError):
+            raise ForeignFileError("unfinished or damaged Parquet") from None
+        if missing := lacking(find_fields(schema.names)):
+            raise ForeignFileError(f"Parquet with no column {missing}")
+        self._parquet.setdefault(str([(f.name, str(f.type)) for f in schema]), []).append(path)
+
+
+class _Gunzip(io.RawIOBase):
+    """Reads as much as there is of a gzip file that is still being written, or was cut short."""
+
+    def __init__(self, file: IO[bytes], log: ReadingLog, path: str) -> None:
+        self._gzip = gzip.GzipFile(fileobj=file)
+        self._log = log
+        self._path = path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        if self._path in self._log.cut_short:
+            return 0
+        try:
+            return self._gzip.readinto1(buffer)
+        except _TORN_GZIP:
+            self._log.cut_short.add(self._path)
+            return 0
+
+
+def _read_text(stream: IO[bytes], head: bytes, path: str, log: ReadingLog) -> Iterator[Row]:
+    encoding = "utf-8-sig"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    start = head.decode(encoding, "replace")
+    is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or re.search(r'^\{"kind":', start, re.MULTILINE)
+    if not is_json and "\0" in start.rstrip("\0"):
+        workbook = head.startswith(b"PK") and path.lower().endswith((".xlsx", ".ods"))
+        raise ForeignFileError("a workbook: save it as CSV" if workbook else "not text")
+    errors = "replace" if encoding == "utf-16" else "surrogateescape"
+    with io.TextIOWrapper(cast("io.BufferedReader", stream), encoding, errors, newline="") as text:
+        yield from (read_json if is_json else read_csv)(text, path, log)
+
+
+def _check_leading_zeros(events: Events, log: ReadingLog) -> None:
+    """Refuse exposures whose keys a spreadsheet took for numbers: `007` acts, and `7` was shown."""
+    rows = events.select("kind", "user")
+    exposed = rows.filter(_.kind == "feature").select("user").distinct()
+    padded = rows.filter(_.kind == "tracking", _.user.re_search(r"^0\d+$")).select("user")
+    strangers = padded.anti_join(exposed, "user").select(user=_.user.re_replace(r"^0+(\d)", r"\1"))
+    if strangers.semi_join(exposed, "user").count().to_pyarrow().as_py():
+        raise ValueError(
+            f"a spreadsheet has dropped the leading zeros of user keys in {listing(log.resaved)}: "
+            "use the original file, or import userKey as text"
+        )

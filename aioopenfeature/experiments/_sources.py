@@ -1,0 +1,81 @@
+"""Opening a source as one table of events."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import ibis
+from ibis import Table
+from ibis.common.exceptions import TableNotFound
+
+from aioopenfeature._support.extras import needs_extra
+from aioopenfeature.experiments._columns import Events
+from aioopenfeature.experiments._files import open_files
+from aioopenfeature.experiments._log import ReadingLog
+from aioopenfeature.experiments._words import listing
+
+_DEFAULT_TABLE = "openfeature_events"
+_DSN = re.compile(r"\s*(postgres(ql)?://|(host|hostaddr|port|dbname|user|password|service) ?=)")
+
+
+def open_events(
+    source: object, table: str | None, progress: Callable[[str], object]
+) -> AbstractContextManager[tuple[Events, ReadingLog]]:
+    many = isinstance(source, Sequence) and not isinstance(source, str | bytes)
+    parts: list[Any] = list(source) if many else [source]  # type: ignore[call-overload]
+    if not parts:
+        raise ValueError("source must name at least one folder, file or table")
+    if any(isinstance(p, str) and _DSN.match(p) and not os.path.exists(p) for p in parts):
+        if len(parts) > 1:
+            raise ValueError("a PostgreSQL connection string must be the only source")
+        return _open_postgres(parts[0].strip(), table or _DEFAULT_TABLE)
+    if table is not None:
+        raise ValueError("table goes with a PostgreSQL connection string as the source")
+    if all(isinstance(part, Table) for part in parts):
+        return _open_tables(parts)
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        return open_files([os.fspath(part) for part in parts], progress)
+    kinds = " and ".join(sorted({type(part).__name__ for part in parts}))
+    raise TypeError(f"source must be paths, a connection string or Ibis tables, not {kinds}")
+
+
+@contextmanager
+def _open_tables(tables: list[Table]) -> Iterator[tuple[Events, ReadingLog]]:
+    yield Events(tables), ReadingLog()
+
+
+@contextmanager
+def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
+    with needs_extra("postgres", "A report from PostgreSQL"):
+        import psycopg
+
+    try:
+        parameters: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError:  # Its message quotes the text, which may hold the password.
+        parameters = {"host": "?@"}
+    if "@" in parameters.get("host", "")[1:]:
+        raise ValueError(
+            "the connection string is not valid: write postgresql://user:password@host/database, "
+            "with special characters percent-encoded"
+        )
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        parameters.setdefault("connect_timeout", 10)
+    schema, _, name = table.rpartition(".")
+    try:
+        with psycopg.connect(**parameters, prepare_threshold=None) as connection:
+            # Both queries must see the same rows, while exporters go on writing.
+            connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+            connection.read_only = True
+            with connection.transaction():
+                backend = ibis.postgres.from_connection(connection)
+                try:
+                    events = backend.table(name, database=schema or None)
+                except TableNotFound:
+                    tables = listing(backend.list_tables(database=schema or None))
+                    raise ValueError(f"no table {table!r}; tables there: {tables}") from None
+                yield Events([events]), ReadingLog()
+    except psycopg.Error as error:
+        reason = error.diag.message_primary or " ".join(str(error).split())
+        raise OSError(f"PostgreSQL: {reason}") from None

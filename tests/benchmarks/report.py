@@ -1,0 +1,172 @@
+"""The experiment report on Parquet, beside a hand-written DuckDB query for the same numbers.
+
+    python -m tests.benchmarks.report [--quick]
+
+Each run is a process of its own, so that its peak memory is its own. "Work" is the time from the
+call to the numbers; "process" adds starting Python and the imports.
+"""
+
+import argparse
+import json
+import math
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import duckdb
+
+#: FileExporter's columns. A fifth of the rows are exposures, and one action in 100 is a repeat.
+FEATURES = """
+SELECT 'feature' AS kind, 'user' AS contextKind, 'user-' || u AS userKey,
+    ms // 1000 AS creationDate, 'checkout' AS key,
+    CASE WHEN hash(u) % 2 = 0 THEN 'off' ELSE 'on' END AS variation, 'true' AS value,
+    i % 997 = 0 AS "default", '' AS version, 'SERVER' AS source,
+    printf('5f3a9c1e7b2d4f608a1c%012x', i) AS eventId, ms AS creationDateMs,
+    NULL::DOUBLE AS numericValue
+FROM (SELECT i, hash(i, 'user') % {users} AS u, 1767225600000 + i * 1209600000 // {total} AS ms
+      FROM range({start}, {stop}) AS r(i) WHERE i % 5 = 0)
+"""
+ACTIONS = """
+SELECT 'tracking' AS kind, 'user' AS contextKind, 'user-' || u AS userKey,
+    ms // 1000 AS creationDate, CASE WHEN i % 5 < 3 THEN 'purchase' ELSE 'view' END AS key,
+    '{{"targetingKey":"user-' || u || '"}}' AS evaluationContext,
+    '{{"value":' || price || '}}' AS trackingEventDetails,
+    printf('5f3a9c1e7b2d4f608a1c%012x', i) AS eventId, ms AS creationDateMs, price AS value
+FROM (SELECT i, hash(i, 'user') % {users} AS u, 1767225600000 + i * 1209600000 // {total} AS ms,
+          (hash(i, 'price') % 10000)::DOUBLE / 100 AS price
+      FROM (SELECT CASE WHEN n % 125 = 2 THEN n - 1 ELSE n END AS i
+            FROM range({start}, {stop}) AS r(n) WHERE n % 5 > 0))
+"""
+BY_HAND = """
+WITH users AS (
+    SELECT userKey, min(variation) AS variant, min(creationDateMs) AS exposed
+    FROM read_parquet($folder || '/feature-*')
+    WHERE key = 'checkout' AND NOT "default" AND variation <> 'SdkDefault' AND userKey <> ''
+    GROUP BY userKey HAVING min(variation) = max(variation)
+), purchases AS (
+    SELECT DISTINCT eventId, userKey, creationDateMs, value
+    FROM read_parquet($folder || '/tracking-*') WHERE key = 'purchase'
+), totals AS (
+    SELECT variant, (count(p.userKey) > 0)::INT AS bought, coalesce(sum(value), 0) AS spent
+    FROM users u LEFT JOIN purchases p ON u.userKey = p.userKey AND creationDateMs >= exposed
+    GROUP BY u.userKey, variant
+)
+SELECT count(*), avg(bought), stddev(bought), avg(spent), stddev(spent)
+FROM totals GROUP BY variant ORDER BY variant
+"""
+
+
+def generate(folder, total):
+    with duckdb.connect() as database:
+        database.execute("SET enable_progress_bar = false")
+        for start in range(0, total, 250_000):
+            stop = min(start + 250_000, total)
+            for kind, query in (("feature", FEATURES), ("tracking", ACTIONS)):
+                rows = query.format(start=start, stop=stop, total=total, users=total // 10)
+                database.sql(rows).write_parquet(f"{folder}/{kind}-{start}.parquet")
+
+
+def by_hand():
+    from scipy.stats import ttest_ind_from_stats
+
+    def run(folder):
+        with duckdb.connect() as database:
+            database.execute("SET enable_progress_bar = false")
+            off, on = database.execute(BY_HAND, {"folder": folder}).fetchall()
+        numbers = [off[0], on[0]]
+        for n in (1, 3):
+            arms = (*off[n : n + 2], off[0], *on[n : n + 2], on[0])
+            numbers += off[n], on[n], ttest_ind_from_stats(*arms, equal_var=False).pvalue
+        return numbers
+
+    return run
+
+
+def by_report():
+    import ibis.backends.duckdb  # noqa: F401
+    import pandas  # noqa: F401
+    import tea_tasting  # noqa: F401
+
+    from aioopenfeature.experiments import report
+
+    def run(folder):
+        result = report(
+            folder, flag="checkout", control="off", metrics=["purchase", "purchase:sum"]
+        )
+        numbers = list(result.users.values())
+        for row in result.results:
+            numbers += row.control_mean, row.mean, row.p_value
+        return numbers
+
+    return run
+
+
+WAYS = {"by hand": by_hand, "report": by_report}
+
+
+def work(way, folder):
+    run = WAYS[way]()
+    wall, cpu = time.perf_counter(), time.process_time()
+    numbers = run(folder)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    megabytes = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps({"numbers": numbers, "work": wall, "cpu": cpu, "memory": megabytes}))
+
+
+def in_process(*arguments):
+    command = [sys.executable, "-m", "tests.benchmarks.report", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
+def measure(total, rounds):
+    runs = {way: [] for way in WAYS}
+    with tempfile.TemporaryDirectory() as folder:
+        in_process("--generate", folder, str(total))
+        for _ in range(rounds):
+            for way in WAYS:
+                started = time.perf_counter()
+                run = json.loads(in_process("--work", way, folder))
+                runs[way].append(run | {"process": time.perf_counter() - started})
+    pairs = zip(runs["report"][0]["numbers"], runs["by hand"][0]["numbers"], strict=True)
+    if not all(math.isclose(ours, theirs, rel_tol=1e-6) for ours, theirs in pairs):
+        raise SystemExit(f"the numbers differ: {runs}")
+    figures = {}
+    for way, results in runs.items():
+        found = {k: statistics.median(r[k] for r in results) for k in ("work", "cpu", "process")}
+        figures[way] = found = found | {"memory": max(r["memory"] for r in results)}
+        print(
+            f"{total:>10,} events  {way:8} work {found['work']:5.2f} s  CPU {found['cpu']:5.2f} s  "
+            f"process {found['process']:5.2f} s  peak {found['memory']:5,.0f} MB"
+        )
+    return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="one small run, to see that it works")
+    parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--generate", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.work:
+        return work(*arguments.work)
+    if arguments.generate:
+        return generate(arguments.generate[0], int(arguments.generate[1]))
+    sizes, rounds = ([20_000], 1) if arguments.quick else ([1_000_000, 10_000_000], 3)
+    figures = [measure(total, rounds) for total in sizes]
+    ours, theirs = figures[-1]["report"], figures[-1]["by hand"]
+    print("Both ways gave the same numbers.")
+    if not arguments.quick:
+        for what in ("work", "process"):
+            print(
+                f"{what}: {ours[what] / theirs[what]:.2f} times the hand-written query (goal: 2), "
+                f"{ours[what] / figures[0]['report'][what]:.1f} times the smaller run (goal: 12)"
+            )
+        print(f"memory: {ours['memory']:,.0f} MB (goal: under 2,000)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""The same join, run where the events are."""
+
+import os
+import shutil
+
+import pytest
+
+from aioopenfeature.exporters import PostgresExporter
+from tests.experiments.events import (
+    METRICS,
+    arm,
+    ask,
+    assert_same,
+    did,
+    export,
+    messy,
+    moment,
+    saw,
+    write,
+)
+from tests.support.postgres import PASSWORD_ROLE, dsn_for
+
+AWKWARD = 'it\'s 100% "on" \\ $1 {x} --'
+EVENTS = [*messy(600, ("off", "on", AWKWARD)), did("user 3", 4, at=8e5, name=AWKWARD)]
+QUESTIONS = [
+    {"metrics": [*METRICS, f"{AWKWARD}:sum"]},
+    {
+        "window": "3d",
+        "complete_windows": True,
+        "since": moment(100.5),
+        "until": moment(8e5),
+        "cap": 95,
+        "sequential": True,
+    },
+]
+pytestmark = pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWarning")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("events")
+    write(folder, EVENTS[::9], "parquet")
+    return write(folder, EVENTS, "parquet")
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
+    export(PostgresExporter(postgres_dsn), EVENTS)
+    assert_same(ask(postgres_dsn, **question), ask(write(tmp_path, EVENTS), **question))
+
+
+def test_only_aggregates_leave_an_ibis_table(postgres_dsn, monkeypatch):
+    import ibis
+
+    export(PostgresExporter(postgres_dsn), arm("off", 3000, 300) + arm("on", 3000, 330))
+    backend = ibis.connect(postgres_dsn)
+    fetched = []
+    fetch = type(backend).to_pyarrow
+
+    def watch(*arguments, **options):
+        fetched.append(fetch(*arguments, **options))
+        return fetched[-1]
+
+    monkeypatch.setattr(type(backend), "to_pyarrow", watch)
+    try:
+        table = backend.table("openfeature_events")
+        result = ask(table.filter(table.user_key != "on-0"))
+    finally:
+        backend.disconnect()
+    assert result.users == {"off": 3000, "on": 2999}
+    assert [table.num_rows for table in fetched] == [3, 2]
+
+
+def test_a_table_is_found_by_schema_and_name_and_an_unknown_one_lists_the_others(postgres_dsn):
+    export(PostgresExporter(postgres_dsn, "public.My Events"), arm("off", 2, 1))
+    assert ask(postgres_dsn, table="public.My Events").users == {"off": 2}
+    with pytest.raises(ValueError, match="no table 'openfeature_events'; tables there: 'My Ev"):
+        ask(postgres_dsn)
+
+
+@pytest.mark.parametrize("password", ["s3cret", "s3cret%zz", "a@s3cret"])
+def test_a_failed_connection_does_not_show_the_password(postgres_port, password):
+    with pytest.raises((OSError, ValueError), match=r"authentication failed|not valid") as caught:
+        ask(dsn_for(postgres_port, user=f"{PASSWORD_ROLE}:{password}"))
+    assert "s3cret" not in str(caught.value)
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    pytest.importorskip("pyspark", reason="PySpark is missing: .ci/setup/report.sh installs it")
+    if not shutil.which("java"):
+        pytest.skip("Java is missing: .ci/setup/report.sh installs it")
+    import ibis
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("spark")),
+    }
+    session = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
+    java = SparkContext._gateway.proc
+    try:
+        yield session, ibis.pyspark.connect(session)
+    finally:
+        session.stop()
+        SparkContext._gateway.shutdown()
+        java.stdin.close()  # Spark's launcher ends when its input does.
+        java.wait(60)
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_spark_gives_what_duckdb_gives(spark, folder, question):
+    _, backend = spark
+    tables = [backend.read_parquet(f"{folder}/{kind}-*") for kind in ("feature", "tracking")]
+    assert_same(ask(tables, **question), ask(folder, **question))
+
+
+@pytest.mark.parametrize("details", ["json", "string"])
+def test_tables_with_the_columns_of_the_bigquery_exporter(details):
+    import ibis
+
+    backend = ibis.duckdb.connect(autoinstall_known_extensions=False)
+    backend.raw_sql(f"""
+        CREATE TABLE events (kind text, user_key text, creation_date bigint, key text,
+            variation text, value json, "default" boolean, tracking_details {details});
+        INSERT INTO events VALUES
+            ('feature', 'a', 1772323200, 'f', 'off', '1', false, NULL),
+            ('feature', 'b', 1772323200, 'f', 'on', '2', false, NULL),
+            ('tracking', 'a', 1772323200, 'buy', NULL, NULL, NULL, '{{"value": 12.5}}'),
+            ('tracking', 'b', 1772323201, 'buy', NULL, NULL, NULL, '{{"value": "many"}}')
+    """)
+    (row,) = ask(backend.table("events"), "buy:sum").results
+    assert (row.control_mean, row.mean) == (12.5, 0)
+
+
+def test_a_table_that_cannot_be_joined_says_why():
+    import ibis
+
+    with pytest.raises(ValueError, match="no column key, creationDate; it has userKey"):
+        ask(ibis.table({"userKey": "string"}))
+    with pytest.raises(TypeError, match="user keys must be text"):
+        ask(ibis.table({"userKey": "int64", "key": "string", "creationDate": "int64"}))
+    with pytest.raises(TypeError, match="Ibis tables, not dict"):
+        ask([saw("a", "on").to_dict()])
