@@ -1,0 +1,87 @@
+"""Choosing the command, and turning whatever stops it into one line and an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from aioopenfeature import errors
+from aioopenfeature._cli import report
+from aioopenfeature._cli.output import complain, showing_warnings
+
+_COMMANDS = (report,)
+_EXAMPLES = """\
+examples:
+  aioopenfeature plugins
+  aioopenfeature eval new-checkout --user user-42 --config flags.toml
+  aioopenfeature track set-up-check --config flags.toml
+  aioopenfeature spool --drain --config flags.toml
+
+`aioopenfeature COMMAND --help` has each command's options.
+"""
+_SDK_ERRORS = tuple(
+    kind for kind in map(vars(errors).get, errors.__all__) if kind and issubclass(kind, Exception)
+)
+#: What a user's mistake raises. Anything else is a bug, and keeps its traceback.
+_MISTAKES = (ValueError, TypeError, OSError, ImportError, *_SDK_ERRORS)
+_FAILED, _MISUSED, _INTERRUPTED, _READER_GONE = 1, 2, 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        complain(f"{message} (see `{self.prog} --help`)")
+        sys.exit(_MISUSED)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"{parser.prog} {version('aioopenfeature')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = _Parser(
+        prog="aioopenfeature",
+        description="Check a set-up of flags and tracking, and read an experiment's results.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        command.add_parser(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = _parser().parse_args(argv)
+    except SystemExit as finished:
+        return int(finished.code or 0)
+    try:
+        with showing_warnings():
+            status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:  # As after `| head`. Python would try to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _READER_GONE
+    except _MISTAKES as error:
+        complain(_describe(error))
+        return _FAILED
+    return status
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
