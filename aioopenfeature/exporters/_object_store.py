@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 
@@ -15,17 +14,11 @@ from aioopenfeature.errors import BatchTooLargeError
 from aioopenfeature.exporters._files.bucket import Bucket, StoreError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format
 from aioopenfeature.exporters._files.names import Names
-from aioopenfeature.exporters._files.parts import cut, unfinished
-from aioopenfeature.exporters._files.steps import steps
+from aioopenfeature.exporters._files.objects import Objects
+from aioopenfeature.exporters._files.parts import unfinished
 
 #: How long the start waits to hear that a bucket or a key is wrong.
 _CHECK_SECONDS = 3.0
-
-
-class _Object(NamedTuple):
-    key: str
-    data: bytes
-    events: list[Event]
 
 
 class ObjectStoreExporter(Exporter):
@@ -80,6 +73,7 @@ class ObjectStoreExporter(Exporter):
             raise TypeError("ObjectStoreExporter needs a url, such as 's3://my-bucket/events'")
         else:
             self._bucket = Bucket.of_url(url, config or {}, client_options or {})
+        self._objects = Objects(self._names, self._format)
         self._checked = False
         # More threads that encode would only compete with the loop for the GIL.
         self._encoder = ThreadPool("object-encoder")
@@ -98,26 +92,18 @@ class ObjectStoreExporter(Exporter):
         self._checked = True
 
     async def export(self, events: Sequence[Event]) -> None:
-        objects = await self._encoder.run(self._encode, events)
-        for index, (key, data, _) in enumerate(objects):
+        objects = self._objects
+        uploads = await self._encoder.run(objects.plan, events, self._settings.max_event_bytes)
+        for index, upload in enumerate(uploads):
+            objects.begin(upload, self._settings)
             try:
-                await self._uploaders.run(self._bucket.put, key, data)
+                await self._uploaders.run(self._bucket.put, upload.object.key, upload.object.data)
             except StoreError as error:
-                # What is left keeps its keys when it comes again, as the failed call may have
-                # stored its object after all.
-                if index == 0 and re.search(r"status code: 413|EntityTooLarge", str(error)):
-                    raise BatchTooLargeError(str(error)) from None
-                left = [event for unsent in objects[index:] for event in unsent.events]
+                if re.search(r"status code: 413|EntityTooLarge", str(error)):
+                    objects.forget(upload)
+                    if index == 0:  # Otherwise it will be, when what is left comes again.
+                        raise BatchTooLargeError(str(error)) from None
+                objects.confirm(uploads[:index])
+                left = [event for unsent in uploads[index:] for event in unsent.events]
                 raise unfinished(str(error), events, left) from None
-
-    def _encode(self, events: Sequence[Event]) -> list[_Object]:
-        objects = []
-        for part in cut(events, self._names, self._settings.max_event_bytes):
-            ids = sha256()
-            for step in steps(part.events):
-                ids.update("".join([f"{event.id}\n" for event in step]).encode())
-            data = self._format.head(part.kind) + self._format.body(part.kind, part.lines)
-            objects.append(
-                _Object(self._names.name(part.events[0], ids.digest()), data, part.events)
-            )
-        return objects
+        objects.confirm(uploads)

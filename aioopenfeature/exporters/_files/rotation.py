@@ -19,7 +19,7 @@ class _File:
     name: str
     number: int
     period: int
-    begun: float = attrs.field(factory=monotonic)
+    begun: float
     pid: int = attrs.field(factory=os.getpid)
 
 
@@ -75,7 +75,7 @@ class RotatingFiles:
             number = last.number + taken
         while not self._names.unique and self._path(name, number + 1).exists():
             number += 1
-        self._current[first.kind] = _File(name, number, self._names.period(first))
+        self._current[first.kind] = _File(name, number, self._names.period(first), monotonic())
         return self._path(name, number)
 
     def _path(self, name: str, number: int) -> Path:

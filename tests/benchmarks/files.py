@@ -1,0 +1,123 @@
+"""The speed of each file format, and how long it stalls the loop.
+
+    python -m tests.benchmarks.files [--quick] [--backend trio]
+
+Each round fills a queue with `track_nowait` and flushes it to a temporary directory, with default
+settings. Speed is the events for each second of that drain: by the clock, and by the CPU time of
+all threads, which is what one core could do. Beside it, a task sleeps 1 ms at a time; a stall is
+how late it woke. The `idle` row is that task alone, and so the machine's own noise.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+from statistics import median
+
+import anyio
+
+from aioopenfeature import EvaluationContext, OpenFeature, TrackingEvent, TrackingEventDetails
+from aioopenfeature.exporters import FileExporter
+from tests.files.support import FORMATS, rows
+
+TICK = 0.001
+BASELINE = "json.dumps"
+
+
+def purchases(count):
+    for number in range(count):
+        user = EvaluationContext(f"user-{number}", {"plan": "pro", "country": "FR", "age": 30})
+        yield user, TrackingEventDetails(number / 100, {"currency": "EUR"})
+
+
+@asynccontextmanager
+async def measuring(count):
+    result = {"stall": 0.0}
+
+    async def tick():
+        last = start
+        while not done:
+            await anyio.sleep(TICK)
+            now = time.perf_counter()
+            result["stall"], last = max(result["stall"], now - last - TICK), now
+
+    done, start, cpu = False, time.perf_counter(), time.process_time()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(tick)
+        try:
+            yield result
+        finally:
+            result["clock"] = count / (time.perf_counter() - start)
+            result["cpu"] = count / (time.process_time() - cpu)
+            done = True
+
+
+async def drain(folder, count, options):
+    exporter = FileExporter(folder, **options)
+    async with OpenFeature(exporters=[exporter]) as api:
+        client = api.get_client()
+        for user, details in purchases(count):
+            client.track_nowait("purchase", user, details)
+        async with measuring(count) as result:
+            assert await api.flush(600)
+    assert api.stats()[exporter.name].delivered == count
+    return result
+
+
+async def dump_each(folder, count):
+    """What a user would write by hand. The dicts are made beforehand, in its favour."""
+    events = [TrackingEvent("purchase", d, context=user).to_dict() for user, d in purchases(count)]
+    async with measuring(count) as result:
+        write_each(folder / "events.jsonl", events)
+    return result
+
+
+def write_each(path, events):
+    with path.open("w", encoding="utf-8") as file:
+        for event in events:
+            file.write(json.dumps(event) + "\n")
+
+
+async def idle(seconds):
+    async with measuring(0) as result:
+        await anyio.sleep(seconds)
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="a brief run, to see that it works")
+    parser.add_argument("--backend", choices=["asyncio", "trio"], default="asyncio")
+    arguments = parser.parse_args()
+    count, rounds = (2_000, 1) if arguments.quick else (100_000, 5)
+    work = {BASELINE: [dump_each], **{name: [drain, one] for name, one in FORMATS.items()}}
+    results = {name: [] for name in [*work, "idle"]}
+    for number in range(rounds):
+        for name, (function, *rest) in work.items():
+            with tempfile.TemporaryDirectory() as folder:
+                call = [function, Path(folder), count, *rest]
+                results[name].append(anyio.run(*call, backend=arguments.backend))
+                if number == 0:
+                    assert len({row["eventId"] for row in rows(Path(folder))}) == count
+        results["idle"].append(anyio.run(idle, count / 100_000, backend=arguments.backend))
+
+    def middle(name, measure):
+        return median(result[measure] for result in results[name])
+
+    print(f"{count:,} events on {arguments.backend}; medians of {rounds} interleaved rounds")
+    print(f"{'':10} {'events/s':>10} {'per CPU s':>10} {'ratio':>6}  longest stall (range)")
+    for name, taken in results.items():
+        stalls = [result["stall"] * 1000 for result in taken]
+        print(
+            f"{name:10} {middle(name, 'clock'):10,.0f} {middle(name, 'cpu'):10,.0f} "
+            f"{middle(name, 'cpu') / middle(BASELINE, 'cpu'):6.2f}  "
+            f"{median(stalls):.1f} ms ({min(stalls):.1f} to {max(stalls):.1f})"
+        )
+    target = min(100_000, 5 * middle(BASELINE, "cpu"))
+    print(f"Targets: {target:,.0f} events per CPU second for jsonl, and every stall under 10 ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""Runs gcp-storage-emulator on a port, with the ETag that obstore needs in each answer."""
+
+import sys
+import threading
+
+from gcp_storage_emulator import server
+
+
+class Response(server.Response):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self._headers["ETag"] = '"emulated"'
+
+
+server.Response = Response
+server.create_server("127.0.0.1", int(sys.argv[1]), in_memory=True).start()
+threading.Event().wait()

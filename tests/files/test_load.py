@@ -1,0 +1,40 @@
+import sys
+
+import pytest
+
+from tests.files.support import needs_parquet, output, python
+from tests.support.pages import ROOT, assert_shows, run
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_million_events_in_a_tight_loop_all_arrive_in_under_200_mb(tmp_path, backend):
+    script = """
+import anyio, pathlib, re
+from aioopenfeature import EvaluationContext, OpenFeature, TrackingEventDetails
+from aioopenfeature.exporters import FileExporter
+async def main():
+    async with OpenFeature(exporters=[FileExporter(args[0])]) as api:
+        client = api.get_client()
+        for number in range(1_000_000):
+            user = EvaluationContext(f"user-{number}", {"plan": "pro"})
+            await client.track("purchase", user, TrackingEventDetails(number))
+anyio.run(main, backend=args[1])
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+    peak_bytes = int(output(python(script, tmp_path, backend))) * 1024
+    count = total = 0
+    for path in tmp_path.iterdir():
+        with path.open("rb") as file:
+            for line in file:
+                count += 1
+                total += int(line.partition(b'"value":')[2].partition(b"}")[0])
+        path.unlink()
+    assert (count, total) == (1_000_000, sum(range(1_000_000)))
+    assert peak_bytes < 200_000_000
+
+
+def test_the_benchmark_runs():
+    needs_parquet()
+    printed = run([sys.executable, "-m", "tests.benchmarks.files", "--quick"], ROOT)
+    assert_shows(printed, "json.dumps\njsonl\njsonl.gz\ncsv\ncsv.gz\nparquet")
