@@ -2,6 +2,7 @@
 
 from math import inf
 from time import monotonic
+from typing import Any
 
 import anyio
 
@@ -19,7 +20,7 @@ class Binding:
     """A provider for one domain, or an exporter. `name` is its key in `stats()`."""
 
     def __init__(
-        self, name: str, plugin: Managed, given: object, lanes: list[tuple[Managed, Lane]]
+        self, name: str, plugin: Managed, given: Any, lanes: list[tuple[Managed, Lane]]
     ) -> None:
         self.name = name
         self.plugin = plugin

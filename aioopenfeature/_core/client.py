@@ -214,6 +214,8 @@ class AsyncClient:
         resolve: Resolve | None = provider.resolve
         if runtime.thread != get_ident() or not runtime.is_running() or not provider.is_usable:
             resolve = await runtime.resolver(provider, timeout)
+        if runtime.overrides:
+            resolve = runtime.overrides.get(key, resolve)
 
         hooks = None
         if runtime.hooks or self._hooks or provider.hooks or options is not None:

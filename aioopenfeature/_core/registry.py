@@ -1,6 +1,6 @@
 """Which provider serves each domain, and which exporters there are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 import attrs
@@ -19,6 +19,8 @@ from aioopenfeature._core.managed_provider import (
 from aioopenfeature._delivery.dispatcher import Dispatcher
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import total
+from aioopenfeature._delivery.outlet import Outlet, Tap
+from aioopenfeature._model.events import Event
 
 
 @attrs.define
@@ -28,13 +30,20 @@ class Route:
     binding: Binding
     provider: ManagedProvider
     #: Where a tracking event goes: to the provider if it tracks, and to exporters.
-    lanes: tuple[Lane, ...] = ()
+    lanes: tuple[Outlet, ...] = ()
 
 
 class Registry:
     """Book-keeping only: the runtime starts, drains and closes what is listed here."""
 
     def __init__(self, dispatcher: Dispatcher, listener: Listener) -> None:
+        #: For the test helpers: functions that see every event as it is made.
+        self.taps: tuple[Callable[[Event], object], ...] = ()
+        self._dispatcher = dispatcher
+        self._listener = listener
+        self.reset()
+
+    def reset(self) -> None:
         self.delivery = Delivery()
         self.routes: dict[str | None, Route] = {}
         self.exporters: list[Binding] = []
@@ -43,9 +52,11 @@ class Registry:
         #: Plugins that no binding uses, while they close.
         self.closing: list[Managed] = []
         self.past_stats: dict[str, DeliveryStats] = {}
-        self._dispatcher = dispatcher
-        self._listener = listener
         self.bind(NoProvider(), None)
+
+    def set_taps(self, taps: Iterable[Callable[[Event], object]]) -> None:
+        self.taps = tuple(taps)
+        self._update()
 
     def route(self, domain: str | None) -> Route:
         return self.routes.get(domain) or self.routes[None]
@@ -148,8 +159,9 @@ class Registry:
         self._update()
 
     def _update(self) -> None:
-        def taking(kind: str) -> list[Lane]:
-            return [one.lanes[0] for one in self.exporters if kind in one.given.kinds]  # type: ignore[attr-defined]
+        def taking(kind: str) -> list[Outlet]:
+            lanes = [one.lanes[0] for one in self.exporters if kind in one.given.kinds]
+            return [*lanes, *map(Tap, self.taps)]
 
         for route in self.routes.values():
             route.lanes = (*route.binding.lanes, *taking("tracking"))

@@ -39,6 +39,11 @@ class Runtime:
         self.thread = 0
         self.is_running: Callable[[], bool] = lambda: False
         self.is_stopped = False
+        #: For the test helpers: flags that are answered in place of every provider.
+        self.overrides: dict[str, Resolve] = {}
+        self.dispatcher = Dispatcher()
+        self.handlers = Handlers(self._providers_for)
+        self.registry = Registry(self.dispatcher, self.handlers.on_event)
         self.reset()
         process.watch(self)
 
@@ -51,9 +56,10 @@ class Runtime:
         self.evaluation_timeout: float | None = None
         self.startup_timeout = 5.0
         self.shutdown_timeout = 10.0
-        self.dispatcher = Dispatcher()
-        self.handlers = Handlers(self._providers_for)
-        self.registry = Registry(self.dispatcher, self.handlers.on_event)
+        self.dispatcher.reset()
+        self.handlers.subscriptions = []
+        self.handlers.reset_state()
+        self.registry.reset()
         #: The number of undelivered events that a warning has already given.
         self.reported_left = 0
 

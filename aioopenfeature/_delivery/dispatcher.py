@@ -9,6 +9,7 @@ from anyio.lowlevel import checkpoint
 
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._delivery.outlet import Outlet
 from aioopenfeature._model.events import ExposureEvent, TrackingEvent, ids, variation_of
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
@@ -25,25 +26,28 @@ class Dispatcher:
     """The caller's side of delivery. Nothing here waits for a sink."""
 
     def __init__(self) -> None:
-        self.private: frozenset[str] = frozenset()
-        self.exposure_window = 3600.0
-        self.exposure_lanes: tuple[Lane, ...] = ()
-        self.throttle = Throttle()
+        self.exposure_lanes: tuple[Outlet, ...] = ()
         #: Each awaited call counts this down, and awaits `pace` when it runs out.
         self.calls_to_pace = _STRIDE
         self._lanes: tuple[Lane, ...] = ()
         self._stride = _STRIDE
         self._turn = Turn(_TURN)
+        self.reset()
+
+    def reset(self) -> None:
+        self.private: frozenset[str] = frozenset()
+        self.exposure_window = 3600.0
+        self.throttle = Throttle()
         self._warned_of_no_key = False
 
-    def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Lane]) -> None:
+    def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Outlet]) -> None:
         self._lanes, self.exposure_lanes = tuple(every), tuple(for_exposures)
         quarters = [lane.settings.queue_size // 4 for lane in self._lanes]
         self.calls_to_pace = self._stride = max(1, min([_STRIDE, *quarters]))
 
     def track(
         self,
-        lanes: tuple[Lane, ...],
+        lanes: tuple[Outlet, ...],
         name: Any,
         context: EvaluationContext,
         details: TrackingEventDetails,
@@ -64,13 +68,13 @@ class Dispatcher:
         )
         full = None
         for lane in lanes:
-            if entry := lane.offer(event, can_wait):
+            if (entry := lane.offer(event, can_wait)) and isinstance(lane, Lane):
                 full = [*(full or ()), (lane, entry)]
         return full
 
     def _vet(
         self,
-        lanes: tuple[Lane, ...],
+        lanes: tuple[Outlet, ...],
         given: object,
         context: EvaluationContext,
         details: TrackingEventDetails,
@@ -115,7 +119,7 @@ class Dispatcher:
         now = monotonic()
         event = None
         for lane in self.exposure_lanes:
-            seen = lane.ledger.seen
+            seen = lane.seen
             if seen.recent.get(key, now) > now:
                 continue
             if self.exposure_window and not seen.add(key, now, self.exposure_window):

@@ -55,6 +55,7 @@ class Lane:
         """Start empty. A forked child does this, and leaves what it inherited to the parent."""
         self.lock = threading.RLock()  # Re-entrant, for `track_nowait` in a signal handler.
         self.ledger = Ledger(self.name)
+        self.seen = self.ledger.seen
         self.queue: deque[Entry] = deque()
         self.intake = self.queue
         self.last_number = 0

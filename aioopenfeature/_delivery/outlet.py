@@ -1,0 +1,30 @@
+"""Where the dispatcher can put an event: in a lane, or straight into a test's recorder."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.seen import Seen
+from aioopenfeature._model.events import Event
+
+
+class _NeverSeen(Seen):
+    def add(self, key: int, now: float, window: float) -> bool:
+        return True
+
+
+class Tap:
+    """Shows a function every event at the moment of its call, repeated exposures included."""
+
+    def __init__(self, function: Callable[[Event], object]) -> None:
+        self.seen: Seen = _NeverSeen()
+        self._function = function
+
+    def offer(self, event: Event, can_wait: bool = False) -> None:
+        self._function(event)
+
+    def refuse(self, why: str) -> None:
+        pass
+
+
+Outlet: TypeAlias = Lane | Tap
