@@ -114,8 +114,10 @@ class ClientExporter(Exporter, Generic[C]):
         # No `close` follows an `open` that failed or was cancelled.
         try:
             self._translated(self._check)
-        except Exception:
+        except Exception as error:
             self._close()
+            if isinstance(error, BatchRejectedError):  # No event was sent: the settings are bad.
+                raise SetupError(f"{error}: check the destination") from None
             raise
         if given_up.is_set():
             self._close()

@@ -21,6 +21,8 @@ def translate(service: str, error: Exception) -> Exception | None:
             return BatchTooLargeError(text)
         if isinstance(error, api.FailedPrecondition) or error.code in (401, 403, 404):
             return SetupError(f"{text}: {error.message}")
+        if error.code == 503:  # gRPC says here why it could not connect or get a token.
+            return RetryableError(f"{text}: {error.message}")
         # The message of a bad request may quote the event.
         return BatchRejectedError(text) if error.code == 400 else RetryableError(text)
     if isinstance(error, auth.GoogleAuthError):

@@ -51,6 +51,7 @@ _COLUMNS = {
     "tracking_details": ("jsonb", "e->'trackingEventDetails'"),
     "evaluation_context": ("jsonb", "e->'evaluationContext'"),
 }
+_STRAY_AT = re.compile(r"\w+://[^/]*/[^?]*@")
 _STAGE = "pg_temp.aioopenfeature_batch"
 #: libpq gives no SQLSTATE for a failed connection, so a refusal is known only by its words.
 _REFUSED = re.compile(
@@ -162,8 +163,13 @@ class PostgresExporter(ClientExporter[_Links]):
                 "dsn must be a URL such as postgresql://user:password@host/database, with special "
                 "characters percent-encoded, or libpq's key=value pairs"
             ) from None
-        if "@" in str(self._parameters.get("host"))[1:]:  # Errors name the host.
-            raise ValueError("an @ in the dsn's user or password must be written as %40")
+        host, port = (str(self._parameters.get(key, "")) for key in ("host", "port"))
+        # Part of such a password would be taken for the host, port or database, which errors name.
+        if "@" in host[1:] or port.strip("0123456789,") or _STRAY_AT.match(text):
+            raise ValueError(
+                "dsn has a bad host, port or database: in a URL, write @ as %40 and / as %2F "
+                "in the user and the password"
+            )
         parts = check_text("table", table).split(".")
         if len(parts) > 2 or not all(0 < len(p.encode()) < 64 and "\0" not in p for p in parts):
             raise ValueError(f"table must be name or schema.name, of 1 to 63 bytes, not {table!r}")

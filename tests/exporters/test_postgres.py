@@ -215,6 +215,8 @@ async def test_a_refused_login_fails_the_start(postgres_port):
         ({"dsn": "postgresql+asyncpg://u:hunter2@127.0.0.1/db"}, "dsn must be a URL"),
         ({"dsn": "postgresql://u:hunter2%zz@127.0.0.1/db"}, "percent-encoded"),
         ({"dsn": "postgresql://u:p@hunter2@127.0.0.1/db"}, "%40"),
+        ({"dsn": "postgresql://u:hunter2/x@127.0.0.1/db"}, "%2F"),
+        ({"dsn": "postgresql://u:12/hunter2@127.0.0.1/db"}, "%2F"),
         ({"dsn": ""}, "dsn must not be empty"),
         ({"table": "a.b.c"}, "table must be"),
         ({"table": "x" * 64}, "63 bytes"),

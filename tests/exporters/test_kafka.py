@@ -1,0 +1,148 @@
+import json
+import tomllib
+
+import pytest
+
+import aioopenfeature
+from aioopenfeature import Delivery
+from aioopenfeature.errors import PermanentError
+from aioopenfeature.exporters import KafkaExporter
+from tests.exporters.contract import Harness, RemoteExporterContract
+from tests.exporters.services import deliver
+
+confluent_kafka = pytest.importorskip("confluent_kafka")
+KafkaError = confluent_kafka.KafkaError
+
+
+def events_in(kafka):
+    return [json.loads(record.value()) for record in kafka.records("events")]
+
+
+def names_in(kafka):
+    return [event["key"] for event in events_in(kafka)]
+
+
+class TestContract(RemoteExporterContract):
+    @pytest.fixture
+    def harness(self, kafka):
+        return Harness(
+            KafkaExporter("events", kafka.address),
+            lambda: events_in(kafka),
+            outage=kafka.proxy.outage,
+            stall=kafka.proxy.stall,
+            many=6_000,
+        )
+
+
+@pytest.mark.asyncio
+async def test_records_are_keyed_by_user_and_partitioned_as_by_java(kafka):
+    kafka.create_topic("events", 7)
+    # Hashes from UtilsTest.testMurmur2 in Apache Kafka.
+    hashes = {"21": -973932308, "foobar": -790332482, "abc": 479470107}
+    await deliver(KafkaExporter("events", [kafka.address]), [("e", u) for u in [*hashes, ""]])
+    partitions = {record.key(): record.partition() for record in kafka.records("events")}
+    del partitions[None]
+    assert partitions == {user.encode(): (h & 0x7FFFFFFF) % 7 for user, h in hashes.items()}
+
+
+@pytest.mark.asyncio
+async def test_the_producer_is_idempotent(kafka):
+    # librdkafka refuses acks=1 only together with idempotence.
+    with pytest.raises(PermanentError, match=r"enable\.idempotence"):
+        await deliver(KafkaExporter("events", kafka.address, config={"acks": 1}), [])
+
+
+@pytest.mark.asyncio
+async def test_a_record_that_awaits_its_report_is_not_produced_again(kafka):
+    exporter = KafkaExporter("events", kafka.address, delivery=Delivery(timeout=1))
+    async with aioopenfeature.OpenFeature(exporters=[exporter]) as api:
+        await api.get_client().track("a", {"targetingKey": "u"})
+        assert await api.flush(60)
+        with kafka.proxy.stall():
+            await api.get_client().track("b", {"targetingKey": "u"})
+            while not api.stats()[exporter.name].retried:
+                assert not await api.flush(0.05)
+        assert await api.flush(60)
+    assert names_in(kafka) == ["a", "b"]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    "code",
+    [
+        KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        KafkaError.MSG_SIZE_TOO_LARGE,
+        KafkaError.INVALID_RECORD,
+        KafkaError.CLUSTER_AUTHORIZATION_FAILED,  # Fatal to an idempotent producer.
+    ],
+)
+async def test_a_failed_report_loses_nothing(kafka, code):
+    kafka.fail_produce(code)
+    stats = await deliver(KafkaExporter("events", kafka.address, config={"linger.ms": 200}), "abcd")
+    assert (stats.delivered, stats.failed) == (4, 0)
+    assert names_in(kafka) == list("abcd")
+
+
+@pytest.mark.asyncio
+async def test_an_event_over_the_producers_limit_costs_only_itself(kafka):
+    config = tomllib.loads("message.max.bytes = 2000")
+    exporter = KafkaExporter("events", kafka.address, config=config)
+    stats = await deliver(exporter, ["a", "x" * 3_000, "b"])
+    assert (stats.delivered, stats.failed) == (2, 1)
+    assert names_in(kafka) == ["a", "b"]
+
+
+@pytest.mark.asyncio
+async def test_a_full_producer_queue_loses_nothing(kafka):
+    exporter = KafkaExporter("events", kafka.address, config={"queue.buffering.max.messages": 2})
+    await deliver(exporter, "abcde")
+    assert names_in(kafka) == list("abcde")
+
+
+@pytest.mark.asyncio
+async def test_what_a_stop_counts_as_dropped_does_not_arrive_later(kafka):
+    exporter = KafkaExporter("events", kafka.address, delivery=Delivery(timeout=1))
+    async with aioopenfeature.OpenFeature(exporters=[exporter]) as api:
+        await api.get_client().track("a", {"targetingKey": "u"})
+        assert await api.flush(60)
+        with kafka.proxy.outage():
+            await api.get_client().track("dropped", {"targetingKey": "u"})
+            await api.stop(2)
+    assert api.stats()[exporter.name].dropped == 1
+    await deliver(exporter, ["b"])
+    assert names_in(kafka) == ["a", "b"]
+
+
+@pytest.mark.asyncio
+async def test_a_given_producer_is_used_and_not_closed(kafka):
+    producer = confluent_kafka.Producer({"bootstrap.servers": kafka.address})
+    await deliver(KafkaExporter("events", client=producer), ["a"])
+    producer.produce("events", b'{"key": "b"}', b"u")
+    assert producer.flush(30) == 0
+    assert names_in(kafka) == ["a", "b"]
+
+
+@pytest.mark.asyncio
+async def test_an_unknown_setting_or_a_forbidden_topic_fails_the_start(kafka):
+    with pytest.raises(PermanentError, match=r"no\.such"):
+        await deliver(KafkaExporter("events", kafka.address, config={"no.such": 1}), [])
+    kafka.fail_topic("events", KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    with pytest.raises(PermanentError, match="TOPIC_AUTHORIZATION_FAILED"):
+        await deliver(KafkaExporter("events", kafka.address), [])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"topic": "a b"}, "topic must be"),
+        ({"bootstrap_servers": None}, "must name a broker"),
+        ({"bootstrap_servers": []}, "must name a broker"),
+        ({"bootstrap_servers": [9092]}, "must be a string"),
+        ({"config": "acks=all"}, "config must map"),
+        ({"config": {"transactional": {"id": "a"}}}, "transactional.id"),
+        ({"client": object()}, "client must be"),
+    ],
+)
+def test_bad_settings_name_the_cause(options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        KafkaExporter(**{"topic": "events", "bootstrap_servers": "127.0.0.1:1", **options})
