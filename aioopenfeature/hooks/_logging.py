@@ -1,0 +1,85 @@
+"""The logging hook of the specification's Appendix A."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._contracts.hook import Hook, HookContext
+from aioopenfeature._model.flags import FlagEvaluationDetails
+from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.structure import NO_CONTEXT
+from aioopenfeature._support.encoding import encode
+from aioopenfeature.errors import ErrorCode, OpenFeatureError
+from aioopenfeature.hooks._safe import masked, plain
+
+
+class LoggingHook(Hook):
+    """Logs the `before` and `after` stages of each evaluation at DEBUG, and `error` at ERROR.
+
+    The message holds the fields as one line of JSON, and the record's `openfeature_evaluation`
+    holds them as a dict.
+
+    Args:
+        include_evaluation_context: Whether to log the whole context, private attributes included.
+        logger: A logger or its name. By default `aioopenfeature.evaluations`.
+    """
+
+    def __init__(
+        self, include_evaluation_context: bool = False, logger: logging.Logger | str | None = None
+    ) -> None:
+        if not isinstance(include_evaluation_context, bool):
+            # `LoggingHook(my_logger)` must not turn the logging of users' data on.
+            given = type(include_evaluation_context).__name__
+            raise TypeError(f"include_evaluation_context must be True or False, not a {given}")
+        if logger is None:
+            logger = "aioopenfeature.evaluations"
+        if not isinstance(logger, logging.Logger):
+            logger = logging.getLogger(check_text("logger", logger))
+        self._logger = logger
+        self._with_context = include_evaluation_context
+
+    def before(self, hook_context: HookContext, hints: Mapping[str, Any]) -> None:
+        if self._logger.isEnabledFor(logging.DEBUG):
+            self._log(logging.DEBUG, "before", hook_context)
+
+    def after(
+        self,
+        hook_context: HookContext,
+        details: FlagEvaluationDetails[Any],
+        hints: Mapping[str, Any],
+    ) -> None:
+        if self._logger.isEnabledFor(logging.DEBUG):
+            outcome = {"reason": details.reason, "variant": details.variant, "value": details.value}
+            self._log(logging.DEBUG, "after", hook_context, **outcome)
+
+    def error(
+        self, hook_context: HookContext, exception: Exception, hints: Mapping[str, Any]
+    ) -> None:
+        if self._logger.isEnabledFor(logging.ERROR):
+            code = ErrorCode.GENERAL
+            if isinstance(exception, OpenFeatureError):
+                code = exception.error_code
+            hidden = NO_CONTEXT if self._with_context else hook_context.evaluation_context
+            message = masked(exception, hidden) or type(exception).__name__
+            self._log(logging.ERROR, "error", hook_context, error_code=code, error_message=message)
+
+    def _log(self, level: int, stage: str, about: HookContext, **outcome: object) -> None:
+        fields = {
+            "stage": stage,
+            "domain": about.client_metadata and about.client_metadata.domain,
+            "provider_name": about.provider_metadata and about.provider_metadata.name,
+            "flag_key": about.flag_key,
+            "default_value": about.default_value,
+            **outcome,
+        }
+        try:
+            fields = {name: plain(value) for name, value in fields.items()}
+            if self._with_context:
+                fields["evaluation_context"] = about.evaluation_context.to_dict()
+            extra = {"openfeature_evaluation": fields}
+            self._logger.log(level, "Flag evaluation %s", encode(fields).decode(), extra=extra)
+        except Exception as error:  # A broken filter or handler must not change a flag's value.
+            with suppress(Exception):  # The warning may reach the same handler.
+                value_warnings.warn("LoggingHook", "LoggingHook failed: %s", type(error).__name__)

@@ -1,0 +1,1 @@
+"""Web frameworks, one module each: `asgi`, `fastapi`, `aiohttp` and `django`."""

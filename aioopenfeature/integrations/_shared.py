@@ -1,0 +1,118 @@
+"""What every framework needs: the instance, its lifetime, and each request's context."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import isawaitable
+from time import monotonic
+from traceback import walk_tb
+from types import ModuleType
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+
+import anyio
+
+from aioopenfeature import EvaluationContext, OpenFeature
+from aioopenfeature import api as process_wide
+
+R = TypeVar("R")
+
+#: An instance, or the module `aioopenfeature.api`, which is also what None means.
+Api: TypeAlias = OpenFeature | ModuleType | None
+_Found: TypeAlias = EvaluationContext | Mapping[str, Any] | None
+ContextFunction: TypeAlias = Callable[[R], _Found | Awaitable[_Found]]
+
+#: Where an ASGI scope holds the instance that serves it.
+SCOPE_KEY = "aioopenfeature"
+_WARNING_INTERVAL = 60.0
+
+logger = logging.getLogger("aioopenfeature")
+
+
+def instance_of(api: object, name: str = "api") -> OpenFeature:
+    """Check an `api` argument. The module has the methods that integrations call."""
+    if api is None or api is process_wide:
+        return cast(OpenFeature, process_wide)
+    if not isinstance(api, OpenFeature):
+        given = f"the class {api.__name__}" if isinstance(api, type) else f"a {type(api).__name__}"
+        raise TypeError(
+            f"{name} must be an OpenFeature instance or the module aioopenfeature.api, not {given}"
+        )
+    return api
+
+
+class Lifetime:
+    """One application's use of an instance. Of several at once, the last to end stops it."""
+
+    _users: ClassVar[Counter[OpenFeature]] = Counter()
+    _lock = threading.Lock()
+
+    def __init__(self, api: OpenFeature) -> None:
+        self._api = api
+        self._has_begun = False
+
+    async def begin(self) -> None:
+        await self._api.start()
+        with self._lock:
+            self._users[self._api] += not self._has_begun
+            self._has_begun = True
+
+    async def end(self) -> None:
+        """Deliver what is queued, even if the caller is being cancelled."""
+        if self._has_begun:
+            is_last = self.leave()
+            with anyio.CancelScope(shield=True):
+                await (self._api.stop() if is_last else self._api.flush())
+
+    def leave(self) -> bool:
+        """Give up this use without waiting for anything, and say whether none is left."""
+        with self._lock:
+            self._users[self._api] -= self._has_begun
+            self._has_begun = False
+            if self._users[self._api]:
+                return False
+            del self._users[self._api]
+            return True
+
+
+class ContextSource(Generic[R]):
+    """The application's function from a request to its evaluation context."""
+
+    def __init__(self, api: OpenFeature, function: ContextFunction[R]) -> None:
+        self._api = api
+        self._function = check_function(function)
+        self._quiet_until = 0.0
+
+    async def apply(self, request: R) -> None:
+        """Make the function's answer the transaction context. If it raises, change nothing."""
+        try:
+            found: Any = self._function(request)
+            while type(found) not in (EvaluationContext, dict) and isawaitable(found):
+                found = await found
+            if found is not None:
+                self._api.set_transaction_context(found)
+        except Exception as error:
+            self._warn(error)
+
+    def _warn(self, error: Exception) -> None:
+        if monotonic() < self._quiet_until:
+            return
+        self._quiet_until = monotonic() + _WARNING_INTERVAL
+        # Its message may quote a token or a cookie, so say only what it is and where it came from.
+        *_, (frame, line) = walk_tb(error.__traceback__)
+        logger.warning(
+            "The context function raised %s (%s, line %d), so the request goes on without a "
+            "context. This is said at most once a minute.",
+            type(error).__name__,
+            frame.f_code.co_filename,
+            line,
+        )
+
+
+def check_function(function: ContextFunction[R], name: str = "context") -> ContextFunction[R]:
+    if not callable(function):
+        raise TypeError(
+            f"{name} must be a function from the request to its evaluation context, "
+            f"not a {type(function).__name__}"
+        )
+    return function
