@@ -1,6 +1,6 @@
 """Reading an instance's set-up from a TOML file."""
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -170,9 +170,8 @@ class _Reader:
 
 
 def _parse(data: bytes) -> dict[str, Any]:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8: save the file as UTF-8") from None
