@@ -120,10 +120,18 @@ class KafkaExporter(RequestExporter[Any]):
         if theirs := self._config.get("error_cb"):
             theirs(error)
 
+    def _poll(self, client: Any, seconds: float) -> None:
+        from confluent_kafka import KafkaException
+
+        try:
+            client.poll(seconds)
+        except KafkaException as error:  # A fatal error comes this way, and not to `error_cb`.
+            self._trouble = error.args[0]
+
     def _disconnect(self, client: Any) -> None:
-        self._awaited, self._trouble = (None, {}), None
         client.purge()  # The lane has counted what is left, and has kept it if there is a spool.
-        client.flush(0)
+        self._poll(client, 0)
+        self._awaited, self._trouble = (None, {}), None
 
     def _check(self, client: Any) -> None:
         from confluent_kafka import KafkaException
@@ -135,7 +143,7 @@ class KafkaExporter(RequestExporter[Any]):
                 error = metadata.topics[self._topic].error
                 break
             except KafkaException as failure:
-                client.poll(0)
+                self._poll(client, 0)
                 error = self._trouble or failure.args[0]
                 if _REFUSED.search(error.name()):
                     break
@@ -155,7 +163,7 @@ class KafkaExporter(RequestExporter[Any]):
         reports, oversized = self._produce(client, messages)
         for report in reports.values():
             while not report.arrived and monotonic() < deadline:
-                client.poll(0.05)
+                self._poll(client, 0.05)
         awaited = {id: report for id, report in reports.items() if not report.arrived}
         self._awaited = (client, awaited)
         stored = {id for id, report in reports.items() if id not in awaited and not report.error}
@@ -194,7 +202,7 @@ class KafkaExporter(RequestExporter[Any]):
                 try:
                     client.produce(self._topic, body, key, on_delivery=report)
                 except BufferError:
-                    client.poll(0)
+                    self._poll(client, 0)
                     break
                 except KafkaException as error:
                     if error.args[0].name() in _TOO_LARGE:
@@ -211,8 +219,6 @@ class KafkaExporter(RequestExporter[Any]):
             return None
         cause = error.args[0]
         text = f"Kafka, topic {self._topic}: {cause.name()} ({cause.str()})"
-        if cause.fatal():
-            self._close()
         return SetupError(text) if _REFUSED.search(cause.name()) else RetryableError(text)
 
 

@@ -73,7 +73,7 @@ async def test_a_record_that_awaits_its_report_is_not_produced_again(kafka):
         KafkaError.TOPIC_AUTHORIZATION_FAILED,
         KafkaError.MSG_SIZE_TOO_LARGE,
         KafkaError.INVALID_RECORD,
-        KafkaError.CLUSTER_AUTHORIZATION_FAILED,  # Fatal to an idempotent producer.
+        KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
     ],
 )
 async def test_a_failed_report_loses_nothing(kafka, code):
@@ -81,6 +81,14 @@ async def test_a_failed_report_loses_nothing(kafka, code):
     stats = await deliver(KafkaExporter("events", kafka.address, config={"linger.ms": 200}), "abcd")
     assert (stats.delivered, stats.failed) == (4, 0)
     assert names_in(kafka) == list("abcd")
+
+
+@pytest.mark.asyncio
+async def test_a_producer_that_dies_is_replaced(kafka):
+    kafka.fail_produce(KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    config = {"enable.gapless.guarantee": True, "linger.ms": 200}  # Makes any failure fatal.
+    stats = await deliver(KafkaExporter("events", kafka.address, config=config), "abcd")
+    assert (stats.delivered, names_in(kafka)) == (4, list("abcd"))
 
 
 @pytest.mark.asyncio

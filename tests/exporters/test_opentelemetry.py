@@ -18,11 +18,11 @@ export = pytest.importorskip("opentelemetry.sdk.logs.export")
 
 
 class Pipeline(export.BatchLogRecordProcessor):
-    """The SDK's batch processor with its default queue, in front of a list."""
+    """The SDK's batch processor in front of a list."""
 
-    def __init__(self):
+    def __init__(self, **options):
         self._memory = export.InMemoryLogRecordExporter()
-        super().__init__(self._memory)
+        super().__init__(self._memory, **options)
         self.provider = sdk.LoggerProvider(shutdown_on_exit=False)
         self.provider.add_log_record_processor(self)
         self.free = threading.Lock()
@@ -111,6 +111,15 @@ async def test_tracking_events_have_a_name_a_user_and_a_number(pipeline):
     assert records[0].attributes["feature_flag.context.id"] == "ann"
     found = [record.attributes.get("openfeature.tracking.value") for record in records]
     assert found == [99.5, 0, None, None, None]
+
+
+@pytest.mark.asyncio
+async def test_a_burst_does_not_overflow_the_sdks_queue():
+    pipeline = Pipeline(max_queue_size=512)
+    await deliver(OpenTelemetryExporter(pipeline.provider), ["e"] * 3_000)
+    count = len(pipeline.records())
+    pipeline.provider.shutdown()
+    assert count == 3_000
 
 
 def test_events_wait_for_the_global_provider(tmp_path):

@@ -23,14 +23,17 @@ PLUGINS = {
 }
 
 FORKING = """
-import asyncio, gc, json, os, sys
+import asyncio, gc, json, logging, logging.handlers, os, sys
 from aioopenfeature import OpenFeature, load_exporter
+
+logging.getLogger("aioopenfeature").addHandler(warnings := logging.handlers.BufferingHandler(99))
 
 api = OpenFeature(exporters=[load_exporter(sys.argv[1], **json.loads(sys.argv[2]))])
 
 async def track(name):
     await api.get_client().track(name, {"targetingKey": "u"})
     assert await api.flush(30)
+    assert not warnings.buffer, warnings.buffer
 
 loop = asyncio.new_event_loop()
 loop.run_until_complete(track("before"))
@@ -41,7 +44,6 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 loop.run_until_complete(track("parent"))
 loop.run_until_complete(api.stop())
-assert [stats.last_error for stats in api.stats().values() if stats.last_error] == []
 """
 
 
