@@ -9,11 +9,11 @@ import re
 import sys
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import anyio
@@ -129,11 +129,7 @@ class HttpClient:
                 finally:
                     await response.aclose()
         except (httpx2.RequestError, OSError) as error:
-            # Other messages can quote what the server sent, which may echo the request.
-            why = f": {error}" if isinstance(error, httpx2.ConnectError) and str(error) else ""
-            raise ConnectionError(
-                f"no answer from {self.origin} ({type(error).__name__}{why})"
-            ) from None
+            raise ConnectionError(f"no answer from {self.origin} ({_why(error)})") from None
         return Reply(response.status_code, _seconds(response.headers.get("retry-after")), content)
 
     def describe(self, status: int) -> str:
@@ -183,15 +179,27 @@ def _trusted() -> "ssl.SSLContext | bool":
     return True
 
 
+def _why(error: BaseException) -> str:
+    """Give the system's reason. httpx2's can quote the server, which may echo the request."""
+    why = type(error).__name__
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None:
+            break
+        if isinstance(cause, OSError) and cause.strerror:
+            return f"{why}: {cause.strerror}"
+        cause = cause.__cause__ or cause.__context__
+    return why
+
+
 async def _read(response: "httpx2.Response", limit: int) -> bytes | None:
     content = bytearray()
-    chunks: Any = response.aiter_bytes()
-    async with aclosing(chunks):
-        async for chunk in chunks:
+    with anyio.CancelScope() as scope:
+        async for chunk in response.aiter_raw():
             content += chunk
             if len(content) > limit:
-                return None
-    return bytes(content)
+                scope.cancel()  # A `break` would leave httpx2's inner generators unfinished.
+    return None if scope.cancel_called else bytes(content)
 
 
 async def _discard(response: "httpx2.Response") -> None:
@@ -243,8 +251,8 @@ def check_headers(headers: Headers | None) -> dict[str, list[str]]:
     for name, given in (headers or {}).items():
         if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
             raise ValueError("headers has a name that HTTP does not allow")
-        if name.lower() in ("content-length", "transfer-encoding"):
-            raise ValueError(f"headers must not set {name}, which depends on the request")
+        if name.lower() in ("content-length", "transfer-encoding", "accept-encoding"):
+            raise ValueError(f"headers must not set {name}, which the HTTP client sets")
         values = given if isinstance(given, list | tuple) else [given]
         checked.setdefault(name.lower(), []).extend(
             check_header_value(f"the header {name}", value) for value in values
@@ -264,6 +272,7 @@ def check_header_value(label: str, value: object) -> str:
 def _request_headers(given: Headers | None, url: SplitResult) -> list[tuple[str, str]]:
     headers = {
         "content-type": ["application/json"],
+        "accept-encoding": ["identity"],
         "user-agent": ["aioopenfeature"],
         **check_headers(given),
     }

@@ -23,8 +23,17 @@ _WORDS = {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 #: What stands under these keys is text even if it looks like a number: version 1.10 is not 1.1.
-_TEXT_KEYS = ("defaultVariant", "version", "sem_ver", "starts_with", "ends_with")
-_STANDARD_TAG = "tag:yaml.org,2002:"
+_TEXT_KEYS = ("defaultVariant", "sem_ver", "starts_with", "ends_with")
+_TAG = "tag:yaml.org,2002:"
+_TAGS = {None, *(_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
+
+_YAML_HINTS = {"\t": "indent with spaces, not tabs", "`": "remove the Markdown fence"}
+_JSON_HINTS = {
+    **dict.fromkeys("/#", "JSON has no comments; YAML has"),
+    **dict.fromkeys("]},", "look for a comma too many"),
+    **dict.fromkeys("'\u201c\u201d", "JSON needs straight double quotes"),
+    "`": "remove the Markdown fence",
+}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -64,7 +73,17 @@ def _parse_json(text: str) -> Any:
             text, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
         )
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+        problem = error.msg + _hint(text, error.lineno - 1, error.colno - 1, _JSON_HINTS)
+        raise ValueError(f"line {error.lineno}, column {error.colno}: {problem}") from None
+
+
+def _hint(text: str, line: int, column: int, hints: dict[str, str]) -> str:
+    """Name the likely cause of a syntax error, going by the character at which it was found."""
+    lines = [*text.split("\n", line + 1)[: line + 1], ""]
+    hint = hints.get(lines[min(line, len(lines) - 1)][column : column + 1])
+    if hint is None and "\xa0" in "".join(lines[-3:]):
+        hint = "this line or the one above has a no-break space"
+    return f" ({hint})" if hint else ""
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -86,7 +105,9 @@ def _parse_yaml(text: str) -> Any:
     try:
         return _YamlBuilder(yaml.parse(text, loader), len(text)).document()
     except yaml.MarkedYAMLError as error:
-        raise _fault(error.problem_mark, f"{error.problem} {error.context or ''}".strip()) from None
+        mark: Any = error.problem_mark
+        problem = f"{error.problem} {error.context or ''}".strip()
+        raise _fault(mark, problem + _hint(text, mark.line, mark.column, _YAML_HINTS)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         raise ValueError(f"line {line}: {error.reason}") from None
@@ -120,7 +141,7 @@ class _YamlBuilder:
             return self._alias(event)
         if depth > _MAX_DEPTH:
             raise _fault(event.start_mark, f"nested past {_MAX_DEPTH} levels")
-        if not (event.tag or _STANDARD_TAG).startswith(_STANDARD_TAG) or "/" in (event.tag or ""):
+        if event.tag not in _TAGS:
             hint = "quote text that starts with !"
             raise _fault(event.start_mark, f"the tag {event.tag} is not supported; {hint}")
         before = self._size
@@ -176,7 +197,7 @@ class _YamlBuilder:
 
 def _scalar(event: yaml.ScalarEvent, as_text: bool) -> Any:
     text = event.value
-    if event.tag == f"{_STANDARD_TAG}str" or (event.style and not event.tag):
+    if event.tag == f"{_TAG}str" or (event.style and not event.tag):
         return text
     if text in _WORDS:
         return _WORDS[text]

@@ -28,6 +28,7 @@ from aioopenfeature.providers._file_syntax import MAX_BYTES
 _FILE_FIELDS = ("flags", "metadata", "$evaluators")
 _FLAG_FIELDS = ("state", "variants", "defaultVariant", "targeting", "metadata")
 _OPERATORS = {*OPERATORS, "if", "?:", "and", "or", "filter", "reduce", "map", "all", "some", "none"}
+_KINDS = {bool: "a boolean", str: "text", int: "a number", float: "a number"}
 _USER = ({"var": "targetingKey"}, {"var": ["targetingKey"]})
 #: An operator that does not exist, which stops an evaluation that reaches a split with no user.
 _NO_USER: dict[str, Any] = {"needs a targeting key": []}
@@ -94,12 +95,7 @@ class _Checker:
         _check_spelling(place, flag, _FLAG_FIELDS)
         if flag.get("state") not in ("ENABLED", "DISABLED"):
             raise ValueError(f'{place}.state: must be "ENABLED" or "DISABLED"')
-        variants = _mapping(f"{place}.variants", flag.get("variants"))
-        if not variants:
-            raise ValueError(f"{place}.variants: must have a variant")
-        for name, value in variants.items():
-            if not name or value is None:
-                raise ValueError(f"{place}.variants.{name}: must have a name and a value")
+        variants = _variants(f"{place}.variants", flag.get("variants"))
         default = flag.get("defaultVariant")
         default = None if default in (None, "") else _name(default)
         targeting = flag.get("targeting")
@@ -153,6 +149,21 @@ class _Checker:
         self._size += size
         if self._size > MAX_BYTES:
             raise ValueError(f"{place}: shared rules and metadata expand past the limit of 16 MB")
+
+
+def _variants(place: str, given: object) -> dict[str, Any]:
+    variants = _mapping(place, given)
+    if not variants:
+        raise ValueError(f"{place}: must have a variant")
+    for name, value in variants.items():
+        if not name or value is None:
+            raise ValueError(f"{place}.{name}: must have a name and a value")
+    # An arm of another type could never be served, and its users would drop out of an experiment.
+    kinds = {_KINDS.get(type(value), "an object"): name for name, value in variants.items()}
+    if len(kinds) > 1:
+        found = ", ".join(f"{name!r} is {kind}" for kind, name in kinds.items())
+        raise ValueError(f"{place}: must be of one type, but {found}")
+    return variants
 
 
 def _split(place: str, arguments: Any) -> dict[str, Any]:

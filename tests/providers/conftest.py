@@ -1,0 +1,10 @@
+import pytest
+
+from tests.providers.support import OfrepStub
+
+
+@pytest.fixture
+def ofrep():
+    pytest.importorskip("httpx2")
+    with OfrepStub() as stub:
+        yield stub

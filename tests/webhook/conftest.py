@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.http import HttpStub
+
+
+@pytest.fixture
+def stub():
+    pytest.importorskip("httpx2")
+    with HttpStub() as stub:
+        yield stub
