@@ -1,6 +1,7 @@
 """The span-event hook of the specification's Appendix D."""
 
 from collections.abc import Callable, Iterable, Mapping
+from inspect import iscoroutinefunction
 from traceback import format_tb
 from typing import Any
 
@@ -36,9 +37,10 @@ class OpenTelemetryHook(Hook):
     ) -> None:
         with needs_extra("opentelemetry", "OpenTelemetryHook"):
             from opentelemetry.trace import get_current_span
-        if attribute_mapper is not None and not callable(attribute_mapper):
-            given = type(attribute_mapper).__name__
-            raise TypeError(f"attribute_mapper must be a function, not a {given}")
+        if attribute_mapper is not None and (
+            not callable(attribute_mapper) or iscoroutinefunction(attribute_mapper)
+        ):
+            raise TypeError("attribute_mapper must be a plain function, written with `def`")
         names = check_items("exclude_attributes", exclude_attributes)
         self._current_span = get_current_span
         self._mapper = attribute_mapper

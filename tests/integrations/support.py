@@ -1,0 +1,84 @@
+import json
+import signal
+import sys
+from contextlib import contextmanager
+from urllib.request import Request, build_opener
+
+from aioopenfeature import Delivery, Exporter, OpenFeature
+from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
+from tests.support.pages import ROOT
+from tests.support.servers import HOST, server
+
+
+class Sink(Exporter):
+    """Is sent nothing until a flush or a stop, so whatever it holds proves one of those."""
+
+    def __init__(self, log=None):
+        super().__init__(name="sink", delivery=Delivery(flush_interval=3600))
+        self.events = []
+        self.log = [] if log is None else log
+
+    async def open(self):
+        self.log.append("open")
+
+    async def export(self, events):
+        self.events += events
+
+    async def close(self):
+        self.log.append("close")
+
+    @property
+    def tracked(self):
+        return [(e.name, e.context.targeting_key) for e in self.events if e.kind == "tracking"]
+
+
+def flags():
+    """The flag `mine` is on for ada alone."""
+
+    def target(flag, context):
+        return "on" if context.targeting_key == "ada" else None
+
+    flag = InMemoryFlag("off", {"on": True, "off": False}, context_evaluator=target)
+    return InMemoryProvider({"mine": flag})
+
+
+def instance(sink):
+    return OpenFeature(flags(), exporters=[sink])
+
+
+def header_user(scope):
+    user = dict(scope["headers"]).get(b"x-user")
+    return user and {"targeting_key": user.decode()}
+
+
+def warnings_in(caplog, text):
+    return [record for record in caplog.records if text in record.getMessage()]
+
+
+SERVERS = {
+    "uvicorn": lambda app, port: ["uvicorn", app, "--port", port, "--no-access-log"],
+    "hypercorn": lambda app, port: ["hypercorn", app, "--bind", f"{HOST}:{port}"],
+    "hypercorn-trio": lambda app, port: [*SERVERS["hypercorn"](app, port), "-k", "trio"],
+    "daphne": lambda app, port: ["daphne", "-b", HOST, "-p", port, app],
+}
+
+
+@contextmanager
+def serving(arguments, port, folder, **options):
+    """Run a Python module in `folder`. Leaving the block sends SIGTERM to it alone, and waits."""
+    env = {"PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    with server([sys.executable, "-m", *arguments], port, env=env, cwd=folder, **options) as one:
+        yield
+        one.send_signal(signal.SIGTERM)
+        one.wait(60)
+
+
+def post(port, path, headers=None, opener=None):
+    request = Request(f"http://{HOST}:{port}{path}", b"", headers or {})
+    with (opener or build_opener()).open(request, timeout=60) as response:
+        return json.load(response)
+
+
+def stored(folder, kind):
+    files = sorted((folder / "events").glob(f"{kind}-*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]

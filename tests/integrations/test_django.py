@@ -1,0 +1,177 @@
+"""Django in this process, with a stand-in for authentication. `test_servers` has the real one."""
+
+import io
+from types import SimpleNamespace
+
+import pytest
+
+pytest.importorskip("django")
+pytest.importorskip("starlette")
+
+import django
+from asgiref.sync import async_to_sync
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import FileResponse, JsonResponse, StreamingHttpResponse
+from django.test import Client, override_settings
+from django.urls import path
+from django.utils.asyncio import async_unsafe
+from django.utils.deprecation import MiddlewareMixin
+from django.utils.functional import SimpleLazyObject
+from starlette.testclient import TestClient
+
+from aioopenfeature import api
+from aioopenfeature.integrations.django import get_asgi_application
+from tests.integrations.support import Sink, instance, warnings_in
+
+OURS = "aioopenfeature.integrations.django.OpenFeatureMiddleware"
+ADA = {"x-user": "ada"}
+client = api.get_client()
+
+
+@async_unsafe  # As the ORM is.
+def load_user(request):
+    name = request.headers.get("x-user")
+    return SimpleNamespace(pk=name, is_authenticated=bool(name))
+
+
+class Authentication(MiddlewareMixin):
+    def process_request(self, request):
+        request.user = SimpleLazyObject(lambda: load_user(request))
+
+
+def sync_only(get_response):
+    return lambda request: get_response(request)
+
+
+async def async_view(request):
+    await client.track("purchase")
+    return JsonResponse(await client.get_boolean_value("mine", False), safe=False)
+
+
+def sync_view(request):
+    client.track_nowait("purchase")
+    return JsonResponse(async_to_sync(client.get_boolean_value)("mine", False), safe=False)
+
+
+def chunks():
+    yield b""
+    client.track_nowait("streamed")
+    yield b"body"
+
+
+async def async_chunks():
+    for chunk in chunks():
+        yield chunk
+
+
+urlpatterns = [
+    path("async", async_view),
+    path("sync", sync_view),
+    path("stream/sync", lambda request: StreamingHttpResponse(chunks())),
+    path("stream/async", lambda request: StreamingHttpResponse(async_chunks())),
+    path("file", lambda request: FileResponse(io.BytesIO(b"body"))),
+]
+MIDDLEWARE = [f"{__name__}.Authentication", OURS]
+
+
+@pytest.fixture(autouse=True)
+def project(process_wide):
+    if not settings.configured:
+        settings.configure(LOGGING_CONFIG=None)
+    with override_settings(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], MIDDLEWARE=MIDDLEWARE):
+        yield
+
+
+@pytest.mark.parametrize("view", ["/async", "/sync"])
+@pytest.mark.parametrize("place", [None, 0, 2])
+def test_views_see_the_signed_in_user_wherever_sync_middleware_is(sink, view, place):
+    middleware = list(MIDDLEWARE)
+    if place is not None:
+        middleware.insert(place, f"{__name__}.sync_only")
+    with override_settings(MIDDLEWARE=middleware), TestClient(get_asgi_application()) as http:
+        assert http.get(view, headers=ADA).json() is True
+        assert http.get(view).json() is False
+    assert sink.tracked == [("purchase", "ada"), ("purchase", None)]
+
+
+def sync_context(request):
+    return {"targeting_key": request.user.pk.upper()}
+
+
+async def async_context(request):
+    return {"targeting_key": request.headers["x-user"].upper()}
+
+
+class CallableContext:
+    async def __call__(self, request):
+        return await async_context(request)
+
+
+@pytest.mark.parametrize(
+    "context", [sync_context, async_context, CallableContext(), f"{__name__}.sync_context"]
+)
+def test_a_context_function_of_the_projects_own(sink, context, caplog):
+    with override_settings(OPENFEATURE_CONTEXT=context), TestClient(get_asgi_application()) as http:
+        http.get("/async", headers=ADA)
+        assert http.get("/async").status_code == 200
+    assert sink.tracked == [("purchase", "ADA"), ("purchase", None)]
+    assert len(warnings_in(caplog, "The context function raised")) == 1
+
+
+def test_a_project_with_no_authentication_has_no_user(sink, caplog):
+    with override_settings(MIDDLEWARE=[OURS]), TestClient(get_asgi_application()) as http:
+        http.get("/async", headers=ADA)
+    assert sink.tracked == [("purchase", None)]
+    assert warnings_in(caplog, "no targeting key") == caplog.records != []
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume synchronous iterators")
+def test_streamed_bodies_see_the_user(sink):
+    with TestClient(get_asgi_application()) as http:
+        for view in ("/stream/sync", "/stream/async", "/file"):
+            assert http.get(view, headers=ADA).content == b"body"
+    assert sink.tracked == [("streamed", "ada")] * 2
+
+
+def test_an_instance_of_the_projects_own_starts_and_stops_many_times(sink, monkeypatch):
+    own_sink = Sink()
+    own = instance(own_sink)
+    monkeypatch.setitem(globals(), "client", own.get_client())
+    with override_settings(OPENFEATURE_API=own):
+        application = get_asgi_application()
+    for _ in range(5):
+        with TestClient(application) as http:
+            http.get("/sync", headers=ADA)
+    assert (own_sink.log, own_sink.tracked) == (["open", "close"] * 5, [("purchase", "ada")] * 5)
+    assert sink.log == []
+
+
+@pytest.mark.parametrize("view", ["/async", "/sync"])
+def test_djangos_own_test_client_works_and_is_left_with_no_context(sink, view):
+    django.setup()
+    assert Client().get(view, headers=ADA).json() is True
+    assert api.get_transaction_context().targeting_key is None
+    assert sink.tracked == [("purchase", "ada")]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"OPENFEATURE_API": "no.such.thing"}, "OPENFEATURE_API cannot be imported"),
+        ({"OPENFEATURE_API": client}, "OPENFEATURE_API must be an OpenFeature instance"),
+        ({"OPENFEATURE_CONTEXT": {}}, "OPENFEATURE_CONTEXT must be a function"),
+        (
+            {"MIDDLEWARE": [OURS, "django.contrib.auth.middleware.AuthenticationMiddleware"]},
+            "must come after",
+        ),
+    ],
+)
+def test_set_up_mistakes_raise_at_set_up(given, message):
+    apps = ["django.contrib.contenttypes", "django.contrib.auth"]
+    django.setup()
+    with (
+        override_settings(INSTALLED_APPS=apps, **given),
+        pytest.raises(ImproperlyConfigured, match=message),
+    ):
+        get_asgi_application()

@@ -1,0 +1,194 @@
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import anyio
+import pytest
+
+pytest.importorskip("fastapi")
+
+from fastapi import BackgroundTasks, Depends, FastAPI, Header, WebSocket
+from fastapi.responses import StreamingResponse
+from fastapi.testclient import TestClient
+
+from aioopenfeature import EvaluationContext, OpenFeature
+from aioopenfeature.errors import ProviderFatalError
+from aioopenfeature.integrations.fastapi import FeatureClient, OpenFeatureMiddleware, get_client
+from tests.integrations.support import Sink, header_user, instance, warnings_in
+from tests.integrations.test_asgi import Misconfigured
+
+ADA = {"x-user": "ada"}
+
+
+def shop(api, context=header_user, **options):
+    app = FastAPI(**options)
+    app.add_middleware(OpenFeatureMiddleware, api=api, context=context)
+
+    @app.get("/async")
+    async def in_the_loop(client: FeatureClient):
+        await client.track("purchase")
+        return await client.get_boolean_value("mine", False)
+
+    @app.get("/sync")
+    def in_a_thread(client: FeatureClient):
+        client.track_nowait("purchase")
+        return anyio.from_thread.run(client.get_boolean_value, "mine", False)
+
+    @app.get("/background")
+    async def later(client: FeatureClient, tasks: BackgroundTasks):
+        tasks.add_task(client.track, "async task")
+        tasks.add_task(client.track_nowait, "sync task")
+
+    @app.get("/stream")
+    async def stream(client: FeatureClient):
+        async def chunks():
+            yield "a"
+            await client.track("streamed")
+
+        return StreamingResponse(chunks())
+
+    @app.websocket("/socket")
+    async def socket(websocket: WebSocket, client: FeatureClient):
+        await websocket.accept()
+        await client.track(await websocket.receive_text())
+        await websocket.send_json(await client.get_boolean_value("mine", False))
+
+    return app
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("path", ["/async", "/sync"])
+def test_sync_and_async_endpoints_see_the_user(api, sink, path, backend):
+    with TestClient(shop(api), backend=backend) as http:
+        assert http.get(path, headers=ADA).json() is True
+        assert http.get(path, headers={"x-user": "bob"}).json() is False
+    assert sink.tracked == [("purchase", "ada"), ("purchase", "bob")]
+    exposures = [(e.context.targeting_key, e.variant) for e in sink.events if e.kind == "feature"]
+    assert exposures == [("ada", "on"), ("bob", "off")]
+
+
+def test_background_tasks_streams_and_websockets_see_the_user(api, sink):
+    with TestClient(shop(api)) as http:
+        http.get("/background", headers=ADA)
+        http.get("/stream", headers=ADA)
+        with http.websocket_connect("/socket", headers=ADA) as socket:
+            socket.send_text("chat")
+            assert socket.receive_json() is True
+    assert sink.tracked == [(n, "ada") for n in ("async task", "sync task", "streamed", "chat")]
+
+
+def test_with_no_api_it_uses_the_process_wide_instance(process_wide, sink):
+    for api in (None, process_wide):
+        with TestClient(shop(api)) as http:
+            assert http.get("/async", headers=ADA).json() is True
+    assert sink.tracked == [("purchase", "ada")] * 2
+
+
+def test_one_application_starts_and_stops_many_times(api, sink, caplog):
+    @asynccontextmanager
+    async def lifespan(app):
+        yield {"state": "is passed on"}
+        await api.get_client().track("goodbye", {"targeting_key": "app"})
+
+    app = shop(api, lifespan=lifespan)
+    for run in range(1, 41):
+        with TestClient(app, backend=("asyncio", "trio")[run % 2]) as http:
+            assert http.app_state == {"state": "is passed on"}
+            assert http.get("/async", headers=ADA).json() is True
+        assert sink.tracked == [("purchase", "ada"), ("goodbye", "app")] * run
+    assert sink.log == ["open", "close"] * 40
+    assert not caplog.records
+
+
+def test_a_test_client_outside_a_with_block_delivers_after_each_request(api, sink):
+    http = TestClient(shop(api))
+    for count in (1, 2, 3):
+        assert http.get("/async", headers=ADA).json() is True
+        assert sink.tracked == [("purchase", "ada")] * count
+
+
+def test_a_fatal_provider_fails_the_start():
+    with pytest.raises(ProviderFatalError, match="no such project"):
+        TestClient(shop(OpenFeature(Misconfigured()))).__enter__()
+
+
+def test_a_failing_context_function_does_not_fail_the_request(api, sink):
+    with TestClient(shop(api, lambda scope: scope["user"])) as http:
+        assert http.get("/async", headers=ADA).json() is False
+    assert sink.tracked == [("purchase", None)]
+
+
+def test_events_with_no_targeting_key_are_warned_of_once(api, sink, caplog):
+    with TestClient(shop(api)) as http:
+        http.get("/async", headers=ADA)
+        assert not caplog.records
+        for path in ["/async", "/sync"] * 10:
+            http.get(path)
+    assert len(warnings_in(caplog, "no targeting key")) == 1
+    assert sink.tracked.count(("purchase", None)) == 20
+
+
+@pytest.mark.parametrize("path", ["/async", "/sync"])
+@pytest.mark.parametrize(
+    ("way", "user"),
+    [("async def", "ada"), ("async def after def", "ada"), ("def, client", "ada"), ("def", None)],
+)
+def test_the_user_from_an_authentication_dependency(api, sink, caplog, way, user, path):
+    """A plain `def` runs in a copy of the context variables. The docs name that trap."""
+
+    def authenticate(x_user: Annotated[str | None, Header()] = None):
+        return EvaluationContext(x_user)
+
+    async def in_async_def(x_user: Annotated[str | None, Header()] = None):
+        api.set_transaction_context(EvaluationContext(x_user))
+
+    async def after_def(user: Annotated[EvaluationContext, Depends(authenticate)]):
+        api.set_transaction_context(user)
+
+    def on_client(user: Annotated[EvaluationContext, Depends(authenticate)], client: FeatureClient):
+        client.set_evaluation_context(user)
+
+    def in_def(user: Annotated[EvaluationContext, Depends(authenticate)]):
+        api.set_transaction_context(user)
+
+    ways = {"async def": in_async_def, "async def after def": after_def}
+    ways |= {"def, client": on_client, "def": in_def}
+    with TestClient(shop(api, None, dependencies=[Depends(ways[way])])) as http:
+        assert http.get(path, headers=ADA).json() is (user == "ada")
+        assert bool(warnings_in(caplog, "no targeting key")) is (user is None)
+        assert http.get(path).json() is False
+    assert sink.tracked == [("purchase", user), ("purchase", None)]
+
+
+def test_the_user_passes_through_other_middleware_and_into_mounted_applications(api, sink):
+    app = shop(api)
+    app.mount("/inner", shop(api, None))
+
+    @app.middleware("http")
+    async def other(request, call_next):
+        return await call_next(request)
+
+    with TestClient(app) as http:
+        assert http.get("/inner/sync", headers=ADA).json() is True
+    assert sink.tracked == [("purchase", "ada")]
+
+
+def test_the_dependency_can_be_overridden(api, sink):
+    app, other_sink = shop(api), Sink()
+    other = instance(other_sink)
+    app.dependency_overrides[get_client] = lambda: other.get_client()
+    with TestClient(app) as http:
+        http.get("/async")
+    assert (sink.tracked, other_sink.tracked) == ([], [("purchase", None)])
+
+
+def test_the_dependency_adds_nothing_to_the_schema(api):
+    assert "parameters" not in shop(api).openapi()["paths"]["/async"]["get"]
+
+
+def test_forgetting_the_middleware_is_warned_of_once(process_wide, sink, caplog):
+    app = shop(None)
+    app.user_middleware.clear()
+    with TestClient(app) as http:
+        assert [http.get("/async").status_code for _ in range(3)] == [200] * 3
+    assert len(warnings_in(caplog, "no OpenFeatureMiddleware")) == 1
+    assert len(sink.tracked) == 3

@@ -1,0 +1,34 @@
+import importlib
+import re
+import sys
+
+import pytest
+
+from tests.support.pages import ROOT, run
+
+
+@pytest.mark.parametrize("name", ["asgi", "fastapi", "aiohttp", "django"])
+def test_only_what_is_exported_is_public(name):
+    if name != "asgi":
+        pytest.importorskip(name)
+    module = importlib.import_module(f"aioopenfeature.integrations.{name}")
+    assert sorted(n for n in vars(module) if not n.startswith("_")) == sorted(module.__all__)
+
+
+@pytest.mark.parametrize("name", ["fastapi", "aiohttp", "django"])
+def test_a_missing_framework_names_its_extra(name, tmp_path):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["fastapi", "starlette", "aiohttp", "django", "asgiref"]))
+import aioopenfeature.integrations.asgi
+try:
+    import aioopenfeature.integrations.{name}
+except ImportError as error:
+    print(error)
+"""
+    assert f"aioopenfeature[{name}]" in run([sys.executable, "-c", script], tmp_path)
+
+
+def test_the_benchmark_runs():
+    output = run([sys.executable, "-m", "tests.benchmarks.middleware", "--quick"], ROOT)
+    assert len(re.findall(r"\d\.\d\d µs a request", output)) == 4
