@@ -21,6 +21,7 @@ import anyio
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature._support.loop import running
+from aioopenfeature._support.process import abandon
 from aioopenfeature._support.threads import ThreadPool
 
 if TYPE_CHECKING:
@@ -40,9 +41,6 @@ _MAX_RETRY_AFTER = 300.0
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-
-#: A parent process's pools. Collecting one would touch sockets that the parent still uses.
-_inherited: list[object] = []
 
 
 class Reply(NamedTuple):
@@ -88,7 +86,7 @@ class HttpClient:
             if self._owner == owner:
                 return
             if self._owner[0] != owner[0]:
-                _inherited.append(self._transport)
+                abandon(self._transport)  # Its sockets are still the parent's.
             self._transport = None
         self._transport = await self._threads.run(self._make_transport)
         self._owner = owner

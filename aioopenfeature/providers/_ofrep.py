@@ -1,7 +1,6 @@
 """Flags evaluated by a server, over the OpenFeature Remote Evaluation Protocol."""
 
 from collections import OrderedDict
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
@@ -63,6 +62,8 @@ class OFREPProvider(Provider):
     async def initialize(
         self, evaluation_context: EvaluationContext, domain: str | None = None
     ) -> None:
+        if self._session is not None:
+            self._session.abandon()
         self._session = Session(self, self._http, self._timeout)
         await self._session.open()
 
@@ -105,7 +106,7 @@ class OFREPProvider(Provider):
 
 
 class _Cache:
-    """Recent answers. Other threads' loops use it too, so an entry can go at any moment."""
+    """Recent answers, with the least recently used first."""
 
     def __init__(self, ttl: float, size: int) -> None:
         self._ttl = ttl
@@ -126,9 +127,8 @@ class _Cache:
         if answer.value is not None and answer.reason != Reason.DISABLED:
             answer = replace(answer, reason=Reason.CACHED)
         self._entries[question] = (monotonic() + self._ttl, answer)
-        with suppress(KeyError):
-            while len(self._entries) > self._size:
-                self._entries.popitem(last=False)
+        if len(self._entries) > self._size:
+            self._entries.popitem(last=False)
 
     def clear(self) -> None:
         self._entries.clear()

@@ -13,12 +13,13 @@ from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._support.http import HttpClient, Reply
 from aioopenfeature._support.loop import Loop
+from aioopenfeature._support.process import abandon
+from aioopenfeature._support.signal import Signal
 from aioopenfeature.errors import ErrorCode, GeneralError, ProviderFatalError
 from aioopenfeature.providers._ofrep_wire import MAX_REPLY_BYTES, Answer, failure, read_answer
 
 #: A flag's escaped key, and the body that asks about it.
 Question: TypeAlias = tuple[str, bytes]
-Receiver: TypeAlias = Callable[[Answer], object]
 
 _FLAGS = "/ofrep/v1/evaluate/flags"
 #: A gateway's ways of saying that the server is away. A 500 may be about one flag alone.
@@ -30,6 +31,14 @@ _DEFAULT_PAUSE = 1.0
 _CLOSED = "the provider has been shut down"
 
 
+class _Flight:
+    """A request under way, and then its answer."""
+
+    def __init__(self) -> None:
+        self.done = anyio.Event()
+        self.answer = failure(_CLOSED)
+
+
 class Session:
     """Each request is a task of its own, so a caller that leaves costs the others nothing."""
 
@@ -38,8 +47,9 @@ class Session:
         self._http = http
         self._timeout = timeout
         self._loop = Loop()
-        self._tasks: dict[anyio.CancelScope, anyio.Event] = {}
-        self._waiting: dict[Question, list[Receiver]] = {}
+        self._tasks: dict[anyio.CancelScope, object] = {}
+        self._task_ended = Signal()
+        self._flights: dict[Question, _Flight] = {}
         self._warnings = Throttle()
         self._failures = 0
         self._paused_until = 0.0
@@ -65,32 +75,24 @@ class Session:
         self._down = _CLOSED
         for scope in self._tasks:
             scope.cancel()
-        for done in list(self._tasks.values()):
-            await done.wait()
+        await self._task_ended.wait_until(lambda: not self._tasks)
         await self._http.close()
 
+    def abandon(self) -> None:
+        """Leave the tasks of a parent process, or of a loop that is gone, as they are."""
+        if self._tasks:
+            abandon(self)
+
     async def ask(self, question: Question) -> Answer:
-        """Get an answer, from any loop. Equal questions that overlap share a request."""
+        """Get an answer. Equal questions that overlap share a request."""
         if refusal := self._refusal():
             return refusal
-        answers: list[Answer] = []
-        done = anyio.Event()
-
-        def receive(answer: Answer) -> None:
-            answers.append(answer)
-            done.set()
-
-        if self._loop.is_current():
-            self._join(question, receive)
-            await done.wait()
-        else:  # The connections belong to our loop, which may be stuck or gone.
-            here = Loop()
-            if self._loop.call_soon(
-                partial(self._join, question, lambda one: here.call_soon(partial(receive, one)))
-            ):
-                with anyio.move_on_after(self._timeout):
-                    await done.wait()
-        return answers[0] if answers else failure("no answer from the provider's event loop")
+        flight = self._flights.get(question)
+        if flight is None:
+            flight = self._flights[question] = _Flight()
+            self._start(partial(self._evaluate, question, flight))
+        await flight.done.wait()
+        return flight.answer
 
     def _refusal(self) -> Answer | None:
         if self._down is not None:
@@ -100,22 +102,14 @@ class Session:
             return failure(f"{self._http.origin} asked for no requests for another {pause:.1f} s")
         return None
 
-    def _join(self, question: Question, receiver: Receiver) -> None:
-        if question in self._waiting:
-            self._waiting[question].append(receiver)
-        else:
-            self._waiting[question] = [receiver]
-            self._start(partial(self._evaluate, question))
-
-    async def _evaluate(self, question: Question) -> None:
-        answer = failure(_CLOSED)
+    async def _evaluate(self, question: Question, flight: _Flight) -> None:
         try:
-            answer = self._refusal() or await self._request(*question)
+            flight.answer = await self._request(*question)
         except Exception as error:
-            answer = failure(f"asking {self._http.origin} raised {type(error).__name__}")
+            flight.answer = failure(f"asking {self._http.origin} raised {type(error).__name__}")
         finally:
-            for receiver in self._waiting.pop(question):
-                receiver(answer)
+            del self._flights[question]
+            flight.done.set()
 
     async def _request(self, key: str, body: bytes) -> Answer:
         try:
@@ -170,16 +164,14 @@ class Session:
         self._provider.emit(ProviderEvent.PROVIDER_READY)
 
     def _start(self, function: Callable[[], Awaitable[None]]) -> None:
+        scope = anyio.CancelScope()
+
         async def task() -> None:
-            # Listed only once it runs: a loop that ends first never enters this function.
-            scope = anyio.CancelScope()
-            self._tasks[scope] = anyio.Event()
-            if self._down is _CLOSED:
-                scope.cancel()
             try:
                 with scope:
                     await function()
             finally:
-                self._tasks.pop(scope).set()
+                del self._tasks[scope]
+                self._task_ended.notify()
 
-        self._loop.spawn(task, "aioopenfeature-ofrep")
+        self._tasks[scope] = self._loop.spawn(task, "aioopenfeature OFREP")

@@ -110,7 +110,7 @@ async def test_a_stop_ends_the_evaluations_under_way(ofrep):
 
         async def stop():
             await held.arrival()
-            await api.stop()
+            await api.stop(2)
 
         details, _ = await together(api.get_client().get_boolean_details("flag", False), stop())
         held.release.set()
