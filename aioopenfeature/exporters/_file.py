@@ -39,7 +39,7 @@ class FileExporter(Exporter):
         header: Whether a CSV file starts with the names of its columns.
     """
 
-    default_delivery = Delivery(batch_size=10_000)
+    default_delivery = Delivery(batch_size=5_000)
     max_concurrency = 1
 
     def __init__(

@@ -5,7 +5,8 @@
 Each round fills a queue with `track_nowait` and flushes it to a temporary directory, with default
 settings. Speed is the events for each second of that drain: by the clock, and by the CPU time of
 all threads, which is what one core could do. Beside it, a task sleeps 1 ms at a time; a stall is
-how late it woke. The `idle` row is that task alone, and so the machine's own noise.
+how late it woke. "Ours" caps each stall at the CPU time that this process used meanwhile, which
+leaves out waiting for other processes. The `idle` row is that task alone: the machine's own noise.
 """
 
 import argparse
@@ -34,14 +35,19 @@ def purchases(count):
 
 @asynccontextmanager
 async def measuring(count):
-    result = {"stall": 0.0}
+    result = {"stall": 0.0, "ours": 0.0}
 
     async def tick():
-        last = start
-        while not done:
+        last, last_cpu = start, cpu
+        while True:
             await anyio.sleep(TICK)
-            now = time.perf_counter()
-            result["stall"], last = max(result["stall"], now - last - TICK), now
+            now, now_cpu = time.perf_counter(), time.process_time()
+            late = now - last - TICK
+            result["stall"] = max(result["stall"], late)
+            result["ours"] = max(result["ours"], min(late, now_cpu - last_cpu))
+            last, last_cpu = now, now_cpu
+            if done:
+                return
 
     done, start, cpu = False, time.perf_counter(), time.process_time()
     async with anyio.create_task_group() as tasks:
@@ -106,14 +112,17 @@ def main():
     def middle(name, measure):
         return median(result[measure] for result in results[name])
 
+    def longest(name, measure):
+        stalls = [result[measure] * 1000 for result in results[name]]
+        return f"{median(stalls):.1f} ({min(stalls):.1f} to {max(stalls):.1f})"
+
     print(f"{count:,} events on {arguments.backend}; medians of {rounds} interleaved rounds")
-    print(f"{'':10} {'events/s':>10} {'per CPU s':>10} {'ratio':>6}  longest stall (range)")
-    for name, taken in results.items():
-        stalls = [result["stall"] * 1000 for result in taken]
+    print(f"{'':10} {'events/s':>9} {'per CPU s':>9} ratio  {'longest stall, ms':26} ours, ms")
+    for name in results:
         print(
-            f"{name:10} {middle(name, 'clock'):10,.0f} {middle(name, 'cpu'):10,.0f} "
-            f"{middle(name, 'cpu') / middle(BASELINE, 'cpu'):6.2f}  "
-            f"{median(stalls):.1f} ms ({min(stalls):.1f} to {max(stalls):.1f})"
+            f"{name:10} {middle(name, 'clock'):9,.0f} {middle(name, 'cpu'):9,.0f} "
+            f"{middle(name, 'cpu') / middle(BASELINE, 'cpu'):5.2f}  "
+            f"{longest(name, 'stall'):26} {longest(name, 'ours')}"
         )
     target = min(100_000, 5 * middle(BASELINE, "cpu"))
     print(f"Targets: {target:,.0f} events per CPU second for jsonl, and every stall under 10 ms")

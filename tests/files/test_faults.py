@@ -183,15 +183,18 @@ print(json.dumps(ids(sum(batches, []))))
 def test_a_forked_child_writes_its_own_file(tmp_path):
     script = """
 import anyio, os
+from aioopenfeature import OpenFeature
 from aioopenfeature.exporters import FileExporter
-from tests.files.support import purchase
-exporter = FileExporter(args[0])
-anyio.run(exporter.export, [purchase("parent")])
+api = OpenFeature(exporters=[FileExporter(args[0])])
+async def send(user):
+    await api.get_client().track("purchase", {"targetingKey": user})
+    assert await api.flush(60)
+anyio.run(send, "parent")
 if os.fork() == 0:
-    anyio.run(exporter.export, [purchase("child")])
+    anyio.run(send, "child")
     os._exit(0)
 os.wait()
-anyio.run(exporter.export, [purchase("parent")])
+anyio.run(send, "parent")
 """
     output(python(script, tmp_path))
     users = [[r["userKey"] for r in parse(p.name, p.read_bytes())] for p in tmp_path.iterdir()]

@@ -2,6 +2,7 @@ import re
 import sys
 import traceback
 
+import msgspec
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
@@ -53,6 +54,7 @@ async def test_keys_are_partitioned_by_the_events_dates(store):
 async def test_batches_of_one_second_never_collide(store):
     url = store.new_url()
     events = [purchase(when="2026-03-01T00:00:00Z") for _ in range(5)]
+    events.append(msgspec.structs.replace(events[0], name="from a clone that repeats ids"))
     for event in events:
         await ObjectStoreExporter(url, config=store.config()).export([event])
     assert ids(store.rows(url)) == ids(events)
@@ -130,7 +132,7 @@ async def test_a_client_of_the_users_own():
     exporter = ObjectStoreExporter(client=client, format="csv", filename="{kind}-{id}.csv")
     async with OpenFeature(exporters=[exporter]) as api:
         await api.get_client().track("purchase")
-        assert (exporter._settings.batch_size, exporter._settings.flush_interval) == (50_000, 60)
+        assert (exporter._settings.batch_size, exporter._settings.flush_interval) == (20_000, 60)
     (item,) = client.list().collect()
     data = bytes(client.get(item["path"]).bytes())
     assert [row["key"] for row in parse(item["path"], data)] == ["purchase"]
@@ -139,25 +141,24 @@ async def test_a_client_of_the_users_own():
 def test_a_forked_child_uploads_and_reports_failures(s3):
     script = """
 import anyio, os
+from aioopenfeature import OpenFeature
 from aioopenfeature.errors import RetryableError
 from aioopenfeature.exporters import ObjectStoreExporter
 from tests.files.support import purchase
-exporter = ObjectStoreExporter(args[0], config=args[1])
-refused = ObjectStoreExporter(args[0], config=args[2])
-async def send(exporter, user):
-    with anyio.fail_after(60):
-        await exporter.open()
-        await exporter.export([purchase(user)])
-anyio.run(send, exporter, "parent")
+api = OpenFeature(exporters=[ObjectStoreExporter(args[0], config=args[1])])
+async def send(user):
+    await api.get_client().track("purchase", {"targetingKey": user})
+    assert await api.flush(60)
+anyio.run(send, "parent")
 if os.fork() == 0:
-    anyio.run(send, exporter, "child")
+    anyio.run(send, "child")
     try:
-        anyio.run(send, refused, "child")
+        anyio.run(ObjectStoreExporter(args[0], config=args[2]).export, [purchase()])
     except RetryableError as error:
         print(error, flush=True)
     os._exit(0)
 os.wait()
-anyio.run(send, exporter, "parent")
+anyio.run(send, "parent")
 """
     url = s3.new_url()
     printed = output(python(script, url, s3.config(), s3.config(secret="wrong")))

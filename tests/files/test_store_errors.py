@@ -48,7 +48,7 @@ def told(error):
         ({"config": {"regoin": "eu"}}, ValueError, "'regoin' is not valid"),
         ({"config": {"endpoint": "localhost:9000"}}, ValueError, "endpoint in config must be"),
         ({"config": {"secret_access_key": "hunter2"}}, ValueError, "Missing AccessKeyId"),
-        ({"client_options": {"timeout": "soon"}}, ValueError, "soon"),
+        ({"config": KEYS, "client_options": {"timeout": "soon"}}, ValueError, "soon"),
         ({"client": object()}, ValueError, "a client has its own url"),
         ({"url": None, "client": "s3://bucket"}, TypeError, "client must be an obstore store"),
     ],

@@ -10,8 +10,9 @@ from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.exporters._files.csv import ColumnChoice, Csv
 from aioopenfeature.exporters._files.steps import steps
 
-#: For where each batch becomes a file of its own.
-LARGE_RARE_BATCHES = Delivery(batch_size=50_000, flush_interval=60.0, timeout=60.0)
+#: For where each batch becomes a file of its own. Letting go of a larger batch holds the loop for
+#: more than 10 ms.
+LARGE_RARE_BATCHES = Delivery(batch_size=20_000, flush_interval=60.0, timeout=60.0)
 
 #: A gzip member that holds nothing. Ending on it shows that the write before it was whole.
 _EMPTY_GZIP = b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x03" + bytes(9)

@@ -53,12 +53,12 @@ class Objects:
 
     def _make(self, part: Part) -> Object:
         ids: set[str] = set()
-        digest = sha256()
         for step in steps(part.events):
-            ids.update(some := [event.id for event in step])
-            digest.update("\n".join([*some, ""]).encode())
+            ids.update([event.id for event in step])
+        # All of the content, so that even a cloned process that repeats ids overwrites nothing.
+        digest = sha256(b"".join(part.lines)).digest()
         data = self._format.head(part.kind) + self._format.body(part.kind, part.lines)
-        key = self._names.name(part.events[0], digest.digest())
+        key = self._names.name(part.events[0], digest)
         return Object(key, data, ids, len(part.events))
 
     def begin(self, upload: Upload, settings: Delivery) -> None:

@@ -12,7 +12,7 @@ from aioopenfeature.exporters._files.columns import Columns
 from aioopenfeature.exporters._files.steps import give_way, steps
 
 #: arro3 holds the GIL while it builds a row group, so a group has only about this much JSON.
-_GROUP_BYTES = 2**20
+_GROUP_BYTES = 2**19
 
 _TEXT, _INTEGER, _FLOAT = DataType.string(), DataType.int64(), DataType.float64()
 _FIRST = {
