@@ -1,13 +1,14 @@
 """`aioopenfeature report`: did the variant win?"""
 
 import argparse
-import json
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from aioopenfeature._cli.output import complain, print_json
 
 _EXAMPLES = """\
 examples:
@@ -83,15 +84,14 @@ def run(arguments: argparse.Namespace) -> int:
             dropped=arguments.dropped,
             progress=progress,
         )
-    if arguments.json:
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-        for warning in result.warnings:
-            print(f"Warning: {warning}", file=sys.stderr)
-    else:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(str(result).encode(encoding, "backslashreplace").decode(encoding))
     if page is not None:
         page.write_text(result.to_html(), encoding="utf-8")
+    if arguments.json:
+        print_json(result.to_dict())
+        for warning in result.warnings:
+            complain(warning, "warning")
+    else:
+        print(result)
     return 0
 
 

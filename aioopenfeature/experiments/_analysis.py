@@ -106,7 +106,7 @@ def _add_up(
         samples = [so_far + new for so_far, new in zip(samples, cohort, strict=True)]
         means = tuple(sample.mean for sample in samples)
         points.append(Point(to_datetime(start), samples[0].users, means))
-    return samples, tuple(points)
+    return [sample.settled() for sample in samples], tuple(points)
 
 
 def _doubts(totals: Totals, users: int) -> Iterator[str]:

@@ -58,6 +58,8 @@ def times(seconds: str | None, milliseconds: str | None) -> tuple[int | None, in
         return None
     if whole is None or exact is None or exact // 1000 == whole:
         return whole, exact
+    if exact == whole:  # One unit in both columns. The number's size tells which.
+        return None, exact
     if exact < 10**12:
         return None
     # Rounded milliseconds end in zeros. Otherwise it is the seconds that were rewritten.

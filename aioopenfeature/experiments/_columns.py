@@ -24,7 +24,7 @@ _NAMES = {
 #: What stands in an event for no user, and for no variant.
 _NO_USER = ("", "undefined-targetingKey")
 _NO_VARIANT = "SdkDefault"
-#: A `creationDate` above this is in milliseconds, as some of GO Feature Flag's clients send it.
+#: A time above this is in milliseconds, whatever its column: GO Feature Flag's clients differ.
 _LAST_SECOND = 9_999_999_999
 #: The square of a larger value could overflow. Like NaN and infinity, it counts as no number.
 _LARGEST_VALUE = 1e100
@@ -102,8 +102,6 @@ def _time(fields: dict[str, Any], kind: Any) -> Any:
         if column.type().is_timestamp():
             seconds = column.truncate("s").epoch_seconds().cast("int64")
             times.append(seconds * 1000 + column.millisecond().cast("int64"))
-        elif field == "milliseconds":
-            times.append(column.cast("int64"))
         else:
             # With whole seconds, an action in the second of the exposure counts as after it.
             whole = column.cast("int64")

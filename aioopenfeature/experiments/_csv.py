@@ -22,7 +22,11 @@ _OURS = {
 }
 _GOFF = {"feature": (*_FIRST, "variation", "default"), "tracking": (*_FIRST, "value")}
 _EVENT_LINE = re.compile(r'"?(?:feature|tracking)"?(\W)"?(?:user|anonymousUser)?"?\1')
-_TRUE = frozenset({"true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "waar"})
+#: Our rows do. GO Feature Flag's end in text.
+_ENDS_IN_MILLISECONDS = re.compile(r'\W(\d{13}|\d+E\+12)"?[;,\s]*$')
+#: Spreadsheets write booleans in capitals, in their own language.
+_TRUE = frozenset({"true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"})
+_FALSE = frozenset({"false", "falsch", "faux", "falso", "onwaar"})
 
 
 class _Layout:
@@ -72,9 +76,9 @@ def _begin(file: IO[str], path: str) -> tuple[dict[str | None, _Layout], _Record
     """Find the header or the first event. Layouts are by kind, or under None for all rows."""
     for number, line in enumerate(islice(file, _LONGEST_TITLE), 1):
         if start := _EVENT_LINE.match(line):
-            lines, delimiter = chain([line], file), start[1]
-            # Ours end in the milliseconds, and GO Feature Flag's in text.
-            if re.search(r"\d\W*$", line) or (line.count('"') % 2 and not _goff_default(line)):
+            sample = [line, *islice(file, _LONGEST_TITLE)]
+            lines, delimiter = chain(sample, file), start[1]
+            if any(map(_ENDS_IN_MILLISECONDS.search, sample)):
                 columns, records = _OURS, _records(lines, delimiter, number - 1)
             else:
                 columns, records = _GOFF, _goff_records(lines, delimiter, number - 1)
@@ -86,7 +90,7 @@ def _begin(file: IO[str], path: str) -> tuple[dict[str | None, _Layout], _Record
             if not (missing := lacking(layout.places)):
                 return {None: layout}, _records(file, delimiter, number)
             if layout.places.keys() & {"user", "seconds", "milliseconds"} and delimiter != " ":
-                raise ValueError(f"{path}, line {number}: the header has no column {missing}")
+                raise ForeignFileError(f"CSV with no column {missing}")
     raise ForeignFileError("neither JSON Lines, CSV nor Parquet of events")
 
 
@@ -152,12 +156,12 @@ def _row(cells: list[str], layout: _Layout, path: str, log: ReadingLog) -> Row |
         value = _cells.value(get("value", ""), get("details"))
         return kind, user, key, None, event_id, *times, value
 
-    if not variant:
-        raise _cells.CellError("an evaluation has no variation")
-    failed = get("failed", "false")
+    if "variant" not in layout.places:
+        raise _cells.CellError("evaluations need the column variation")
+    failed = get("failed", "false").strip()
     if failed not in ("true", "false"):
-        log.resaved.add(path)
-        if variant == failed or variant in ("TRUE", "FALSE"):
+        log.resaved[path] = log.resaved.get(path) or bool(re.fullmatch(r"0\d+", user))
+        if failed.isupper() and variant.isupper() and variant.lower() in _TRUE | _FALSE:
             variant = "true" if variant.lower() in _TRUE else "false"
-    arm = None if failed.strip().lower() in _TRUE else _cells.text(variant)
+    arm = None if failed.lower() in _TRUE or failed == "1" else _cells.text(variant)
     return kind, user, key, arm, event_id, *times, None

@@ -129,8 +129,8 @@ class _Loader:
             warnings.filterwarnings("ignore", "fetch_arrow_table", DeprecationWarning)
             tables = [backend.table(name) for name in views or ["text_events"]]
         events = Events(tables)
-        if self.log.resaved:
-            _check_leading_zeros(events, self.log)
+        if suspects := [path for path, has_zeros in self.log.resaved.items() if not has_zeros]:
+            _check_leading_zeros(events, suspects)
         return events
 
     def _rows(self, paths: list[str]) -> Iterator[Row]:
@@ -201,7 +201,7 @@ def _read_text(stream: IO[bytes], head: bytes, path: str, log: ReadingLog) -> It
         encoding = "utf-16"
     start = head.decode(encoding, "replace")
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or re.search(r'^\{"kind":', start, re.MULTILINE)
-    if not is_json and "\0" in start.rstrip("\0"):
+    if not is_json and "\0" in start.partition("\n")[0]:
         workbook = head.startswith(b"PK") and path.lower().endswith((".xlsx", ".ods"))
         raise ForeignFileError("a workbook: save it as CSV" if workbook else "not text")
     errors = "replace" if encoding == "utf-16" else "surrogateescape"
@@ -209,14 +209,16 @@ def _read_text(stream: IO[bytes], head: bytes, path: str, log: ReadingLog) -> It
         yield from (read_json if is_json else read_csv)(text, path, log)
 
 
-def _check_leading_zeros(events: Events, log: ReadingLog) -> None:
+def _check_leading_zeros(events: Events, paths: list[str]) -> None:
     """Refuse exposures whose keys a spreadsheet took for numbers: `007` acts, and `7` was shown."""
     rows = events.select("kind", "user")
-    exposed = rows.filter(_.kind == "feature").select("user").distinct()
-    padded = rows.filter(_.kind == "tracking", _.user.re_search(r"^0\d+$")).select("user")
-    strangers = padded.anti_join(exposed, "user").select(user=_.user.re_replace(r"^0+(\d)", r"\1"))
-    if strangers.semi_join(exposed, "user").count().to_pyarrow().as_py():
+    exposed = rows.filter(_.kind == "feature").user
+    padded = rows.filter(_.kind == "tracking", _.user.re_search(r"^0\d+$")).user
+    strangers = padded.notin(exposed.fill_null("")) & padded.re_replace(r"^0+(\d)", r"\1").isin(
+        exposed
+    )
+    if strangers.any().to_pyarrow().as_py():
         raise ValueError(
-            f"a spreadsheet has dropped the leading zeros of user keys in {listing(log.resaved)}: "
+            f"a spreadsheet has dropped the leading zeros of user keys in {listing(paths)}: "
             "use the original file, or import userKey as text"
         )

@@ -100,7 +100,7 @@ def join(events: Events, plan: Plan, metrics: Sequence[Metric], found: Survey) -
     aggregates |= {f"cap{n}": users[f"cap{n}"].max() for n in capped}
     for n in range(len(metrics)):
         x = users[f"x{n}"]
-        aggregates[f"mean{n}"] = x.mean()
+        aggregates[f"total{n}"] = x.sum()
         aggregates[f"variance{n}"] = x.var(how="pop")
         aggregates[f"active{n}"] = x.count(where=x != 0)
     cohorts = users.group_by("fate", "arm", start=_.exposed - _.exposed % step)
@@ -234,7 +234,7 @@ def _totals(rows: list[dict[str, Any]], metrics: Sequence[Metric], found: Survey
                 cohorts = totals.cohorts.setdefault(found.variants[row["arm"]], {})
                 samples = cohorts[int(row["start"])] = []
                 for n, metric in enumerate(metrics):
-                    moments = row[f"mean{n}"], row[f"variance{n}"] * row["users"]
+                    moments = row[f"total{n}"], row[f"variance{n}"] * row["users"]
                     samples.append(Sample(row["users"], row[f"active{n}"], *moments))
                     if row.get(f"cap{n}") is not None:
                         totals.caps[metric.label] = row[f"cap{n}"]

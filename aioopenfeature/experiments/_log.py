@@ -28,8 +28,8 @@ class ReadingLog:
     cut_short: set[str] = attrs.Factory(set)
     #: CSV files in which a spreadsheet has rounded the milliseconds away.
     rounded: set[str] = attrs.Factory(set)
-    #: CSV files of exposures that a spreadsheet has saved.
-    resaved: set[str] = attrs.Factory(set)
+    #: CSV files of exposures that a spreadsheet has saved, and whether a key still starts with 0.
+    resaved: dict[str, bool] = attrs.Factory(dict)
 
     def warnings(self) -> list[str]:
         found = []

@@ -23,7 +23,9 @@ def stroke(arm: int) -> str:
 def intervals(rows: Sequence[Comparison], variants: Sequence[str]) -> str:
     """A dot for each lift, on a bar for its interval, beside a line at zero."""
     ticks = _ticks([0, *(bound for row in rows for bound in row.lift_ci or ())])
-    x = _scale(ticks[0], ticks[-1], 310, 840)
+    labels = [f"{_short(r.metric, 22)} \N{MIDDLE DOT} {_short(r.variant, 18)}" for r in rows]
+    left = 30 + 7 * max(map(len, labels))
+    x = _scale(ticks[0], ticks[-1], left, 840)
     bottom = 34 * len(rows) + 14
     parts = []
     for tick in ticks:
@@ -31,11 +33,10 @@ def intervals(rows: Sequence[Comparison], variants: Sequence[str]) -> str:
         parts.append(_text(x(tick), bottom + 18, f"{tick * 100:+g}%" if tick else "0", "middle"))
     for n, row in enumerate(rows):
         y = 34 * n + 24
-        label = f"{_short(row.metric, 20)} \N{MIDDLE DOT} {_short(row.variant, 16)}"
-        parts.append(_text(0, y + 4, label, "start"))
+        parts.append(_text(0, y + 4, labels[n], "start"))
         if row.lift is None or row.lift_ci is None:
             why = "too little data" if row.p_value is None else "no interval"
-            parts.append(_text(316, y + 4, why, "start"))
+            parts.append(_text(left + 6, y + 4, why, "start"))
             continue
         paint = stroke(variants.index(row.variant))
         tip = escape(f"{_words.lift(row.lift)} ({_words.interval(row.lift_ci)})")

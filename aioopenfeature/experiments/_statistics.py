@@ -19,7 +19,7 @@ _TELLING_ABSENCE = 20
 #: The number of users in both arms at which the always-valid interval is tightest.
 _TUNING = 5000
 #: Differences below this share of a mean are rounding errors.
-_NOISE = 1e-12
+_NOISE = 1e-10
 
 
 @attrs.frozen
@@ -28,16 +28,25 @@ class Sample:
 
     users: int = 0
     active: int = 0
-    mean: float = 0.0
+    total: float = 0.0
     #: The sum of squared distances from the mean.
     spread: float = 0.0
 
     def __add__(self, other: "Sample") -> "Sample":
         users = self.users + other.users
         gap = other.mean - self.mean
-        share = other.users / max(users, 1)
-        spread = self.spread + other.spread + gap * gap * self.users * share
-        return Sample(users, self.active + other.active, self.mean + gap * share, spread)
+        spread = self.spread + other.spread + gap * gap * self.users * other.users / max(users, 1)
+        return Sample(users, self.active + other.active, self.total + other.total, spread)
+
+    def settled(self) -> "Sample":
+        """Drop the last digits, which change with the order in which an engine adds."""
+        return attrs.evolve(
+            self, total=float(f"{self.total:.12g}"), spread=float(f"{self.spread:.10g}")
+        )
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.users, 1)
 
     @property
     def variance(self) -> float:

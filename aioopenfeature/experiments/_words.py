@@ -14,7 +14,7 @@ EXCLUSIONS = {
     "duplicate_events": ("duplicate event", ""),
     "events_before_exposure": ("event", "before the user's first exposure"),
     "events_after_window": ("event", "after the window"),
-    "events_without_exposure": ("event", "of users who were never exposed"),
+    "events_without_exposure": ("event", "with no exposure"),
     "skipped_lines": ("unreadable line", ""),
     "skipped_files": ("skipped file", ""),
 }
@@ -78,7 +78,7 @@ def table(report: Report) -> list[list[str]]:
             visible(row.variant),
             mean(row.control_mean, metrics[row.metric]),
             mean(row.mean, metrics[row.metric]),
-            lift(row.lift),
+            lift(None if row.p_value is None else row.lift),
             "too little data" if row.p_value is None else interval(row.lift_ci),
             p_value(row.p_value),
             p_value(row.adjusted_p_value),
@@ -136,14 +136,18 @@ def verdict(metric: Metric, rows: Sequence[Comparison], control: str, *, trusted
     if not trusted:
         return "No verdict, because the sample ratio mismatch makes the comparison unreliable."
     if not rows:
-        return f"Too little data: only {visible(control)} has users."
-    sentence = "; ".join(_finding(metric, row, visible(control)) for row in rows) + "."
-    # A variant's name keeps its case.
-    return sentence if rows[0]._direction else sentence[0].upper() + sentence[1:]
+        return f"Too little data: only {_quoted(control)} has users."
+    clear_first = sorted(rows, key=lambda row: not row._direction)
+    sentence = "; ".join(_finding(metric, row, _quoted(control)) for row in clear_first)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _quoted(variant: str) -> str:
+    return f'"{visible(variant)}"'
 
 
 def _finding(metric: Metric, row: Comparison, control: str) -> str:
-    variant = visible(row.variant)
+    variant = _quoted(row.variant)
     if row.p_value is None:
         return f"too little data to compare {variant} with {control} ({row._untested})"
     if not row._direction:

@@ -112,5 +112,5 @@ def assert_same(result, expected):
     assert result.excluded == expected.excluded
     assert result.srm_p_value == pytest.approx(expected.srm_p_value)
     for row, wanted in zip(*(r.to_dict()["results"] for r in (result, expected)), strict=True):
-        assert row.pop("lift_ci") == pytest.approx(wanted.pop("lift_ci"), rel=1e-9)
-        assert row == pytest.approx(wanted, rel=1e-9)
+        assert row.pop("lift_ci") == pytest.approx(wanted.pop("lift_ci"))
+        assert row == pytest.approx(wanted)

@@ -1,5 +1,6 @@
 """The same join, run where the events are."""
 
+import gc
 import os
 import shutil
 
@@ -39,8 +40,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWar
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("events")
-    write(folder, EVENTS[::9], "parquet")
-    return write(folder, EVENTS, "parquet")
+    for events in (EVENTS, EVENTS[::9]):
+        write(folder, events, "parquet", filename="{kind}/{id}.{format}")
+    return folder
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
@@ -98,13 +100,14 @@ def spark(tmp_path_factory):
     settings = {
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("spark")),
     }
     session = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     java = SparkContext._gateway.proc
     try:
-        yield session, ibis.pyspark.connect(session)
+        yield ibis.pyspark.connect(session)
     finally:
         session.stop()
         SparkContext._gateway.shutdown()
@@ -112,11 +115,14 @@ def spark(tmp_path_factory):
         java.wait(60)
 
 
+@pytest.mark.filterwarnings("ignore:The copy keyword is deprecated")  # PySpark on pandas 3
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")  # Ibis on pandas 3
+@pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")  # PySpark, at each query
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_spark_gives_what_duckdb_gives(spark, folder, question):
-    _, backend = spark
-    tables = [backend.read_parquet(f"{folder}/{kind}-*") for kind in ("feature", "tracking")]
+    tables = [spark.read_parquet(folder / kind) for kind in ("feature", "tracking")]
     assert_same(ask(tables, **question), ask(folder, **question))
+    gc.collect()
 
 
 @pytest.mark.parametrize("details", ["json", "string"])

@@ -83,7 +83,7 @@ def test_a_file_is_read_once_however_it_is_named(tmp_path, expected):
 
 @pytest.mark.parametrize("format", ["jsonl", "csv", "parquet"])
 def test_user_keys_stay_text(tmp_path, format):
-    keys = ["007", "7", "7.0", "1e3", "1000", "NA", "null", "=1", "'=1", "'a", " 7", "a\rb"]
+    keys = ["007", "7", "7.0", "1e3", "1000", "NA", "null", "=1", "'=1", "'a", " 7", "a\r\0"]
     write(tmp_path, [*(saw(key, "off") for key in keys), did("007", 12), did("07", 1)], format)
     write(tmp_path, [saw("z", "007")], format)
     result = ask(tmp_path)
@@ -129,6 +129,7 @@ def test_foreign_files_are_skipped_and_counted(tmp_path):
     foreign = {
         "notes.txt": b"Ask about the kind, key and value of each user key\n",
         "prices.csv": b"key;kind;value\na;b;1\n",
+        "accounts.csv": b"user_key,created_at,value\na,2026-01-01,1\n",
         "photo.png": b"\x89PNG\0\1\xff",
         "package.json": b'{\n"name": "x"\n}',
         "app.jsonl": b'{"kind":"log"}\n{"kind":"log"}\n',
@@ -141,8 +142,8 @@ def test_foreign_files_are_skipped_and_counted(tmp_path):
     (tmp_path / "gone").symlink_to("nowhere")
     (tmp_path / "just-opened.jsonl").touch()
     result = ask(tmp_path)
-    assert (result.users, left_out(result)) == ({"off": 3, "on": 3}, {"skipped_files": 9})
-    assert re.search(r"Skipped 9 files: .*book.xlsx \(a workbook.* and 4 more", result.warnings[0])
+    assert (result.users, left_out(result)) == ({"off": 3, "on": 3}, {"skipped_files": 10})
+    assert re.search(r"Skipped 10 files: .*book.xlsx \(a workbook.* and 5 more", result.warnings[0])
 
 
 def test_a_source_with_no_events_says_so(tmp_path):
@@ -209,6 +210,24 @@ def test_rounded_milliseconds_fall_back_to_seconds_in_the_open(tmp_path, expecte
     assert "A spreadsheet has rounded creationDateMs" in result.warnings[0]
 
 
+@pytest.mark.parametrize("source", ["creationDate", "creationDateMs"])
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_a_times_unit_is_told_from_its_size(tmp_path, expected, format, source):
+    rows = [event.to_dict() for event in EVENTS]
+    rows = [row | dict.fromkeys(["creationDate", "creationDateMs"], row[source]) for row in rows]
+    with (tmp_path / "events").open("w", newline="", encoding="utf-8") as file:
+        if format == "jsonl":
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+        else:
+            writer = csv.DictWriter(file, sorted({*rows[0], *rows[1]}))
+            writer.writeheader()
+            for row in rows:
+                details = {"trackingEventDetails": json.dumps(row.get("trackingEventDetails"))}
+                key = re.sub(r"^'", "''", row["userKey"])
+                writer.writerow(row | details | {"userKey": key, "evaluationContext": ""})
+    assert_same(ask(tmp_path), expected)
+
+
 def test_variants_that_a_spreadsheet_took_for_booleans_keep_their_names(tmp_path):
     write(tmp_path, [*arm("false", 2, 1), *arm("true", 3)], "csv")
     resave(tmp_path, lambda column, cell: cell.upper() if cell in ("true", "false") else cell)
@@ -236,7 +255,8 @@ def test_decimal_commas_with_no_details_to_check_them_by(tmp_path, cell, value):
         (NO_JSON, {"change": in_column("value", lambda _: "12. Mai")}, "value is not a number"),
         (NO_JSON, {"change": in_column("creationDate", lambda _: "1.77E+09")}, "rounded the time"),
         (NO_JSON, {"change": in_column("creationDate", lambda _: "1/3/26")}, "no row fits"),
-        (["kind", "userKey", "key", "value"], {}, "the header has no column creationDate"),
+        (["kind", "userKey", "key", "value"], {}, "CSV with no column creationDate"),
+        (["kind", "userKey", "key", "creationDate"], {}, "need the column variation"),
     ],
 )
 def test_damage_that_cannot_be_undone_is_named(tmp_path, columns, options, message):

@@ -18,8 +18,8 @@ def test_several_variants_get_holms_correction_and_the_verdict_follows_it(tmp_pa
     adjusted = [row.adjusted_p_value for row in (b, a, c)]
     assert adjusted == pytest.approx([3 * b.p_value, 2 * a.p_value, c.p_value])
     assert result.verdicts["buy"] == (
-        "No clear difference between a and off; b is 60.0% higher than off; "
-        "no clear difference between c and off."
+        '"b" is 60.0% higher than "off"; no clear difference between "a" and "off"; '
+        'no clear difference between "c" and "off".'
     )
 
 
@@ -43,15 +43,15 @@ def test_an_intended_arm_that_nobody_got_is_a_mismatch(tmp_path):
 
 
 CASES = {
-    "one arm": (arm("off", 99, 9), "Too little data: only off has users."),
+    "one arm": (arm("off", 99, 9), 'Too little data: only "off" has users.'),
     "one user": (arm("off", 1, 1) + arm("on", 1), "each arm needs 50 users"),
     "few buyers": (arm("off", 99, 4) + arm("on", 99, 9), "each arm needs 5 users"),
     "no buyers": ([*arm("off", 99), *arm("on", 99), did("x", 1)], "each arm needs 5 users"),
     "all alike": (arm("off", 99, 99, 0.1) + arm("on", 98, 98, 0.1), "the same value"),
-    "all differ": (arm("off", 99, 99, 1) + arm("on", 99, 99, 2), "higher than off (2 against 1)"),
-    "zero control": (arm("off", 99) + arm("on", 99, 50), "on is higher than off (5.051 against 0)"),
-    "broken variant": (arm("off", 99, 50) + arm("on", 99), "on is lower than off (0 against 5.05"),
-    "refunds": (arm("off", 99, 50, -1) + arm("on", 99, 50, -9), "on is lower than off (-4.545 "),
+    "all differ": (arm("off", 99, 99, 1) + arm("on", 99, 99, 2), 'higher than "off" (2 against 1)'),
+    "zero control": (arm("off", 99) + arm("on", 99, 50), 'higher than "off" (5.051 against 0)'),
+    "broken variant": (arm("off", 99, 50) + arm("on", 99), 'lower than "off" (0 against 5.05'),
+    "refunds": (arm("off", 99, 50, -1) + arm("on", 99, 50, -9), 'lower than "off" (-4.545 '),
     "near zero": (
         [*arm("off", 99, 9, 1), did("off-50", -9 + 1e-9), *arm("on", 99, 9, 1)],
         "No clear difference",
@@ -112,7 +112,7 @@ def looks(rng, measure, sizes, lift=0.0):
             x = (rng.random(users) < 0.05 * (1 + lift * (variant == "on"))) * 1.0
             if measure == "sum":
                 x *= rng.lognormal(3, 1, users)
-            so_far[variant] += Sample(users, int((x > 0).sum()), x.mean(), x.var() * users)
+            so_far[variant] += Sample(users, int((x > 0).sum()), x.sum(), x.var() * users)
         yield dict(so_far)
 
 
