@@ -1,0 +1,96 @@
+"""Flags that a test sets, whatever the provider says."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from copy import deepcopy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from aioopenfeature._core.managed_provider import Resolve
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._delivery.dispatcher import as_name
+from aioopenfeature._model.flags import FlagResolutionDetails, Reason
+from aioopenfeature._model.snapshot import EMPTY
+from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
+from aioopenfeature.testing._attachment import Api, Attachment
+
+#: The answers of each block that is open on an instance, by the block's id, the newest last.
+#: Blocks in concurrent tasks may end in any order, so none can just put back what it found.
+_layers: WeakKeyDictionary[Runtime, dict[int, dict[str, Resolve]]] = WeakKeyDictionary()
+
+
+class FlagOverrides(Attachment, MutableMapping[str, Any]):
+    """Answers some flags in place of the providers, for the length of a `with` block.
+
+    It holds for every domain, task and thread of the instance, and can be changed like a dict.
+    Hooks, type checks and exposures work as usual.
+
+    Args:
+        flags: For each key: a value; an `InMemoryFlag`, for variants and targeting; whole
+            `FlagResolutionDetails`; or an exception, which makes the evaluation fail.
+        api: The instance. The default is the process-wide one.
+    """
+
+    def __init__(self, flags: Mapping[str, Any] = EMPTY, api: Api = None) -> None:
+        if not isinstance(flags, Mapping):
+            raise TypeError(f"flags must map keys to values, not be a {type(flags).__name__}")
+        super().__init__(api)
+        self._given: dict[str, Any] = {}
+        self._answers: dict[str, Resolve] = {}
+        self.update(flags)
+
+    def __setitem__(self, flag_key: str, value: Any) -> None:
+        key = as_name(flag_key)
+        if key is None:
+            raise TypeError(f"a flag's key must be a string that is not empty, not {flag_key!r}")
+        self._answers = {**self._answers, key: _resolver(key, value)}
+        self._given[key] = value
+        self._update()
+
+    def __delitem__(self, flag_key: str) -> None:
+        key = as_name(flag_key) or flag_key
+        del self._given[key]
+        self._answers = {name: one for name, one in self._answers.items() if name != key}
+        self._update()
+
+    def __getitem__(self, flag_key: str) -> Any:
+        return self._given[as_name(flag_key) or flag_key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._given)
+
+    def __len__(self) -> int:
+        return len(self._given)
+
+    def __repr__(self) -> str:
+        return f"FlagOverrides({self._given!r})"
+
+    def _apply(self, runtime: Runtime) -> None:
+        layers = _layers.setdefault(runtime, {})
+        if self._is_attached:
+            layers[id(self)] = self._answers
+        else:
+            layers.pop(id(self), None)
+        runtime.overrides = {key: one for layer in layers.values() for key, one in layer.items()}
+
+
+def _resolver(key: str, given: Any) -> Resolve:
+    if isinstance(given, InMemoryFlag):
+        return InMemoryProvider({key: given}).resolve
+    if isinstance(given, type) and issubclass(given, Exception):
+        given = given()
+    if not isinstance(given, Exception | FlagResolutionDetails):
+        if not isinstance(given, str | int | float | Mapping | list | tuple):
+            raise TypeError(
+                f"flag {key!r}: an override is a bool, str, int, float, dict or list, an "
+                f"InMemoryFlag, FlagResolutionDetails or an exception, not {given!r}"
+            )
+        given = FlagResolutionDetails(deepcopy(given), reason=Reason.STATIC)
+
+    async def resolve(*_: object) -> FlagResolutionDetails[Any]:
+        if isinstance(given, Exception):
+            raise given.with_traceback(None)
+        answer: FlagResolutionDetails[Any] = given
+        # A caller's edit of an object must not change the next answer.
+        return deepcopy(answer) if isinstance(answer.value, dict | list) else answer
+
+    return resolve

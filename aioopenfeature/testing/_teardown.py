@@ -1,0 +1,35 @@
+"""Stopping an instance from a sync fixture, on the loop that its plugins were opened on."""
+
+import threading
+
+import anyio
+
+from aioopenfeature._core.instance import OpenFeature
+from aioopenfeature._support.loop import running
+
+#: A test that left a sink stalled on purpose should not pay the whole `shutdown_timeout`.
+_TIMEOUT = 2.0
+
+
+def stop_from_outside(api: OpenFeature, anyio_backend: object) -> None:
+    """Stop `api`. Its loop has ended with the test, is paused until the next, or has a thread."""
+
+    async def stop() -> None:
+        await api.stop(_TIMEOUT)
+
+    host = api._runtime.host
+    if host is not None and host.loop.thread == threading.get_ident():
+        if host.loop.is_asyncio and not host.loop._native.is_closed():
+            host.loop._native.run_until_complete(stop())
+            return
+        if not host.loop.is_asyncio and anyio_backend is not None:
+            from anyio.pytest_plugin import extract_backend_and_options, get_runner
+
+            with get_runner(*extract_backend_and_options(anyio_backend)) as runner:
+                runner.run_fixture(stop, {})
+            return
+    if (host is not None or api._runtime.has_work()) and running() is None:
+        # In a thread, because anyio's plugin may have marked this one as running its backend.
+        thread = threading.Thread(target=anyio.run, args=[stop], name="aioopenfeature-teardown")
+        thread.start()
+        thread.join()
