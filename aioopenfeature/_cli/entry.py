@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli import report
-from aioopenfeature._cli.output import complain, showing_warnings
+from aioopenfeature._cli import eval, plugins, report, spool, track
+from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
-_COMMANDS = (report,)
+_COMMANDS = (plugins, eval, track, spool, report)
 _EXAMPLES = """\
 examples:
   aioopenfeature plugins
@@ -25,7 +25,7 @@ _SDK_ERRORS = tuple(
     kind for kind in map(vars(errors).get, errors.__all__) if kind and issubclass(kind, Exception)
 )
 #: What a user's mistake raises. Anything else is a bug, and keeps its traceback.
-_MISTAKES = (ValueError, TypeError, OSError, ImportError, *_SDK_ERRORS)
+_MISTAKES = (Failure, ValueError, TypeError, OSError, ImportError, *_SDK_ERRORS)
 _FAILED, _MISUSED, _INTERRUPTED, _READER_GONE = 1, 2, 130, 141
 
 
@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
 
         print(f"{parser.prog} {version('aioopenfeature')}")
@@ -66,9 +66,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as finished:
         return int(finished.code or 0)
     try:
-        with showing_warnings():
-            status: int = arguments.run(arguments)
-        sys.stdout.flush()
+        try:
+            with showing_warnings(getattr(arguments, "verbose", False)):
+                status: int = arguments.run(arguments)
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         complain("interrupted")
         return _INTERRUPTED

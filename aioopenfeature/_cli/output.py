@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from aioopenfeature._model.log import logger
-
 #: Goes back to the start of a terminal's line and erases it: it may be showing progress.
 _ERASE = "\r\x1b[K"
+
+
+class Failure(Exception):
+    """A command did not do what it was asked to. The message is its one line on stderr."""
 
 
 def one_line(text: object) -> str:
@@ -42,17 +44,33 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join(padded).rstrip())
 
 
-class _Warnings(logging.Handler):
+class _Log(logging.Handler):
+    def __init__(self, verbose: bool) -> None:
+        super().__init__()
+        self.held: dict[str, None] | None = None if verbose else {}
+
     def emit(self, record: logging.LogRecord) -> None:
-        complain(record.getMessage(), "warning")
+        if hasattr(record, "openfeature_event"):  # This is where a `log` exporter's events go.
+            print(record.getMessage(), file=sys.stderr)
+        elif record.levelno >= logging.WARNING:
+            if self.held is None:
+                complain(record.getMessage(), "warning")
+            else:
+                self.held[record.getMessage()] = None
 
 
 @contextmanager
-def showing_warnings() -> Iterator[None]:
-    """Print each of the SDK's warnings as one line, with no traceback."""
-    handler = _Warnings(logging.WARNING)
-    logger.addHandler(handler)
+def showing_warnings(verbose: bool) -> Iterator[None]:
+    """Print each logged warning as one line, with no traceback.
+
+    Unless `verbose`, they wait for the command's end, and an error takes their place: they would
+    say the same thing in several ways.
+    """
+    handler, root = _Log(verbose), logging.getLogger()
+    root.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        root.removeHandler(handler)
+    for message in handler.held or ():
+        complain(message, "warning")

@@ -1,0 +1,93 @@
+"""Instances that run a chosen part of the application's set-up."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._contracts.provider import Provider
+from aioopenfeature._core.config import Config, read_config
+from aioopenfeature._core.instance import OpenFeature
+from aioopenfeature._core.managed import Managed
+from aioopenfeature._delivery.failures import describe
+from aioopenfeature._model.log import logger
+from aioopenfeature.exporters._log import LogExporter
+
+#: Seconds between looks at how delivery is going.
+_POLL = 0.1
+#: The time for a stop when the wait for delivery is already over.
+_HASTY_STOP = 1.0
+
+
+def load(path: str) -> Config:
+    if not os.path.exists(path):
+        raise ValueError(f"there is no file {path!r}: name the set-up's TOML file with --config")
+    # A default exporter name comes from the directory's absolute path, and so must have no "..".
+    return read_config(os.path.abspath(path) if ".." in Path(path).parts else path)
+
+
+def providers_of(config: Config) -> dict[str | None, Provider]:
+    default = config.arguments.get("provider")
+    return {**({} if default is None else {None: default}), **config.domains}  # type: ignore[dict-item]
+
+
+def provider_for(config: Config, domain: str | None) -> dict[str | None, Provider]:
+    """Return the provider that serves a domain, if there is one, by where it is bound."""
+    providers = providers_of(config)
+    if domain is not None and domain not in providers:
+        logger.warning("there is no [domains.%s], so the default provider serves it", domain)
+        domain = None
+    return {domain: providers[domain]} if domain in providers else {}
+
+
+def build(
+    config: Config,
+    providers: Mapping[str | None, Provider],
+    exporters: Iterable[Exporter],
+    *,
+    spooled: bool,
+) -> OpenFeature:
+    """Build an instance with these plugins. Unless `spooled`, it never touches the spool."""
+    arguments: dict[str, Any] = {**config.arguments, "provider": None, "exporters": list(exporters)}
+    for exporter in arguments["exporters"]:
+        if not spooled:
+            exporter.delivery = Delivery(spool=None)._over(exporter.delivery)
+        if isinstance(exporter, LogExporter):  # An application would have set its logging up.
+            logging.getLogger(exporter._logger_name).setLevel(exporter._level)
+    if not spooled:
+        arguments["delivery"] = Delivery(spool=None)._over(arguments.get("delivery"))
+    api = OpenFeature(**arguments)
+    for domain, provider in providers.items():
+        api._runtime.bind(provider, domain)
+    return api
+
+
+@asynccontextmanager
+async def running(api: OpenFeature) -> AsyncIterator[None]:
+    """Run the instance. Unlike `start`, this lets the other plugins work when one is broken."""
+    api._runtime.arrive()
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await api.stop(_HASTY_STOP if api._runtime.has_work() else None)
+
+
+async def hurry(api: OpenFeature) -> None:
+    """Have the lanes send what they hold, and return when it is time for another look."""
+    await api.flush(_POLL)
+    await anyio.sleep(_POLL / 10)  # With nothing pending, a flush does not wait.
+
+
+def trouble(plugin: Managed) -> str | None:
+    """Say why a plugin of a running instance is not open, if it is not."""
+    life = plugin.life
+    if error := plugin.set_up_error() or (life and life.error):
+        return f"could not start: {describe(error)}"
+    return None if life and life.is_open else "did not start in time"
