@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from binascii import b2a_base64
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set, ValuesView
 from datetime import UTC, date, datetime, time
 from enum import Enum
 from math import isfinite
@@ -18,7 +18,9 @@ MAX_DEPTH = 32
 #: Shared references can make a small object expand without end; this bounds the work for a field.
 MAX_ITEMS = 1_000_000
 #: Python refuses to write an integer of more than 4,300 digits.
-_MAX_INT = 10**4000
+MAX_INT = 10**4000
+MIN_INT = -MAX_INT
+_CONTAINERS = (dict, list, tuple)
 
 
 class FrozenDict(dict[str, Any]):
@@ -94,23 +96,22 @@ class Snapshot:
         if kind is str or kind is bool or value is None:
             return value
         if kind is int:
-            if abs(value) > _MAX_INT:
+            if not MIN_INT < value < MAX_INT:
                 raise _CannotCarry("an integer of over 4,000 digits")
             return value
         if kind is float:
             self.nonfinite |= not isfinite(value)
             return value
-        if kind not in (dict, list, tuple, FrozenDict):
+        simpler = value
+        if kind not in _CONTAINERS and kind is not FrozenDict:
             if isinstance(value, date):
                 return _plain_date(value)
             simpler = _simplify(value)
-            if simpler is not value:
-                return self._inside(value, simpler, path, self._copy)
-        if isinstance(value, Mapping):
-            return self._inside(value, value, path, self._copy_mapping)
-        return self._inside(value, value, path, self._copy_sequence)
+            if simpler is not value and type(simpler) not in _CONTAINERS:
+                return self._copy(simpler, path)
+        return self._copy_container(value, simpler, path)
 
-    def _inside(self, original: object, value: object, path: str, copy: Any) -> Any:
+    def _copy_container(self, original: object, items: Any, path: str) -> Any:
         if id(original) in self._open:
             raise _Endless("a cycle")
         if len(self._open) > MAX_DEPTH:
@@ -119,7 +120,9 @@ class Snapshot:
             raise _Endless(f"over {MAX_ITEMS:,} items")
         self._open.append(id(original))
         try:
-            return copy(value, path)
+            if isinstance(items, Mapping):
+                return self._copy_mapping(items, path)
+            return self._copy_sequence(items, path)
         finally:
             self._open.pop()
 
@@ -130,6 +133,8 @@ class Snapshot:
             inner = f"{path}.{name}" if path else name or "''"
             if not path:
                 self._budget = MAX_ITEMS
+            if name in copied:
+                self.leave_out(inner, "a later key has the same text")
             try:
                 copied[name] = self._copy(value, inner)
             except Exception as error:
@@ -158,7 +163,9 @@ def _key_text(key: object) -> str:
         return f"<{type(key).__name__}>"
 
 
-def _plain_date(value: date) -> date:
+def _plain_date(value: date) -> date | None:
+    if value != value:  # pandas' NaT
+        return None
     if not isinstance(value, datetime):
         return date(value.year, value.month, value.day)
     if type(value) is not datetime:
@@ -186,6 +193,8 @@ def _simplify(value: Any) -> Any:
         return value.isoformat()
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        if value.dtype.kind in "mc":  # Some units of duration would come out as a bare integer.
+            raise _CannotCarry(f"unknown type {value.dtype.type.__name__}")
         if value.dtype.kind == "M":  # Nanoseconds would come out as a bare integer.
             value = value.astype("datetime64[us]")
         return float(value) if isinstance(value, numpy.floating) else value.tolist()
@@ -197,6 +206,8 @@ def _simplify(value: Any) -> Any:
         return value
     if isinstance(value, Set):
         return _in_stable_order(value)
+    if isinstance(value, ValuesView):
+        return list(value)
     return _record(value)
 
 
@@ -257,6 +268,6 @@ def to_plain(value: Any) -> Any:
         return value if isfinite(value) else None
     if isinstance(value, date):
         return value.isoformat().replace("+00:00", "Z")
-    if isinstance(value, int) and abs(value) > _MAX_INT:
+    if isinstance(value, int) and not MIN_INT < value < MAX_INT:
         return None
     return value

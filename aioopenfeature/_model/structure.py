@@ -1,10 +1,11 @@
 """The evaluation context and the tracking details, and the custom fields that both have."""
 
 from collections.abc import Mapping, Set
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
-from aioopenfeature._model.snapshot import EMPTY, Snapshot, to_plain
+from aioopenfeature._model.snapshot import EMPTY, MAX_INT, MIN_INT, Snapshot, to_plain
 
 _new = object.__new__
 
@@ -36,7 +37,7 @@ class _Structure:
                 kind = type(value)
                 if type(key) is not str or not (
                     kind is str
-                    or kind is int
+                    or (kind is int and MIN_INT < value < MAX_INT)
                     or kind is bool
                     or (kind is float and value - value == 0.0)
                     or value is None
@@ -103,6 +104,27 @@ class _Structure:
 NONFINITE = "nonfinite"
 
 
+def _pop_key(fields: dict[str, Any]) -> object:
+    camel, snake = fields.pop("targetingKey", None), fields.pop("targeting_key", None)
+    return snake if camel is None else camel
+
+
+def _id_text(given: object) -> str | None:
+    """Write an id as text, or warn and give None if two ids could come out the same."""
+    snapshot = Snapshot()
+    key = snapshot.field("targeting_key", given)
+    if type(key) is float and key.is_integer():
+        if isinstance(given, Decimal):  # As a NUMERIC column gives it.
+            key = int(given) if given == int(given) else key
+        elif abs(key) < 2**53:  # As an id column with gaps gives it, while floats are exact.
+            key = int(key)
+    if key is not None and type(key) not in (str, int):
+        snapshot.leave_out("targeting_key", f"a {type(given).__name__}, not text")
+        key = None
+    snapshot.warn(EvaluationContext._LABEL)
+    return None if key is None else str(key)
+
+
 class EvaluationContext(_Structure):
     """Who or what a flag is evaluated for: a targeting key and custom attributes."""
 
@@ -112,16 +134,11 @@ class EvaluationContext(_Structure):
 
     def __init__(self, targeting_key: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
         self._fill(targeting_key, attributes)
-        if type(targeting_key) is not str and targeting_key is not None:
-            snapshot = Snapshot()
-            key = snapshot.field("targeting_key", targeting_key)
-            if type(key) is float and key.is_integer():  # As an id column with gaps gives it.
-                key = int(key)
-            if key is not None and type(key) not in (str, int):
-                snapshot.leave_out("targeting_key", f"a {type(targeting_key).__name__}, not text")
-                key = None
-            self._head = None if key is None else str(key)
-            snapshot.warn(self._LABEL)
+        if type(targeting_key) is not str:
+            if targeting_key is None:
+                # Left among the attributes, it would lose to the key of any other context.
+                targeting_key = _pop_key(self._fields)
+            self._head = None if targeting_key is None else _id_text(targeting_key)
 
     @property
     def targeting_key(self) -> str | None:
@@ -156,7 +173,7 @@ class TrackingEventDetails(_Structure):
         if type(value) is float:
             if value - value != 0.0:
                 self._flaw = NONFINITE
-        elif type(value) is not int and value is not None:
+        elif value is not None and not (type(value) is int and MIN_INT < value < MAX_INT):
             snapshot = Snapshot()
             self._head = snapshot.field("value", value)
             if type(self._head) in (int, float):
@@ -164,6 +181,8 @@ class TrackingEventDetails(_Structure):
             else:
                 self._head = None
                 self._flaw = f"its value is a {type(value).__name__}, not a number"
+                if type(value) is int:
+                    self._flaw = "its value has too many digits"
 
     @property
     def value(self) -> float | None:
@@ -175,8 +194,8 @@ class TrackingEventDetails(_Structure):
         """Return these details overlaid with `other`, whose fields win."""
         other = as_details(other)
         merged = self._overlaid(other)
-        if other._head is not None and self._flaw != NONFINITE:
-            merged._flaw = other._flaw
+        if self._flaw not in (None, NONFINITE):  # Only another value mends one that is no number.
+            merged._flaw = self._flaw if other._head is None else other._flaw
         return merged
 
     def __repr__(self) -> str:
@@ -194,37 +213,47 @@ def as_context(given: Any) -> EvaluationContext:
     """Read whatever was passed as a context. Never raises: what is unusable is warned about."""
     if given is None:
         return NO_CONTEXT
-    if isinstance(given, EvaluationContext):
-        return given
-    if _is_official(given, "targeting_key"):
-        return EvaluationContext(given.targeting_key, given.attributes)
+    if type(given) is not dict:
+        if _is_a(given, EvaluationContext):
+            return given  # type: ignore[no-any-return]
+        if _is_official(given, "targeting_key"):
+            return EvaluationContext(given.targeting_key, given.attributes)
+        if not _is_a(given, Mapping):
+            return EvaluationContext(None, given)
     fields = _flat_fields(given, EvaluationContext._LABEL)
-    camel, snake = fields.pop("targetingKey", None), fields.pop("targeting_key", None)
-    return EvaluationContext(snake if camel is None else camel, fields)
+    return EvaluationContext(_pop_key(fields), fields)
 
 
 def as_details(given: Any) -> TrackingEventDetails:
     """Read whatever was passed as details. A bare number is their value."""
     if given is None:
         return NO_DETAILS
-    if isinstance(given, TrackingEventDetails):
-        return given
-    if _is_official(given, "value"):
-        return TrackingEventDetails(given.value, given.attributes)
-    if not isinstance(given, Mapping):
-        given = Snapshot().field("details", given) or given
-        if not isinstance(given, Mapping):
+    if type(given) is not dict:
+        if _is_a(given, TrackingEventDetails):
+            return given  # type: ignore[no-any-return]
+        if _is_official(given, "value"):
+            return TrackingEventDetails(given.value, given.attributes)
+        if not _is_a(given, Mapping) and not isinstance(Snapshot().field("", given), Mapping):
             return TrackingEventDetails(given)
     fields = _flat_fields(given, TrackingEventDetails._LABEL)
     return TrackingEventDetails(fields.pop("value", None), fields)
 
 
 def is_context_like(given: object) -> bool:
-    return isinstance(given, EvaluationContext | Mapping) or _is_official(given, "targeting_key")
+    return _is_a(given, (EvaluationContext, Mapping)) or _is_official(given, "targeting_key")
 
 
 def is_details(given: object) -> bool:
-    return isinstance(given, TrackingEventDetails) or _is_official(given, "value")
+    if type(given) is dict:
+        return False
+    return _is_a(given, TrackingEventDetails) or _is_official(given, "value")
+
+
+def _is_a(given: object, kinds: type | tuple[type, ...]) -> bool:
+    try:
+        return isinstance(given, kinds)
+    except Exception:  # A lazy proxy runs the application's code to learn its class.
+        return False
 
 
 def _is_official(given: object, head: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from enum import StrEnum
+from enum import Enum, StrEnum
 from inspect import isawaitable
 from typing import Any, Generic, TypeVar
 
@@ -23,14 +23,27 @@ class _State(StrEnum):
     DISABLED = "DISABLED"
 
 
+def _name(given: Any) -> Any:
+    """Clients read an `Enum` as its value, so keys and variants are kept in the same way."""
+    return given.value if isinstance(given, Enum) else given
+
+
+def _state(given: Any) -> _State:
+    if _name(given) not in list(_State):
+        raise ValueError(f"state must be 'ENABLED' or 'DISABLED', not {given!r}")
+    return _State(_name(given))
+
+
 def _metadata(given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"flag_metadata must be a mapping, not a {type(given).__name__}")
     return freeze_mapping(given, "flag metadata")
 
 
 def _variants(given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"variants must map names to values, not be a {type(given).__name__}")
-    return deepcopy(dict(given))
+    return {_name(name): deepcopy(value) for name, value in given.items()}
 
 
 @attrs.frozen
@@ -49,10 +62,10 @@ class InMemoryFlag(Generic[T_co]):
 
     State = _State
 
-    default_variant: str | None
+    default_variant: str | None = attrs.field(converter=_name)
     variants: Mapping[str, T_co] = attrs.field(converter=_variants)
     flag_metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=_metadata)
-    state: _State = attrs.field(default=_State.ENABLED, converter=_State)
+    state: _State = attrs.field(default=_State.ENABLED, converter=_state)
     context_evaluator: Callable[["InMemoryFlag[Any]", EvaluationContext], Any] | None = None
     #: The answer of a flag that has only one, which can be shared because it is a scalar.
     _constant: FlagResolutionDetails[Any] | None = attrs.field(
@@ -83,6 +96,7 @@ class InMemoryFlag(Generic[T_co]):
     def _answer(self, target: Any, default: Any) -> FlagResolutionDetails[Any]:
         if self.state is _State.DISABLED:
             return self._serve(None, Reason.DISABLED, default)
+        target = _name(target)
         if target is None or target == "":
             reason = Reason.STATIC if self.context_evaluator is None else Reason.DEFAULT
             return self._serve(self.default_variant, reason, default)
@@ -97,7 +111,7 @@ class InMemoryFlag(Generic[T_co]):
             reason = Reason.DEFAULT if reason is Reason.STATIC else reason
             return FlagResolutionDetails(default, None, None, reason, None, self.flag_metadata)
         value = self.variants[variant]
-        if isinstance(value, dict | list):  # So that a caller's edit does not change the flag.
+        if not isinstance(value, str | int | float):  # So that no caller can edit the flag.
             value = deepcopy(value)
         return FlagResolutionDetails(value, None, None, reason, variant, self.flag_metadata)
 
@@ -136,7 +150,7 @@ class InMemoryProvider(Provider):
 
     def flag(self, flag_key: str) -> InMemoryFlag[Any] | None:
         """Return a flag's definition, or None."""
-        return self._flags.get(flag_key)
+        return self._flags.get(_name(flag_key))
 
     def update_flags(self, flags: Mapping[str, InMemoryFlag[Any] | Mapping[str, Any]]) -> None:
         """Replace every flag, and emit a configuration change for the old and new keys."""
@@ -146,7 +160,7 @@ class InMemoryProvider(Provider):
     def update_flag(self, flag_key: str, flag: InMemoryFlag[Any] | Mapping[str, Any]) -> None:
         """Add or replace one flag, and emit a configuration change for it."""
         self._flags = {**self._flags, **_checked({flag_key: flag})}
-        self._changed([flag_key])
+        self._changed([_name(flag_key)])
 
     def _changed(self, keys: list[str]) -> None:
         self.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=keys)
@@ -156,9 +170,12 @@ def _checked(flags: Mapping[str, Any]) -> dict[str, InMemoryFlag[Any]]:
     if not isinstance(flags, Mapping):
         raise TypeError(f"flags must map keys to InMemoryFlag, not be a {type(flags).__name__}")
     checked = {}
-    for key, flag in flags.items():
+    for given, flag in flags.items():
+        if not isinstance(key := _name(given), str):
+            raise TypeError(f"a flag's key must be a string, not {given!r}")
         if not isinstance(flag, InMemoryFlag | Mapping):
-            raise TypeError(f"flag {key!r} must be an InMemoryFlag, not a {type(flag).__name__}")
+            kind = f"{type(flag).__module__}.{type(flag).__name__}".removeprefix("builtins.")
+            raise TypeError(f"flag {key!r} must be an InMemoryFlag of this package, not a {kind}")
         try:
             checked[key] = flag if isinstance(flag, InMemoryFlag) else InMemoryFlag(**flag)
         except (TypeError, ValueError) as error:
