@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from inspect import iscoroutinefunction
-from traceback import format_tb
+from traceback import walk_tb
 from typing import Any
 
 from msgspec.structs import replace
@@ -58,7 +58,7 @@ class OpenTelemetryHook(Hook):
         attributes = {
             "exception.type": f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."),
             "exception.message": masked(exception, hook_context.evaluation_context),
-            "exception.stacktrace": "".join(format_tb(exception.__traceback__)),
+            "exception.stacktrace": _stack(exception),
             "feature_flag.key": plain(hook_context.flag_key),
         }
         span.add_event("exception", self._allowed(attributes))
@@ -93,3 +93,11 @@ class OpenTelemetryHook(Hook):
         for name in self._excluded:
             attributes.pop(name, None)
         return attributes
+
+
+def _stack(exception: Exception) -> str:
+    """Give the frames without their source lines, which would be read from disk on the loop."""
+    return "".join(
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in walk_tb(exception.__traceback__)
+    )

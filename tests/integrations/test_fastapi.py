@@ -9,6 +9,8 @@ pytest.importorskip("fastapi")
 from fastapi import BackgroundTasks, Depends, FastAPI, Header, WebSocket
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
+from starlette.authentication import AuthCredentials, AuthenticationBackend, SimpleUser
+from starlette.middleware.authentication import AuthenticationMiddleware
 
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature.errors import ProviderFatalError
@@ -169,6 +171,18 @@ def test_the_user_passes_through_other_middleware_and_into_mounted_applications(
 
     with TestClient(app) as http:
         assert http.get("/inner/sync", headers=ADA).json() is True
+    assert sink.tracked == [("purchase", "ada")]
+
+
+def test_the_context_function_sees_what_middleware_added_later_has_found(api, sink):
+    class Backend(AuthenticationBackend):
+        async def authenticate(self, connection):
+            return AuthCredentials(), SimpleUser("ada")
+
+    app = shop(api, lambda scope: EvaluationContext(scope["user"].username))
+    app.add_middleware(AuthenticationMiddleware, backend=Backend())
+    with TestClient(app) as http:
+        http.get("/async")
     assert sink.tracked == [("purchase", "ada")]
 
 
