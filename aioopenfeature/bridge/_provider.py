@@ -5,10 +5,11 @@ from datetime import datetime
 from functools import cached_property
 from inspect import iscoroutinefunction
 from typing import Any
+from weakref import WeakValueDictionary
 
 from aioopenfeature._contracts.checks import check_instance
 from aioopenfeature._contracts.hook import Hook
-from aioopenfeature._contracts.provider import RESOLVERS, Provider
+from aioopenfeature._contracts.provider import RESOLVERS, OnEmit, Provider
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderEvent
@@ -16,7 +17,7 @@ from aioopenfeature._model.structure import EvaluationContext, TrackingEventDeta
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.threads import ThreadPool
-from aioopenfeature.bridge._methods import Method, accepts, call, own_method
+from aioopenfeature.bridge._methods import Method, accepts, call, own_method, resolvers
 from aioopenfeature.bridge._vendors import quirks_of
 from aioopenfeature.errors import (
     GeneralError,
@@ -27,6 +28,9 @@ from aioopenfeature.errors import (
 
 #: Evaluations that may block at once, and apart from those, tracks.
 _THREADS = 64
+
+#: Providers that are shut down for good. Binding one again would give it a new wrapper.
+_spent: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class BridgedProvider(Provider):
@@ -51,8 +55,9 @@ class BridgedProvider(Provider):
         self._provider: Any = provider
         self._quirks = quirks_of(provider)
         self._resolvers = {
-            kind: (own_method(provider, f"{name}_async"), own_method(provider, name))
+            (kind, on_asyncio): resolvers(provider, name, on_asyncio=on_asyncio)
             for kind, name in RESOLVERS.items()
+            for on_asyncio in (False, True)
         }
         self._resolve_threads = None if inline else ThreadPool("bridge-resolve", _THREADS)
         self._track_threads = ThreadPool("bridge-track", _THREADS)
@@ -66,11 +71,10 @@ class BridgedProvider(Provider):
             self.track = self._track
 
         self._attached = False
-        self._spent = False
         self._created_on: Loop | None = None
-        #: Why the last `initialize` failed, and the last status that was emitted after that.
+        #: Why the last `initialize` failed, and whether the provider has reported trouble since.
         self._failure: Exception | None = None
-        self._since_failure: ProviderEvent | None = None
+        self._recovering = False
 
     @cached_property
     def name(self) -> str:
@@ -97,12 +101,7 @@ class BridgedProvider(Provider):
         if self._quirks.reads_datetimes:
             dates = {k: v for k, v in evaluation_context._fields.items() if type(v) is datetime}
             context.attributes = {**context.attributes, **dates}
-        forms: tuple[Method | None, ...] = self._resolvers[flag_type]
-        if forms[0] is not None and not Loop().is_asyncio:
-            forms = forms[::-1]
-        for method in forms:
-            if method is None:
-                continue
+        for method in self._resolvers[flag_type, Loop().is_asyncio]:
             answer = await call(
                 self._resolve_threads,
                 method,
@@ -120,7 +119,7 @@ class BridgedProvider(Provider):
         evaluation_context: EvaluationContext | None = None,
         tracking_event_details: TrackingEventDetails | None = None,
     ) -> None:
-        if self._spent:
+        if id(self._provider) in _spent:
             raise PermanentError(f"{self.name} has been shut down, and would discard the event")
         await call(
             self._track_threads,
@@ -130,16 +129,17 @@ class BridgedProvider(Provider):
             self._convert.to_official_tracking(tracking_event_details),
         )
 
+    def attach(self, on_emit: OnEmit) -> None:
+        super().attach(on_emit)
+        self._failure = None  # A new life, perhaps in a forked child that lacks the old threads.
+
     async def initialize(
         self, evaluation_context: EvaluationContext, domain: str | None = None
     ) -> None:
-        if self._failure is not None and self._since_failure is not None:
-            # It is recovering by itself, and each further call would start another thread to do so.
-            if self._since_failure is not ProviderEvent.PROVIDER_READY:
-                raise self._failure.with_traceback(None)
-            self._failure = None
-            return
-        self._failure = self._since_failure = None
+        if self._failure is not None and self._recovering:
+            # A thread of its own is trying and will emit READY. Each call would start one more.
+            raise self._failure.with_traceback(None)
+        self._failure, self._recovering = None, False
         if self._quirks.needs_asyncio and not Loop().is_asyncio:
             raise ProviderFatalError(f"{type(self._provider).__name__} runs only on asyncio")
         self._warn_of_limits()
@@ -151,10 +151,12 @@ class BridgedProvider(Provider):
             raise
 
     async def shutdown(self) -> None:
-        self._failure = None
-        self._spent = self._quirks.single_use
         close = own_method(self._provider, "close")
         method = own_method(self._provider, "shutdown")
+        if id(self._provider) in _spent:
+            method = None  # ConfigCat would raise, or evict a newer client with the same key.
+        elif self._quirks.single_use:
+            _spent[id(self._provider)] = self._provider
         if method is None and close and iscoroutinefunction(close) and accepts(close):
             method = close
         try:
@@ -171,7 +173,7 @@ class BridgedProvider(Provider):
                 "details. Exporters still get them.",
                 self.name,
             )
-        if self._spent:
+        if id(self._provider) in _spent:
             logger.warning(
                 "%s cannot reconnect after a shutdown, so its flags no longer update and it takes "
                 "no events. Build a new one for each start.",
@@ -225,7 +227,7 @@ class BridgedProvider(Provider):
     def _relay(self, provider: object, event: Any, details: Any = None) -> None:
         ours = ProviderEvent(getattr(event, "value", event))
         if self._failure is not None and ours is not ProviderEvent.PROVIDER_CONFIGURATION_CHANGED:
-            self._since_failure = ours
+            self._recovering = ours is not ProviderEvent.PROVIDER_READY
         self.emit(ours, self._convert.from_official_event(details))
 
     def _relay_change(self, details: Mapping[str, Any]) -> None:

@@ -1,4 +1,3 @@
-
 import anyio
 
 
@@ -11,12 +10,12 @@ class Inbox:
         self._read = 0
         source.add_handler(event, self._receive)
 
-    async def _receive(self, details):
+    def _receive(self, details):
         self.all.append(details)
         self._unread.release()
 
     async def next(self):
-        with anyio.fail_after(30):
+        with anyio.fail_after(15):
             await self._unread.acquire()
         self._read += 1
         return self.all[self._read - 1]

@@ -22,7 +22,7 @@ from aioopenfeature import (
 )
 from aioopenfeature.errors import ProviderFatalError
 from tests.bridge.events import Inbox
-from tests.bridge.recipes import Recipes, flagd_flags
+from tests.bridge.recipes import Recipes, flagd_flags, launchdarkly_flags
 from tests.support.http import HttpStub, Response
 from tests.support.pages import ROOT
 
@@ -30,6 +30,7 @@ pytestmark = [
     pytest.mark.anyio,
     # Split calls its client's async `register` as if it were sync, then registers again properly.
     pytest.mark.filterwarnings("ignore:coroutine 'EventsManagerAsync.register':RuntimeWarning"),
+    pytest.mark.filterwarnings("ignore:setDaemon:DeprecationWarning:splitio"),
 ]
 
 OLD_SDK = sdk_version.startswith("0.9.")
@@ -117,19 +118,18 @@ async def test_launchdarkly_delivers_every_event_to_the_collector(recipes):
 async def test_launchdarkly_reports_a_changed_flag(recipes):
     async with OpenFeature(recipes.launchdarkly()) as api:
         changes = Inbox(api, ProviderEvent.PROVIDER_CONFIGURATION_CHANGED)
-        flags = recipes.launchdarkly_flags
-        await anyio.to_thread.run_sync(flags.update, flags.flag("checkout").variation_for_all(0))
+        recipes.write("flags.json", launchdarkly_flags(0))
         assert (await changes.next()).flags_changed == ["checkout"]
         assert await api.get_client().get_string_value("checkout", "default", USER) == "A"
 
 
 async def test_launchdarkly_after_a_restart_loses_no_event_in_silence(recipes, caplog):
-    api = OpenFeature(recipes.launchdarkly())
+    provider, counts = recipes.launchdarkly(), []
     for _ in range(2):
-        async with api:
+        async with OpenFeature(provider) as api:
             await api.get_client().track("purchase", USER)
-    stats = api.stats()["provider"]
-    assert (stats.delivered, stats.failed) == (1, 1)
+        counts.append((api.stats()["provider"].delivered, api.stats()["provider"].failed))
+    assert counts == [(1, 0), (0, 1)]
     assert "cannot reconnect after a shutdown" in caplog.text
 
 
@@ -160,7 +160,6 @@ async def test_flagd_serves_its_last_flags_while_its_file_is_broken(recipes):
     async with OpenFeature(recipes.flagd()) as api:
         client = api.get_client()
         errors = Inbox(api, ProviderEvent.PROVIDER_ERROR)
-        await anyio.sleep(0.02)  # flagd goes by the file's time, which is coarse.
         recipes.write("flags.json", "{")
         assert (await errors.next()).error_code is ErrorCode.PARSE_ERROR
         assert await client.get_string_value("checkout", "A", USER) == "B"
@@ -168,6 +167,18 @@ async def test_flagd_serves_its_last_flags_while_its_file_is_broken(recipes):
         recipes.write("flags.json", flagd_flags("C"))
         await ready.next()
         assert await client.get_string_value("checkout", "A", USER) == "C"
+
+
+async def test_flagd_recovers_when_its_file_appears_after_the_start(recipes):
+    api = OpenFeature(recipes.flagd(), startup_timeout=0.01)
+    (recipes.folder / "flags.json").unlink()
+    errors = Inbox(api, ProviderEvent.PROVIDER_ERROR)
+    ready = Inbox(api, ProviderEvent.PROVIDER_READY)
+    async with api:
+        await errors.next()
+        recipes.write("flags.json", flagd_flags("C"))
+        await ready.next()
+        assert await api.get_client().get_string_value("checkout", "A", USER) == "C"
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])

@@ -1,5 +1,6 @@
 """Builds each real provider offline or on loopback, so that `checkout` is "B" for user `u1`."""
 
+import itertools
 import json
 import os
 
@@ -28,6 +29,12 @@ def flagd_flags(value):
     return json.dumps({"flags": {"checkout": flag}})
 
 
+def launchdarkly_flags(variation):
+    flag = {"key": "checkout", "on": True, "salt": "", "variations": ["A", "B"]}
+    flag |= {"version": 2 - variation, "fallthrough": {"variation": variation}}
+    return json.dumps({"flags": {"checkout": flag}})
+
+
 class Recipes:
     """One method for each provider. The current directory is a scratch folder."""
 
@@ -36,6 +43,7 @@ class Recipes:
         self.monkeypatch, self.clean_up = monkeypatch, clean_up
         #: The answer for each start of a path.
         self.routes = {}
+        self._clock = itertools.count(1_700_000_000)
         stub.respond = self._respond
 
     def _respond(self, request):
@@ -48,7 +56,9 @@ class Recipes:
         return [r.json for r in self.stub.requests if r.method == "POST" and path in r.path]
 
     def write(self, name, text):
+        """Replace a file at once, with a later time: vendors go by that, and clocks are coarse."""
         (self.folder / "new").write_text(text)
+        os.utime(self.folder / "new", (next(self._clock),) * 2)
         os.replace(self.folder / "new", self.folder / name)
         return str(self.folder / name)
 
@@ -128,10 +138,10 @@ class Recipes:
 
     def launchdarkly(self):
         from ld_openfeature import Config, LaunchDarklyProvider
-        from ldclient.integrations.test_data import TestData
+        from ldclient.integrations import Files
 
-        self.launchdarkly_flags = flags = TestData.data_source()
-        flags.update(flags.flag("checkout").variations("A", "B").variation_for_all(1))
+        path = self.write("flags.json", launchdarkly_flags(1))
+        flags = Files.new_data_source([path], True, poll_interval=0.02, force_polling=True)
         addresses = dict.fromkeys(["base_uri", "stream_uri", "events_uri"], self.url)
         return LaunchDarklyProvider(
             Config("dummy", update_processor_class=flags, diagnostic_opt_out=True, **addresses)

@@ -3,11 +3,12 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.pages import ROOT
+from tests.support.pages import ROOT, run
 
 OWN_TESTS = [f"test_{name}.py" for name in ("evaluation", "hooks", "life", "tracking")]
 
@@ -46,3 +47,16 @@ def test_the_real_providers_work(version, vendors):
     output = passed_in(version, "real_providers.py")
     rows = set(re.findall(r"table_says\[asyncio-(.+)\] PASSED", output))
     assert len(rows - {"Split async"}) == vendors
+
+
+def test_without_the_official_sdk_the_error_names_the_extra(tmp_path):
+    script = """
+import sys
+sys.modules["openfeature"] = None
+from aioopenfeature.bridge import BridgedProvider
+try:
+    BridgedProvider(object())
+except ImportError as error:
+    print(error)
+"""
+    assert "aioopenfeature[bridge]" in run([sys.executable, "-c", script], tmp_path)

@@ -104,10 +104,20 @@ async def test_resolvers_see_context_variables_and_run_on_the_loop_only_if_inlin
 
 async def test_an_own_async_resolver_is_awaited_on_asyncio_only(anyio_backend):
     class Both(Official):
+        resolve_string_details = Official.resolve_string_details
+
         async def resolve_string_details_async(self, flag_key, default_value, evaluation_context):
             return FlagResolutionDetails("awaited")
 
     assert (await evaluate(Both())).value == {"asyncio": "awaited", "trio": "B"}[anyio_backend]
+
+
+async def test_a_subclass_that_overrides_only_the_sync_form_is_not_bypassed():
+    class Patched(InMemoryProvider):
+        def resolve_string_details(self, flag_key, default_value, evaluation_context=None):
+            return FlagResolutionDetails("patched")
+
+    assert (await evaluate(Patched({"flag": InMemoryFlag("b", {"b": "B"})}))).value == "patched"
 
 
 async def test_an_empty_stub_of_either_form_gives_way_to_the_other():

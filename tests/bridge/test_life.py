@@ -158,9 +158,22 @@ async def test_a_provider_that_recovers_by_itself_is_not_initialised_again():
         with pytest.raises(ProviderNotReadyError, match="offline"):
             await bridged.initialize(None)
         provider.emit_provider_error(ProviderEventDetails())
-    provider.emit_provider_ready(ProviderEventDetails())
-    await bridged.initialize(None)
     assert provider.life == ["attach", "initialize"]
+    async with OpenFeature(bridged) as api:  # A new start owes nothing to the last.
+        assert api.get_client().get_provider_status() is ProviderStatus.READY
+
+
+async def test_an_async_handler_hears_an_event_from_the_providers_thread():
+    provider, heard = Official(), anyio.Event()
+
+    async def handler(details):
+        heard.set()
+
+    async with OpenFeature(provider) as api:
+        api.add_handler(ProviderEvent.PROVIDER_STALE, handler)
+        await anyio.to_thread.run_sync(provider.emit_provider_stale, ProviderEventDetails())
+        with anyio.fail_after(5):
+            await heard.wait()
 
 
 async def test_shutdown_reaches_a_provider_whose_initialize_never_returns():

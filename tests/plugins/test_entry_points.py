@@ -25,7 +25,8 @@ def test_built_ins_load_with_their_options(tmp_path):
 
 def test_every_built_in_is_registered_and_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    targets = [t for group in project["entry-points"].values() for t in group.values()]
+    groups = [project["entry-points"][f"aioopenfeature.{k}"] for k in ("providers", "exporters")]
+    targets = [target for group in groups for target in group.values()]
     classes = {*providers.__all__, *exporters.__all__} - {"InMemoryFlag", "MultiProvider"}
     assert {target.partition(":")[2] for target in targets} == classes
     ours = [plugin for plugin in installed_plugins() if plugin.distribution == "aioopenfeature"]
