@@ -12,7 +12,9 @@ def test_only_what_is_exported_is_public(name):
     if name != "asgi":
         pytest.importorskip(name)
     module = importlib.import_module(f"aioopenfeature.integrations.{name}")
-    assert sorted(n for n in vars(module) if not n.startswith("_")) == sorted(module.__all__)
+    # pytest adds names that start with "@" to the modules of a package that has a plugin.
+    public = [name for name in vars(module) if not name.startswith(("_", "@"))]
+    assert sorted(public) == sorted(module.__all__)
 
 
 @pytest.mark.parametrize("name", ["fastapi", "aiohttp", "django"])
