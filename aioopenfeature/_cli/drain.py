@@ -53,6 +53,8 @@ class _Drain:
 
     async def _send_or_keep(self, entries: list[Entry]) -> None:
         """A lane deletes what its sink refuses, so one wrong key here could cost the backlog."""
+        if self._refusal:
+            raise _Kept(self._refusal, retry=[event.id for _, event in entries])
         try:
             await self._send(entries)
         except Exception as error:

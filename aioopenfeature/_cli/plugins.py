@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_table([["KIND", "NAME", "FROM", "STATUS"], *rows])
     if missing:
         print(f"\nExtras that are not installed: {', '.join(missing)}")
-        print(f"Install one with: pip install '{_OWN}[{missing[0]}]'")
+        print(f"Install one with: pip install '{_OWN}[EXTRA]'")
     return 0
 
 

@@ -25,7 +25,7 @@ def blocking_calls(plugin: object) -> Iterator[set[str]]:
     found: set[str] = set()
 
     def watch(frame: FrameType, event: str, function: object) -> None:
-        if event == "c_call" and _blocks(function) and (method := _method_of(plugin, frame)):
+        if event == "c_call" and _blocks(function, frame) and (method := _method_of(plugin, frame)):
             found.add(f"{getattr(function, '__qualname__', function)}() under {method}()")
 
     previous = sys.getprofile()
@@ -36,8 +36,10 @@ def blocking_calls(plugin: object) -> Iterator[set[str]]:
         sys.setprofile(previous)
 
 
-def _blocks(function: object) -> bool:
+def _blocks(function: object, caller: FrameType) -> bool:
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if name == "getaddrinfo" and caller.f_locals.get("flags", 0) & socket.AI_NUMERICHOST:
+        return False  # It asks no resolver. trio parses an IP address in this way.
     if name in _FUNCTIONS:
         return getattr(function, "__module__", None) in _MODULES
     if name not in _TRANSFERS:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from contextvars import Context
 from copy import deepcopy
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -295,8 +296,9 @@ class _Subject:
 
         await once()
         backend = "asyncio" if Loop().is_asyncio else "trio"
+        on_new_loop = partial(anyio.run, once, backend=backend)
         # In an empty context: this one tells anyio that a loop is running already.
-        await ThreadPool("provider-contract").run(Context().run, anyio.run, once, backend=backend)
+        await ThreadPool("provider-contract").run(lambda: Context().run(on_new_loop))
 
     async def no_blocking(self) -> None:
         with blocking_calls(self._provider) as found:

@@ -1,6 +1,7 @@
 """The built-in providers pass the contract, and each of its checks can fail."""
 
 import json
+import socket
 import time
 from contextlib import contextmanager
 from urllib.parse import unquote
@@ -186,6 +187,11 @@ class Blocks(Sound):
         return await super().resolve(*call)
 
 
+class LooksUpAHost(Sound):
+    async def initialize(self, context):
+        socket.getaddrinfo("localhost", 80)
+
+
 class FailsToTrack(Sound):
     async def track(self, *event):
         raise RuntimeError("no")
@@ -242,6 +248,7 @@ async def test_a_sound_provider_passes():
         (ClosesOnce, "reopening", "a second shutdown"),
         (KeepsItsLoop, "new_loop", "different loop"),
         (Blocks, "no_blocking", "sleep"),
+        (LooksUpAHost, "no_blocking", "getaddrinfo"),
         (FailsToTrack, "tracking", "50 events were not delivered"),
         (MergesTwins, "tracking", "25 tracked events are missing"),
         (TracksTwice, "tracking", "50 events are repeated"),

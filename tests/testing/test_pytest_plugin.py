@@ -132,6 +132,35 @@ class TestOwnInstance:
     assert "6 passed" in run_pytest(tmp_path, source)
 
 
+def test_an_application_on_another_threads_loop_as_behind_a_test_client(tmp_path):
+    source = """
+import pytest
+from anyio.from_thread import start_blocking_portal
+from aioopenfeature import Exporter
+
+stored = []
+
+class Store(Exporter):
+    async def export(self, events):
+        stored.extend(events)
+
+@pytest.fixture(scope="module", params=["asyncio", "trio"])
+def portal(request):
+    with start_blocking_portal(request.param) as portal:
+        yield portal
+
+def test_it(portal, openfeature, openfeature_flags, openfeature_events):
+    openfeature_flags["banner"] = "red"
+    portal.call(openfeature.add_exporter, Store())
+    assert portal.call(openfeature.get_client().get_string_value, "banner", "") == "red"
+    openfeature_events.assert_exposed("banner", value="red")
+
+def test_each_instance_was_stopped(portal):
+    assert stored.pop().value == "red"
+"""
+    assert "4 passed" in run_pytest(tmp_path, source)
+
+
 def test_it_costs_nothing_until_used(tmp_path):
     source = """
 import sys
