@@ -1,6 +1,5 @@
 """Runs gcp-storage-emulator on a port, with the ETag that obstore needs in each answer."""
 
-import http.server
 import sys
 import threading
 
@@ -14,6 +13,5 @@ class Response(server.Response):
 
 
 server.Response = Response
-http.server.HTTPServer = http.server.ThreadingHTTPServer  # Or one stalled client blocks the rest.
 server.create_server("127.0.0.1", int(sys.argv[1]), in_memory=True).start()
 threading.Event().wait()

@@ -72,11 +72,11 @@ def s3(tmp_path_factory):
         region_name="us-east-1",
     )
 
-    def ready():
+    def ready():  # The port opens well before a volume can take an object of some size.
         with suppress(client.exceptions.ClientError):
             client.create_bucket(Bucket="events")
         with suppress(client.exceptions.ClientError):
-            return client.put_object(Bucket="events", Key="ready", Body=b"ready")
+            return client.put_object(Bucket="events", Key="ready", Body=bytes(2**20))
 
     def config(endpoint, secret):
         return {"endpoint": endpoint, "access_key_id": "admin", "secret_access_key": secret}
@@ -133,7 +133,8 @@ def gcs():
 
     def download(prefix):
         for item in client.list_blobs("events", prefix=prefix):
-            yield item.name, item.download_as_bytes(raw_download=True)
+            # A listed blob's link leads to where it was uploaded, which may be a failing proxy.
+            yield item.name, item.bucket.blob(item.name).download_as_bytes(raw_download=True)
 
     with (
         closing(client),

@@ -34,7 +34,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
     assert peak_bytes < 200_000_000
 
 
-def test_the_benchmark_runs():
+def test_the_benchmark_runs_from_jsonl_to_parquet():
     needs_parquet()
     printed = run([sys.executable, "-m", "tests.benchmarks.files", "--quick"], ROOT)
     assert_shows(printed, "json.dumps\njsonl\njsonl.gz\ncsv\ncsv.gz\nparquet")

@@ -1,4 +1,4 @@
-"""CSV rows. The `csv` module is not used: before Python 3.11.9 it leaves a lone CR unquoted."""
+"""CSV rows. Not by the `csv` module, which in Python 3.11.7 leaves a lone CR unquoted."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
