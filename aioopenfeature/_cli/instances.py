@@ -76,7 +76,8 @@ async def running(api: OpenFeature) -> AsyncIterator[None]:
         yield
     finally:
         with anyio.CancelScope(shield=True):
-            await api.stop(_HASTY_STOP if api._runtime.has_work() else None)
+            is_stuck = any(one.pending for one in api.stats().values())
+            await api.stop(_HASTY_STOP if is_stuck else None)
 
 
 async def hurry(api: OpenFeature) -> None:

@@ -28,7 +28,8 @@ def stop_from_outside(api: OpenFeature, anyio_backend: object) -> None:
             with get_runner(*extract_backend_and_options(anyio_backend)) as runner:
                 runner.run_fixture(stop, {})
             return
-    if (host is not None or api._runtime.has_work()) and running() is None:
+    has_events = any(one.pending for one in api.stats().values())
+    if (host is not None or has_events) and running() is None:
         # In a thread, because anyio's plugin may have marked this one as running its backend.
         thread = threading.Thread(target=anyio.run, args=[stop], name="aioopenfeature-teardown")
         thread.start()
