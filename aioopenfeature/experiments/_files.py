@@ -17,6 +17,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -40,7 +41,8 @@ _TEXT_SCHEMA = pyarrow.schema(
         ("value", pyarrow.float64()),
     ]
 )
-_BATCH = 50_000
+#: One of DuckDB's row groups, which it stores without going through its log.
+_BATCH = 122_880
 _HEAD = 8192
 _TORN_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 
@@ -113,7 +115,7 @@ class _Loader:
         rows = self._rows(paths)
         views = []
         while batch := list(islice(rows, _BATCH)):
-            columns = [list(column) for column in zip(*batch, strict=True)]
+            columns = [list(map(itemgetter(n), batch)) for n in range(len(_TEXT_SCHEMA))]
             database.from_arrow(pyarrow.table(columns, _TEXT_SCHEMA)).insert_into("text_events")
             views = ["text_events"]
         for n, files in enumerate(self._parquet.values()):

@@ -73,7 +73,9 @@ def tracked_value(details: str) -> float | None:
 
 
 def _number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
+    if value is None or type(value) is float:
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | str):
         return None
     try:
         return float(value)
