@@ -271,3 +271,13 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, int) and not MIN_INT < value < MAX_INT:
         return None
     return value
+
+
+def plain_copy(value: object) -> Any:
+    """Copy a flag's value as JSON data. A caller's default can be anything at all."""
+    if type(value) is bool:
+        return value
+    snapshot = Snapshot()
+    copied = snapshot.field("value", value)
+    snapshot.warn("a flag's value")
+    return to_plain(copied)

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.encoding import encode, encode_each
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import PartialError
-from aioopenfeature.exporters._client import SetupError, check_client, check_switch
+from aioopenfeature.exporters._client import SetupError, check_client
 from aioopenfeature.exporters._google import translate
 from aioopenfeature.exporters._requests import Message, RequestExporter
 

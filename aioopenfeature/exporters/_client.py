@@ -160,10 +160,3 @@ def check_client(client: object, method: str, description: str, **options: objec
         raise TypeError(f"client must be {description}, not a {type(client).__name__}")
     if passed := [name for name, value in options.items() if value is not None]:
         raise ValueError(f"{' and '.join(passed)} cannot be combined with client")
-
-
-def check_switch(name: str, value: object) -> bool:
-    """Return `value` if it is a boolean. The text "false" would count as true."""
-    if not isinstance(value, bool):
-        raise TypeError(f"{name} must be true or false, not a {type(value).__name__}")
-    return value

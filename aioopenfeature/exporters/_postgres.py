@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
 
-from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.encoding import encode_lines
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import BatchRejectedError, RetryableError
-from aioopenfeature.exporters._client import ClientExporter, SetupError, check_switch
+from aioopenfeature.exporters._client import ClientExporter, SetupError
 
 if TYPE_CHECKING:
     import psycopg

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from aioopenfeature._contracts.checks import check_text
+from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.snapshot import plain_copy
 from aioopenfeature._model.structure import NO_CONTEXT
 from aioopenfeature._support.encoding import encode
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
-from aioopenfeature.hooks._safe import masked, plain
+from aioopenfeature.hooks._safe import masked
 
 
 class LoggingHook(Hook):
@@ -29,10 +30,8 @@ class LoggingHook(Hook):
     def __init__(
         self, include_evaluation_context: bool = False, logger: logging.Logger | str | None = None
     ) -> None:
-        if not isinstance(include_evaluation_context, bool):
-            # `LoggingHook(my_logger)` must not turn the logging of users' data on.
-            given = type(include_evaluation_context).__name__
-            raise TypeError(f"include_evaluation_context must be True or False, not a {given}")
+        # `LoggingHook(my_logger)` must not turn the logging of users' data on.
+        check_switch("include_evaluation_context", include_evaluation_context)
         if logger is None:
             logger = "aioopenfeature.evaluations"
         if not isinstance(logger, logging.Logger):
@@ -75,7 +74,7 @@ class LoggingHook(Hook):
             **outcome,
         }
         try:
-            fields = {name: plain(value) for name, value in fields.items()}
+            fields = {name: plain_copy(value) for name, value in fields.items()}
             if self._with_context:
                 fields["evaluation_context"] = about.evaluation_context.to_dict()
             extra = {"openfeature_evaluation": fields}

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._model.flags import FlagEvaluationDetails
+from aioopenfeature._model.snapshot import plain_copy
 from aioopenfeature._support import semconv
 from aioopenfeature._support.extras import needs_extra
-from aioopenfeature.hooks._safe import masked, plain
+from aioopenfeature.hooks._safe import masked
 
 AttributeMapper = Callable[[HookContext, FlagEvaluationDetails[Any]], Mapping[str, Any] | None]
 
@@ -59,7 +60,7 @@ class OpenTelemetryHook(Hook):
             "exception.type": f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."),
             "exception.message": masked(exception, hook_context.evaluation_context),
             "exception.stacktrace": _stack(exception),
-            "feature_flag.key": plain(hook_context.flag_key),
+            "feature_flag.key": plain_copy(hook_context.flag_key),
         }
         span.add_event("exception", self._allowed(attributes))
 
@@ -76,7 +77,7 @@ class OpenTelemetryHook(Hook):
         message = details.error_message and masked(details.error_message, context)
         is_scalar = type(details.value) in (bool, str, int)
         attributes: dict[str, Any] = semconv.evaluation_attributes(
-            details if is_scalar else replace(details, value=plain(details.value)),
+            details if is_scalar else replace(details, value=plain_copy(details.value)),
             targeting_key=context.targeting_key,
             provider_name=provider.name if provider else None,
             error_message=message,

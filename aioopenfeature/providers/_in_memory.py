@@ -63,7 +63,7 @@ class InMemoryFlag(Generic[T_co]):
     State = _State
 
     default_variant: str | None = attrs.field(converter=_name)
-    variants: Mapping[str, T_co] = attrs.field(converter=_variants)
+    variants: Mapping[str, T_co] = attrs.field()
     flag_metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=_metadata)
     state: _State = attrs.field(default=_State.ENABLED, converter=_state)
     context_evaluator: Callable[["InMemoryFlag[Any]", EvaluationContext], Any] | None = None
@@ -73,6 +73,8 @@ class InMemoryFlag(Generic[T_co]):
     )
 
     def __attrs_post_init__(self) -> None:
+        # Not a converter, which would hide the variants' type from a type checker.
+        object.__setattr__(self, "variants", _variants(self.variants))
         if self.default_variant is not None and self.default_variant not in self.variants:
             raise ValueError(
                 f"default_variant {self.default_variant!r} is not one of {list(self.variants)}"

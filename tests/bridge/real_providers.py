@@ -1,5 +1,6 @@
 """The real providers. `test_environments.py` runs this file in the environments that have them."""
 
+import json
 import re
 import socket
 import sys
@@ -121,6 +122,18 @@ async def test_launchdarkly_reports_a_changed_flag(recipes):
         recipes.write("flags.json", launchdarkly_flags(0))
         assert (await changes.next()).flags_changed == ["checkout"]
         assert await api.get_client().get_string_value("checkout", "default", USER) == "A"
+
+
+def test_launchdarkly_stays_open_from_one_loop_to_the_next(recipes, caplog):
+    api = OpenFeature(recipes.launchdarkly())
+    for backend in ("asyncio", "trio", "asyncio"):
+        anyio.run(api.get_client().track, "purchase", USER, backend=backend)
+    anyio.run(api.stop)
+    sent = [
+        event for r in recipes.stub.requests if r.path == "/bulk" for event in json.loads(r.body)
+    ]
+    assert [event["key"] for event in sent if event["kind"] == "custom"] == ["purchase"] * 3
+    assert "cannot reconnect" not in caplog.text
 
 
 async def test_launchdarkly_after_a_restart_loses_no_event_in_silence(recipes, caplog):

@@ -169,7 +169,7 @@ async def test_the_byte_limit_allows_for_the_clients_escapes(stubbed, json_stub)
         ({"dataset": "one.data", "project": "another"}, "dataset must be"),
         ({"tracking_table": "data.events"}, "tracking_table must be a table's own name"),
         ({"feature_table": "../x"}, "feature_table must be"),
-        ({"create_tables": "no"}, "true or false"),
+        ({"create_tables": "no"}, "True or False"),
         ({"client": object()}, "client must be"),
     ],
 )

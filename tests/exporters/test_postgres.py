@@ -220,7 +220,7 @@ async def test_a_refused_login_fails_the_start(postgres_port):
         ({"dsn": ""}, "dsn must not be empty"),
         ({"table": "a.b.c"}, "table must be"),
         ({"table": "x" * 64}, "63 bytes"),
-        ({"create_table": "false"}, "create_table must be true or false"),
+        ({"create_table": "false"}, "create_table must be True or False"),
         ({"connect": "text"}, "connect must be a function"),
         ({"dsn": "dbname=a", "connect": print}, "cannot be combined"),
     ],

@@ -1,0 +1,64 @@
+"""A loopback server, in a process of its own, that counts the purchases that any SDK posts."""
+
+import gzip
+import json
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
+
+from tests.benchmarks.measure import child_command
+from tests.support.pages import ROOT
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    lock, count = threading.Lock(), 0
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["Content-Encoding"] == "gzip":
+            body = gzip.decompress(body)
+        with self.lock:
+            Handler.count += body.count(b'"purchase"')
+        self.answer({"results": {}})
+
+    def do_GET(self):
+        with self.lock:
+            count, Handler.count = Handler.count, 0
+        self.answer(count)
+
+    def answer(self, value):
+        body = json.dumps(value).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def serve():
+    ThreadingHTTPServer.request_queue_size = 128
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
+
+
+@contextmanager
+def collector():
+    with subprocess.Popen(
+        child_command("collector", "serve"), cwd=ROOT, stdout=subprocess.PIPE
+    ) as p:
+        try:
+            yield f"http://127.0.0.1:{int(p.stdout.readline())}"
+        finally:
+            p.kill()
+
+
+def take_count(url):
+    with urlopen(url) as answer:
+        return int(answer.read())

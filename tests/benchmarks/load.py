@@ -1,0 +1,123 @@
+"""A queue's memory, the loop's longest stall, the cost of idling, and how costs grow."""
+
+import asyncio
+import gc
+import time
+import tracemalloc
+
+from aioopenfeature import Delivery, EvaluationContext, Exporter, OpenFeature, TrackingEventDetails
+from aioopenfeature.exporters import WebhookExporter
+from tests.benchmarks.collector import collector, take_count
+from tests.benchmarks.measure import in_child, interleave, show
+
+
+class Encoder(Exporter):
+    """Holds its first batch until it is opened up, and then does what any exporter must."""
+
+    def __init__(self):
+        super().__init__(delivery=Delivery(max_concurrency=1, timeout=3600))
+        self.gate = asyncio.Event()
+
+    async def export(self, events):
+        await self.gate.wait()
+        for event in events:
+            event.to_dict()
+
+
+def purchase(number, attributes):
+    context = EvaluationContext(f"user-{number}", attributes)
+    return "purchase", context, TrackingEventDetails(9.5, {"currency": "EUR", "items": 2})
+
+
+def bytes_for_each_event(events):
+    api = OpenFeature(exporters=[Encoder()])
+    tracemalloc.start()
+    for number in range(events):
+        api.get_client().track_nowait(*purchase(number, {"plan": "pro", "country": "DE"}))
+    assert api.stats()["Encoder"].pending == events
+    return tracemalloc.get_traced_memory()[0] / events
+
+
+def longest_stall(url, events):
+    """The most CPU that the loop's thread spends between two turns while a full queue drains."""
+
+    async def main():
+        async with OpenFeature(exporters=[WebhookExporter(url)]) as api:
+            await api.get_client().track(*purchase(0, {}))
+            await api.flush()
+            for number in range(events):
+                api.get_client().track_nowait(*purchase(number, {"plan": "pro", "country": "DE"}))
+            flush, longest, last = asyncio.create_task(api.flush()), 0, time.thread_time()
+            while not flush.done():
+                await asyncio.sleep(0)
+                longest, last = max(longest, (now := time.thread_time()) - last), now
+            assert flush.result()
+            return longest * 1000
+
+    return asyncio.run(main())
+
+
+def idle(url, seconds):
+    async def main():
+        async with OpenFeature(exporters=[WebhookExporter(url)]) as api:
+            await api.get_client().track(*purchase(0, {}))
+            await api.flush()
+            await asyncio.sleep(0.1)
+            timers = sum(not timer.cancelled() for timer in asyncio.get_running_loop()._scheduled)
+            began = time.process_time()
+            await asyncio.sleep(seconds)
+            return (time.process_time() - began) * 1000, timers
+
+    return asyncio.run(main())
+
+
+def cost_of_an_event(events, attributes, tasks):
+    """CPU for each event, from its call until a queue that held them all has drained."""
+
+    async def main():
+        fields = {f"attribute-{number}": number for number in range(attributes)}
+        exporter = Encoder()
+        async with OpenFeature(exporters=[exporter], delivery=Delivery(queue_size=events)) as api:
+
+            async def work(numbers):
+                for number in numbers:
+                    await api.get_client().track(*purchase(number, fields))
+                    await asyncio.sleep(0)
+
+            gc.collect()
+            began = time.process_time()
+            await asyncio.gather(*(work(range(n, events, tasks)) for n in range(tasks)))
+            exporter.gate.set()
+            assert await api.flush()
+            assert api.stats()["Encoder"].delivered == events
+            return (time.process_time() - began) / events * 1e6
+
+    return asyncio.run(main())
+
+
+def run(quick):
+    rounds, events = (1, 2000) if quick else (3, 100_000)
+    print(f"\nA queued event: {in_child('load', 'bytes_for_each_event', events):.0f} bytes")
+    with collector() as url:
+        stalls = [in_child("load", "longest_stall", url, events) for _ in range(rounds)]
+        assert take_count(url) == rounds * (events + 1)
+        print(f"Longest stall while {events:,} events drain to a webhook: {max(stalls):.1f} ms")
+        seconds = 0.1 if quick else 3
+        cpu, timers = in_child("load", "idle", url, seconds)
+        print(f"Idle for {seconds} s: {cpu:.2f} ms of CPU, {timers} timers")
+    cases = {
+        "base": (events, 5, 100),
+        "10 times the queue": (events * 10, 5, 100),
+        "10 times the attributes": (events, 50, 100),
+        "10 times the tasks": (events, 5, 1000),
+    }
+    runs = {
+        name: lambda c=case: in_child("load", "cost_of_an_event", *c)
+        for name, case in cases.items()
+    }
+    show(
+        f"An event, with a queue of {events:,}, 5 attributes and 100 tasks as the base",
+        "µs of CPU",
+        interleave(rounds, runs),
+        *((name, "base", "") for name in [*cases][1:]),
+    )
