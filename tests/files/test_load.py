@@ -6,15 +6,32 @@ from tests.files.support import needs_parquet, output, python
 from tests.support.pages import ROOT, assert_shows, run
 
 
+def values_in(path):
+    if path.suffix == ".parquet":
+        yield from needs_parquet().read_table(path, columns=["value"])["value"].to_pylist()
+        return
+    with path.open("rb") as file:
+        if path.suffix == ".csv":
+            next(file)
+            yield from (line.split(b";")[5] for line in file)
+        else:
+            yield from (line.partition(b'"value":')[2].partition(b"}")[0] for line in file)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_a_million_events_in_a_tight_loop_all_arrive_in_under_200_mb(tmp_path, backend):
+@pytest.mark.parametrize(
+    ("format", "backend"),
+    [("jsonl", "asyncio"), ("jsonl", "trio"), ("csv", "asyncio"), ("parquet", "asyncio")],
+)
+def test_a_million_events_in_a_tight_loop_all_arrive_in_under_200_mb(tmp_path, format, backend):
+    if format == "parquet":
+        needs_parquet()
     script = """
 import anyio, pathlib, re
 from aioopenfeature import EvaluationContext, OpenFeature, TrackingEventDetails
 from aioopenfeature.exporters import FileExporter
 async def main():
-    async with OpenFeature(exporters=[FileExporter(args[0])]) as api:
+    async with OpenFeature(exporters=[FileExporter(args[0], args[2])]) as api:
         client = api.get_client()
         for number in range(1_000_000):
             user = EvaluationContext(f"user-{number}", {"plan": "pro"})
@@ -22,13 +39,12 @@ async def main():
 anyio.run(main, backend=args[1])
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
-    peak_bytes = int(output(python(script, tmp_path, backend))) * 1024
+    peak_bytes = int(output(python(script, tmp_path, backend, format))) * 1024
     count = total = 0
     for path in tmp_path.iterdir():
-        with path.open("rb") as file:
-            for line in file:
-                count += 1
-                total += int(line.partition(b'"value":')[2].partition(b"}")[0])
+        for value in values_in(path):
+            count += 1
+            total += int(value)
         path.unlink()
     assert (count, total) == (1_000_000, sum(range(1_000_000)))
     assert peak_bytes < 200_000_000
