@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import product
 from time import time_ns
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -26,7 +26,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class _Ids:
-    """Event ids: 80 random bits and a counter. `next(ids.stream)` is safe in any thread."""
+    """Event ids: 80 random bits and a 48-bit counter. `next(ids.stream)` is safe in any thread."""
 
     stream: Iterator[str]
 
@@ -34,10 +34,14 @@ class _Ids:
         self.renew()
 
     def renew(self) -> None:
-        self.stream = map(f"{os.urandom(10).hex()}%012x".__mod__, count())
+        # Counting by joining ready-made digits takes a third of the time of formatting a number.
+        digits = [f"{byte:02x}" for byte in range(256)]
+        self.stream = map("".join, product([os.urandom(10).hex()], *[digits] * 6))
 
 
 ids = _Ids()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ids.renew)
 
 
 def _new_id() -> str:

@@ -71,10 +71,10 @@ class _Structure:
             return self._fields
         return {**self._fields, self._HEAD_NAME: self._head}
 
-    def _overlaid(self, other: Self) -> Self:
+    def _overlaid(self, other: Self, head: object) -> Self:
         mine, theirs = self._fields, other._fields
         made = _new(type(self))
-        made._head = self._head if other._head is None else other._head
+        made._head = head
         made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
         made._flaw = other._flaw or self._flaw
         return made
@@ -152,10 +152,8 @@ class EvaluationContext(_Structure):
             other = as_context(other)
         if self is NO_CONTEXT:
             return other
-        merged = self._overlaid(other)
-        if not other._head:  # An empty key names nobody, so it does not replace one that does.
-            merged._head = self._head or merged._head
-        return merged
+        # An empty key names nobody, so it does not replace one that does.
+        return self._overlaid(other, other._head or self._head or other._head)
 
     def __repr__(self) -> str:
         return f"EvaluationContext(targeting_key={self._head!r}, attributes={self._fields!r})"
@@ -193,7 +191,7 @@ class TrackingEventDetails(_Structure):
     def merge(self, other: "DetailsLike | None") -> "TrackingEventDetails":
         """Return these details overlaid with `other`, whose fields win."""
         other = as_details(other)
-        merged = self._overlaid(other)
+        merged = self._overlaid(other, self._head if other._head is None else other._head)
         if self._flaw not in (None, NONFINITE):  # Only another value mends one that is no number.
             merged._flaw = self._flaw if other._head is None else other._flaw
         return merged

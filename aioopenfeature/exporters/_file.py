@@ -70,7 +70,7 @@ class FileExporter(Exporter):
             check_seconds("rotate_seconds", rotate_seconds),
         )
         if self._format.ending is None:
-            self.default_delivery = LARGE_RARE_BATCHES  # type: ignore[misc]
+            self.default_delivery = LARGE_RARE_BATCHES
         self._thread = ThreadPool("file")
         #: The ids stored from the latest batch. A call that the lane gave up on runs to its end in
         #: the thread, and then its events come again.

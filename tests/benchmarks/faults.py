@@ -112,10 +112,8 @@ def run(quick, seed=7):
         for life, count in enumerate(persisted)
         for number in range(count)
     )
-    print(
-        f"\nFault run: {sum(persisted):,} events persisted through {kills} kills; {missing} missing; "
-        f"{sink.arrivals - len(sink.ids):,} duplicates, {sink.changed_ids} of them with another id"
-    )
+    print(f"\nFault run: {sum(persisted):,} events persisted, {kills} kills, {missing} missing")
+    print(f"  {sink.arrivals - len(sink.ids):,} duplicates, {sink.changed_ids} with another id")
     assert sum(persisted) >= total
     assert (missing, sink.changed_ids) == (0, 0)
     assert len(set(sink.ids.values())) == len(sink.ids)

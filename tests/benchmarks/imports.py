@@ -9,7 +9,7 @@ from tests.support.pages import ROOT
 
 STATEMENTS = {
     "anyio and attrs": "import anyio, attrs",
-    "our three packages": "import aioopenfeature, aioopenfeature.exporters, aioopenfeature.providers",
+    "our three packages": "import aioopenfeature.exporters, aioopenfeature.providers",
     "every name of the quickstart": (
         "from aioopenfeature import OpenFeature; from aioopenfeature.exporters import FileExporter;"
         "from aioopenfeature.providers import InMemoryProvider"

@@ -38,7 +38,7 @@ def sustained(url, directory, events):
 
 
 def time_to_disk(directory, events):
-    """The longest wait until an event is on disk, with no call of `persist` to hurry it."""
+    """The longest wait until an event is on disk, with a `persist` that hurries nothing."""
 
     async def main():
         async with instance(Down(), directory, shutdown_timeout=0) as api:
@@ -46,8 +46,7 @@ def time_to_disk(directory, events):
             for number in range(events):
                 began = time.perf_counter()
                 await api.get_client().track(*purchase(number, ATTRIBUTES))
-                while not await api.persist(0):
-                    await asyncio.sleep(0.002)
+                assert await api.persist()
                 longest = max(longest, time.perf_counter() - began)
             return longest * 1000
 

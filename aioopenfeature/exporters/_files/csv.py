@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from aioopenfeature._contracts.checks import check_items, check_text
+from aioopenfeature._contracts.checks import check_items, check_switch, check_text
 from aioopenfeature.exporters._files.columns import COLUMNS, Columns
 
 ColumnChoice: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]]
@@ -39,8 +39,7 @@ class Csv:
             raise ValueError(
                 f"delimiter must be one character, and no quote or line end, not {delimiter!r}"
             )
-        if not isinstance(header, bool):
-            raise TypeError(f"header must be True or False, not a {type(header).__name__}")
+        check_switch("header", header)
         self._columns = _choose_columns(columns, kinds)
         self._delimiter = delimiter
         self._header = header
