@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -28,8 +27,7 @@ _HASTY_STOP = 1.0
 def load(path: str) -> Config:
     if not os.path.exists(path):
         raise ValueError(f"there is no file {path!r}: name the set-up's TOML file with --config")
-    # A default exporter name comes from the directory's absolute path, and so must have no "..".
-    return read_config(os.path.abspath(path) if ".." in Path(path).parts else path)
+    return read_config(path)
 
 
 def providers_of(config: Config) -> dict[str | None, Provider]:

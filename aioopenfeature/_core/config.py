@@ -33,6 +33,7 @@ _TABLES = ("provider", "domains", "exporters", "delivery", "context")
 _VARIABLE = re.compile(
     r"\$(?P<escape>\$)\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?", re.ASCII
 )
+_BY_DOMAIN = "write [provider] for the default provider, and [domains.NAME] for each domain's"
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -65,6 +66,8 @@ class _Reader:
             names = ", ".join(f"{name} (for {_name(at)})" for name, at in self._unset.items())
             raise ValueError(f"{self._path}: environment variables that are not set: {names}")
         for key in document:
+            if key == "providers":
+                raise ValueError(f"{self._path}: unknown key {key!r}: {_BY_DOMAIN}")
             if key not in _TABLES and key not in _SETTINGS:
                 known = _TABLES + _SETTINGS
                 raise ValueError(f"{self._path}: {plugins.unknown('key', key, known)}")
@@ -131,11 +134,19 @@ class _Reader:
         return value or default or ""
 
     def _plugin(self, group: str, table: object) -> Any:
+        if group == plugins.PROVIDERS and isinstance(table, list):
+            raise ValueError(f"expected a table, not a list: {_BY_DOMAIN}")
         options = _table(table)
         if "plugin" not in options:
+            _refuse_domains(group, options)
             raise ValueError(f'needs plugin = "...", and has only: {", ".join(options) or "-"}')
         plugin = plugins.find(group, options.pop("plugin"))
-        _refuse_settings(options.keys() - (plugins.parameters_of(plugin.factory) or {}).keys())
+        parameters = plugins.parameters_of(plugin.factory)
+        _refuse_settings(options.keys() - (parameters or {}).keys())
+        if parameters is not None and all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            strays = {key: value for key, value in options.items() if key not in parameters}
+            _refuse_domains(group, strays)
+            _refuse_delivery(group, strays)
         options = self._typed(plugin.factory, options)
         if group == plugins.EXPORTERS and "delivery" in options:
             options["delivery"] = self._delivery(options["delivery"])
@@ -166,7 +177,13 @@ class _Reader:
             return value
         if re.search(r"[\0-\x1f]", check_text(name, value)):
             raise ValueError(f"{name} has a control character: put backslashes in 'single quotes'")
-        return self._folder / os.path.expanduser(value)
+        return _without_detours(self._folder / os.path.expanduser(value))
+
+
+def _without_detours(path: Path) -> Path:
+    """Drop each `..`, which would change a default exporter name, unless it leaves a link."""
+    plain = os.path.normpath(path)
+    return Path(plain) if os.path.realpath(plain) == os.path.realpath(path) else path
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -203,10 +220,9 @@ def _table(value: object) -> dict[str, Any]:
 
 
 def _domains(value: object) -> dict[str, Any]:
-    domains = _table(value)
-    if not all(name and isinstance(table, dict) for name, table in domains.items()):
+    if not isinstance(value, dict) or not all(n and isinstance(t, dict) for n, t in value.items()):
         raise ValueError("write a table [domains.NAME] for each domain")
-    return domains
+    return value
 
 
 def _exporters(value: object) -> list[Any]:
@@ -218,7 +234,30 @@ def _exporters(value: object) -> list[Any]:
 def _context(value: object) -> EvaluationContext:
     fields = _table(value)
     _refuse_settings(fields)
+    for key, field in fields.items():
+        if key == "attributes" and isinstance(field, dict):
+            raise ValueError("write attributes directly under [context], not in a table of theirs")
+        if key in ("targeting_key", "targetingKey"):
+            if type(field) not in (str, int):
+                raise ValueError(f"{key} must be a string, not a {type(field).__name__}")
+        elif re.fullmatch(r"targett?ing[-_ ]?key", key, re.IGNORECASE):
+            raise ValueError(f"unknown key {key!r} (did you mean 'targeting_key'?)")
     return as_context(fields)
+
+
+def _refuse_domains(group: str, strays: Mapping[str, Any]) -> None:
+    """Point to `[domains.NAME]` from the other places where one might put a domain's provider."""
+    for key, value in strays.items():
+        is_nested = isinstance(value, dict) and "plugin" in value
+        if group == plugins.PROVIDERS and (is_nested or key in ("domain", "domains")):
+            raise ValueError(f'unknown key {key!r}: {_BY_DOMAIN} ("NAME" if it has a dot)')
+
+
+def _refuse_delivery(group: str, strays: Collection[str]) -> None:
+    for key in strays:
+        if key in (plugins.parameters_of(Delivery) or ()):
+            own = f", or in delivery = {{ {key} = ... }}" if group == plugins.EXPORTERS else ""
+            raise ValueError(f"unknown option {key!r}: it belongs under [delivery]{own}")
 
 
 def _refuse_settings(keys: Collection[str]) -> None:

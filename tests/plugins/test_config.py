@@ -143,7 +143,7 @@ def test_paths_are_relative_to_the_file(options, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/app")
     got = options('path = "a"\nlike = "s3://b/c"\npaths = ["../d", "/e", "~/f"]\ntext = "g"')
     assert (got["path"], got["like"], got["text"]) == (tmp_path / "etc/a", "s3://b/c", "g")
-    assert got["paths"] == [tmp_path / "etc/../d", Path("/e"), Path("/home/app/f")]
+    assert got["paths"] == [tmp_path / "d", Path("/e"), Path("/home/app/f")]
     assert options('like = "b"')["like"] == tmp_path / "etc/b"
 
 
@@ -255,3 +255,49 @@ def test_no_error_repeats_the_value_of_a_variable(write, install, monkeypatch, c
         read_config(write(content))
     assert raised.value.__context__ is None
     assert "hunter2" not in "".join(traceback.format_exception(raised.value)).lower()
+
+
+IN_MEMORY = 'plugin = "in-memory"\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"[providers.billing]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f'[[providers]]\n{IN_MEMORY}domain = "billing"', "[domains.NAME]"),
+        (f"[[provider]]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f'[provider]\n{IN_MEMORY}domain = "billing"', "[domains.NAME]"),
+        (f"[provider.billing]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f"[provider]\n{IN_MEMORY}[provider.billing]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f"[provider]\n{IN_MEMORY}[provider.domains.billing]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f"[domains.billing.provider]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f"[[domains]]\n{IN_MEMORY}", "[domains.NAME]"),
+        (f"[domains.shop.eu]\n{IN_MEMORY}", "if it has a dot"),
+        (FILE + "batch_size = 5", "'batch_size': it belongs under [delivery], or in delivery = {"),
+        (f'[provider]\n{IN_MEMORY}spool = "spool"', "'spool': it belongs under [delivery]"),
+        ('[context.attributes]\nplan = "pro"', "directly under [context]"),
+        ('[context]\ntargeting-key = "a"', "'targeting-key' (did you mean 'targeting_key'?)"),
+        ('[context]\ntargetingkey = "a"', "did you mean 'targeting_key'?"),
+        ("[context]\ntargeting_key = 1.5", "targeting_key must be a string"),
+    ],
+)
+def test_a_likely_guess_at_the_layout_is_told_the_right_one(write, content, message):
+    with pytest.raises(ValueError, match=r"flags\.toml: ") as raised:
+        OpenFeature.from_config(write(content))
+    assert message in str(raised.value)
+
+
+def test_the_parent_of_a_linked_folder_is_the_one_that_the_system_finds(tmp_path):
+    release = tmp_path / "releases" / "5"
+    release.mkdir(parents=True)
+    (tmp_path / "current").symlink_to(release)
+    (release / "flags.toml").write_text('[delivery]\nspool = "../spool"')
+    spool = read_config(tmp_path / "current" / "flags.toml").arguments["delivery"].spool
+    assert Path(spool).resolve() == (tmp_path / "releases" / "spool").resolve()
+
+
+def test_a_default_name_does_not_depend_on_how_the_files_path_is_spelt(write):
+    path = write(FILE)
+    (path.parent / "sub").mkdir()
+    direct, detour = map(OpenFeature.from_config, [path, path.parent / "sub" / ".." / path.name])
+    assert list(direct.stats()) == list(detour.stats())
