@@ -3,18 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from aioopenfeature._cli.instances import running, trouble
 from aioopenfeature._cli.output import Failure
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature._support.encoding import encode
 from aioopenfeature.errors import ErrorCode
 from aioopenfeature.providers._go_feature_flag import GoFeatureFlagProvider
-from aioopenfeature.providers._ofrep_session import _FLAGS
-from aioopenfeature.providers._ofrep_wire import MAX_REPLY_BYTES, Answer, failure, read_answer
+from aioopenfeature.providers._ofrep_wire import Answer
 
 
 async def evaluate(
@@ -27,12 +23,12 @@ async def evaluate(
     """Try each type of `defaults` until one fits, and return it with the answer."""
     runtime, client = api._runtime, api.get_client(domain)
     managed = runtime.registry.route(domain).provider
+    if isinstance(managed.provider, GoFeatureFlagProvider):
+        managed.provider._in_bulk = True  # The relay records an exposure for any other evaluation.
     async with running(api):
         await managed.changed.wait_until(managed.is_settled, runtime.startup_timeout)
         if why := trouble(managed):
             raise Failure(f"{managed.label} {why}")
-        if isinstance(managed.provider, GoFeatureFlagProvider):
-            _ask_in_bulk(managed.provider, flag)
         answers: list[Answer] = []
 
         async def resolve(key: str, default: Any, who: EvaluationContext, kind: FlagType) -> Answer:
@@ -47,32 +43,3 @@ async def evaluate(
             if details.error_code != ErrorCode.TYPE_MISMATCH:
                 break
     return kind, details
-
-
-def _ask_in_bulk(provider: GoFeatureFlagProvider, flag: str) -> None:
-    """The relay itself records an exposure for each evaluation, unless it is a bulk one."""
-    session = provider._session
-    assert session is not None
-
-    async def request(key: str, body: bytes) -> Answer:
-        try:
-            reply = await session._post(_FLAGS, body, MAX_REPLY_BYTES)
-        except ConnectionError as error:
-            return failure(str(error))
-        summary = provider._http.describe(reply.status)
-        if reply.status != 200 or reply.body is None:
-            return read_answer(reply, summary)
-        try:
-            entries = msgspec.json.decode(reply.body, type=_Bulk).flags
-        except msgspec.DecodeError:
-            return failure(f"{summary} with a body that is no OFREP answer", ErrorCode.PARSE_ERROR)
-        for entry in entries:
-            if entry.get("key") == flag:
-                return read_answer(reply._replace(body=encode(entry)), summary)
-        return failure("the relay has no such flag", ErrorCode.FLAG_NOT_FOUND)
-
-    session._request = request  # type: ignore[method-assign]
-
-
-class _Bulk(msgspec.Struct):
-    flags: list[dict[str, Any]]

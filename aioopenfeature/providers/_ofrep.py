@@ -36,6 +36,8 @@ class OFREPProvider(Provider):
 
     _EXTRA = "ofrep"
     _URL_SETTING = "base_url"
+    #: Whether to ask about every flag and pick one from the answer. Set it before the start.
+    _in_bulk = False
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class OFREPProvider(Provider):
     ) -> None:
         if self._session is not None:
             self._session.abandon()
-        self._session = Session(self, self._http, self._timeout)
+        self._session = Session(self, self._http, self._timeout, self._in_bulk)
         await self._session.open()
 
     async def shutdown(self) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from random import uniform
 from time import monotonic
 from typing import TypeAlias
+from urllib.parse import unquote
 
 import anyio
 
@@ -42,10 +43,11 @@ class _Flight:
 class Session:
     """Each request is a task of its own, so a caller that leaves costs the others nothing."""
 
-    def __init__(self, provider: Provider, http: HttpClient, timeout: float) -> None:
+    def __init__(self, provider: Provider, http: HttpClient, timeout: float, in_bulk: bool) -> None:
         self._provider = provider
         self._http = http
         self._timeout = timeout
+        self._in_bulk = in_bulk
         self._loop = Loop()
         self._tasks: dict[anyio.CancelScope, object] = {}
         self._task_ended = Signal()
@@ -112,8 +114,9 @@ class Session:
             flight.done.set()
 
     async def _request(self, key: str, body: bytes) -> Answer:
+        path = _FLAGS if self._in_bulk else f"{_FLAGS}/{key}"
         try:
-            reply = await self._post(f"{_FLAGS}/{key}", body, MAX_REPLY_BYTES)
+            reply = await self._post(path, body, MAX_REPLY_BYTES)
         except ConnectionError as error:
             self._count_failure(str(error))
             return failure(str(error))
@@ -121,7 +124,7 @@ class Session:
         summary = self._http.describe(reply.status)
         if reply.status in (401, 403, 429):  # Every flag now gives its default: somebody must know.
             self._warnings.warn(reply.status, "Flags fall back to their defaults: %s", summary)
-        return read_answer(reply, summary)
+        return read_answer(reply, summary, unquote(key) if self._in_bulk else None)
 
     async def _probe(self) -> Reply:
         # A bulk evaluation for nobody: it needs no flag's key, and puts no user in an experiment.

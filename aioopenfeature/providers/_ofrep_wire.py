@@ -23,9 +23,15 @@ def failure(message: str, code: ErrorCode = ErrorCode.GENERAL) -> Answer:
     return FlagResolutionDetails(None, code, message, Reason.ERROR)
 
 
-def read_answer(reply: Reply, summary: str) -> Answer:
-    """Read a reply. `summary` says who sent it, with which status."""
+def read_answer(reply: Reply, summary: str, pick: str | None = None) -> Answer:
+    """Read a reply, or the flag `pick` of a bulk one. `summary` names its sender and status."""
     fields = _fields(reply.body)
+    if pick is not None and reply.status == 200 and isinstance(flags := fields.get("flags"), list):
+        fields = next(
+            (one for one in flags if isinstance(one, dict) and one.get("key") == pick), {}
+        )
+        if not fields:
+            return failure("the server has no such flag", ErrorCode.FLAG_NOT_FOUND)
     code, details = _text(fields.get("errorCode")), _text(fields.get("errorDetails"))
     metadata = fields.get("metadata")
     metadata = freeze_mapping(metadata if isinstance(metadata, dict) else None, "flag metadata")
