@@ -5,13 +5,14 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from aioopenfeature import errors
 from aioopenfeature._cli import eval, plugins, report, spool, track
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
 _COMMANDS = (plugins, eval, track, spool, report)
+_SHARED = ("-c", "--config", "--json", "-v", "--verbose")
 _EXAMPLES = """\
 examples:
   aioopenfeature plugins
@@ -35,6 +36,18 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(_MISUSED)
 
 
+class _Command(_Parser):
+    """Reports a stray argument itself, so that the error points at this command's help."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        arguments, strays = super().parse_known_args(args, namespace)
+        if strays:
+            meant = f"--{strays[0]}"
+            hint = f"; did you mean {meant}?" if meant in self._option_string_actions else ""
+            self.error(f"unrecognized arguments: {' '.join(strays)}{hint}")
+        return arguments, strays
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
@@ -51,10 +64,20 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands: Any = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=_Command
+    )
     for command in _COMMANDS:
         command.add_parser(commands)
     return parser
+
+
+def _command_first(argv: Sequence[str]) -> list[str]:
+    """Let the options that commands share come before the command too."""
+    at = 0
+    while at < len(argv) and argv[at].partition("=")[0] in _SHARED:
+        at += 2 if argv[at] in ("-c", "--config") else 1
+    return [*argv[at : at + 1], *argv[:at], *argv[at + 1 :]]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = _parser().parse_args(_command_first(sys.argv[1:] if argv is None else argv))
     except SystemExit as finished:
         return int(finished.code or 0)
     try:

@@ -74,7 +74,7 @@ def _defaults(kind: str | None, given: str | None) -> dict[str, Any]:
     try:
         value = options.read_json(given)
     except argparse.ArgumentTypeError:
-        value = given
+        value = {"True": True, "False": False}.get(given, given)
     fitting = {
         "boolean": value if isinstance(value, bool) else None,
         "integer": value if type(value) is int else None,

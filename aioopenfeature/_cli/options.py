@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from collections.abc import Callable, Iterable
 from math import inf, isfinite
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -104,6 +105,8 @@ def read_json(given: str) -> Any:
 
 
 def _object(given: str) -> dict[str, Any]:
+    if re.match(r"[\w.-]+:?=", given):
+        raise argparse.ArgumentTypeError("takes a JSON object: for NAME=TEXT use --attribute")
     value = read_json(given)
     if not isinstance(value, dict):
         raise argparse.ArgumentTypeError('must be a JSON object, such as \'{"plan": "pro"}\'')

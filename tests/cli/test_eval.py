@@ -122,3 +122,10 @@ def test_a_provider_that_cannot_start_is_one_line(cli, config, ofrep):  # noqa: 
     assert "warning: " in cli("eval", "flag", "--verbose").err
     ofrep.stop()
     cli("eval", "flag").fails_with("could not start")
+
+
+def test_a_default_may_be_spelt_as_in_python(cli, config):
+    config(FLAGS)
+    assert cli("eval", "new-checkout", "--default", "False").lines[0] == "value true"
+    as_text = cli("eval", "retired", "--type", "string", "--default", "False")
+    assert as_text.lines[0] == 'value "False" (the default)'

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -57,6 +58,10 @@ def test_help_imports_none_of_the_sdk():
         (["eval", "a", "--context", "{plan: pro}"], "is not JSON"),
         (["eval", "a", "--context", "[1]"], "must be a JSON object"),
         (["eval", "a", "--context", "[" * 100_000], "is not JSON"),
+        (["eval", "a", "--context", "plan=pro"], "use --attribute"),
+        (["spool", "drain"], "did you mean --drain? (see `aioopenfeature spool --help`)"),
+        (["eval", "a", "b"], "unrecognized arguments: b (see `aioopenfeature eval --help`)"),
+        (["--config"], "required: COMMAND"),
         (["track", "a", "--value", "99,5"], "needs a number such as 99.5"),
         (["track", "a", "--value", "nan"], "needs a number"),
         (["track", "a", "--value", "9" * 400], "needs a number"),
@@ -116,3 +121,9 @@ def test_a_terminal_that_takes_only_ascii(config, tmp_path):
     env = {**os.environ, "PYTHONIOENCODING": "ascii"}
     output = subprocess.check_output([*COMMAND, "eval", "banner"], cwd=tmp_path, env=env)
     assert rb'"bl\xfc"' in output
+
+
+@pytest.mark.parametrize("options", [["-c", "eval"], ["--config", "eval"], ["--config=eval", "-v"]])
+def test_shared_options_may_come_before_the_command(cli, options):
+    Path("eval").write_text(FLAGS)
+    assert json.loads(cli(*options, "--json", "eval", "seats").out)["value"] == 10
