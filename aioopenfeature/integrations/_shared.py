@@ -9,6 +9,7 @@ from time import monotonic
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+from uuid import UUID
 
 import anyio
 
@@ -25,6 +26,8 @@ ContextFunction: TypeAlias = Callable[[R], _Found | Awaitable[_Found]]
 #: Where an ASGI scope holds the instance that serves it.
 SCOPE_KEY = "aioopenfeature"
 _WARNING_INTERVAL = 60.0
+#: A user's id, which is easily returned where its context belongs.
+_KEYS = (str, bytes, int, UUID)
 
 logger = logging.getLogger("aioopenfeature")
 
@@ -89,23 +92,24 @@ class ContextSource(Generic[R]):
             found: Any = self._function(request)
             while type(found) not in (EvaluationContext, dict) and isawaitable(found):
                 found = await found
-            if found is not None:
+            if isinstance(found, _KEYS):
+                given = type(found).__name__
+                self._warn(f'returned a {given} and not a context like {{"targeting_key": ...}}')
+            elif found is not None:
                 self._api.set_transaction_context(found)
         except Exception as error:
-            self._warn(error)
+            # Its message may quote a token or a cookie, so say only its type and its place.
+            *_, (frame, line) = walk_tb(error.__traceback__)
+            self._warn(f"raised {type(error).__name__} ({frame.f_code.co_filename}, line {line})")
 
-    def _warn(self, error: Exception) -> None:
+    def _warn(self, fault: str) -> None:
         if monotonic() < self._quiet_until:
             return
         self._quiet_until = monotonic() + _WARNING_INTERVAL
-        # Its message may quote a token or a cookie, so say only what it is and where it came from.
-        *_, (frame, line) = walk_tb(error.__traceback__)
         logger.warning(
-            "The context function raised %s (%s, line %d), so the request goes on without a "
-            "context. This is said at most once a minute.",
-            type(error).__name__,
-            frame.f_code.co_filename,
-            line,
+            "The context function %s, so the request goes on without a context. "
+            "This is said at most once a minute.",
+            fault,
         )
 
 

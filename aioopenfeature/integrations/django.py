@@ -47,11 +47,22 @@ class OpenFeatureMiddleware:
         self._get_response = get_response
         self._api = _instance()
         self._source = _shared.ContextSource(self._api, _context_function())
+        self._has_warned = False
         _sync.markcoroutinefunction(self)
 
     async def __call__(self, request: _t.Any) -> _t.Any:
         api = self._api
-        with api.transaction_context(None):
+        # As in the ASGI middleware, a context is kept only if that one has vouched for it.
+        is_nested = getattr(request, "scope", {}).get(_shared.SCOPE_KEY) is api
+        if not (is_nested or self._has_warned or _is_from_test_client(request)):
+            self._has_warned = True
+            _shared.logger.warning(
+                "Nothing starts the OpenFeature instance with this server, or delivers its events "
+                "at shutdown. Serve under ASGI, and in asgi.py import get_asgi_application from "
+                "%s. This is said once.",
+                __name__,
+            )
+        with api.transaction_context(api.get_transaction_context() if is_nested else None):
             await self._source.apply(request)
             response = await self._get_response(request)
             if response.streaming and not isinstance(response, _FileResponse):
@@ -60,6 +71,10 @@ class OpenFeatureMiddleware:
                 chunks = response.streaming_content
                 response.streaming_content = stream(chunks, api, api.get_transaction_context())
             return response
+
+
+def _is_from_test_client(request: object) -> bool:
+    return hasattr(request, "_dont_enforce_csrf_checks")  # Django's test clients set it on each.
 
 
 def _stream(

@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 from functools import partial
+from uuid import UUID
 
 import anyio
 import anyio.lowlevel
@@ -349,3 +350,12 @@ async def test_with_no_lifespan_from_the_server_the_first_request_starts_it(api,
     assert scope["is_on"]
     assert [event.context.targeting_key for event in sink.events] == ["ada"]
     assert not warnings_in(caplog, "no targeting key")
+
+
+@pytest.mark.parametrize("key", ["s3cret", b"s3cret", 42, UUID(int=1)])
+async def test_a_bare_key_in_place_of_a_context_is_explained(api, caplog, key):
+    assert await user_seen(api, lambda scope: key, scope_of()) is None
+    (record,) = caplog.records
+    assert f"returned a {type(key).__name__}" in record.getMessage()
+    assert '{"targeting_key": ...}' in record.getMessage()
+    assert "s3cret" not in caplog.text

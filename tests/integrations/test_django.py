@@ -11,6 +11,7 @@ pytest.importorskip("starlette")
 import django
 from asgiref.sync import async_to_sync
 from django.conf import settings
+from django.core import asgi
 from django.core.exceptions import ImproperlyConfigured
 from django.http import FileResponse, JsonResponse, StreamingHttpResponse
 from django.test import Client, override_settings
@@ -21,6 +22,7 @@ from django.utils.functional import SimpleLazyObject
 from starlette.testclient import TestClient
 
 from aioopenfeature import api
+from aioopenfeature.integrations.asgi import OpenFeatureMiddleware
 from aioopenfeature.integrations.django import get_asgi_application
 from tests.integrations.support import Sink, instance, warnings_in
 
@@ -175,3 +177,25 @@ def test_set_up_mistakes_raise_at_set_up(given, message):
         pytest.raises(ImproperlyConfigured, match=message),
     ):
         get_asgi_application()
+
+
+def test_djangos_own_application_is_warned_of_once_because_it_has_no_lifespan(sink, caplog):
+    django.setup()
+    Client().get("/async", headers=ADA)
+    with TestClient(get_asgi_application()) as http:
+        http.get("/async", headers=ADA)
+    assert not caplog.records
+    http = TestClient(asgi.get_asgi_application())
+    for _ in range(3):
+        http.get("/async", headers=ADA)
+    assert len(warnings_in(caplog, "import get_asgi_application from aioopenfeature")) == 1
+
+
+def test_a_visitor_keeps_the_context_that_the_asgi_middleware_gave(sink):
+    application = OpenFeatureMiddleware(
+        asgi.get_asgi_application(), context=lambda scope: {"targeting_key": "cookie"}
+    )
+    with TestClient(application) as http:
+        http.get("/async")
+        http.get("/async", headers=ADA)
+    assert sink.tracked == [("purchase", "cookie"), ("purchase", "ada")]
