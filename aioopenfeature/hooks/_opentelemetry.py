@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from aioopenfeature._contracts.checks import check_items, check_text
+from aioopenfeature._contracts.checks import check_items, check_switch, check_text
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.snapshot import plain_copy
@@ -46,7 +46,7 @@ class OpenTelemetryHook(Hook):
         self._current_span = get_current_span
         self._mapper = attribute_mapper
         self._excluded = frozenset(check_text("an excluded attribute", name) for name in names)
-        self._exclude_exceptions = exclude_exceptions
+        self._exclude_exceptions = check_switch("exclude_exceptions", exclude_exceptions)
 
     def error(
         self, hook_context: HookContext, exception: Exception, hints: Mapping[str, Any]

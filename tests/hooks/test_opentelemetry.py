@@ -179,3 +179,8 @@ def test_set_up_mistakes_raise_at_set_up():
     for mapper in ({}, async_mapper):
         with pytest.raises(TypeError, match="attribute_mapper must be a plain function"):
             OpenTelemetryHook(attribute_mapper=mapper)
+
+
+def test_text_is_not_taken_for_a_switch():
+    with pytest.raises(TypeError, match="exclude_exceptions must be True or False"):
+        OpenTelemetryHook(exclude_exceptions="false")
