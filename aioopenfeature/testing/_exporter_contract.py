@@ -1,44 +1,36 @@
 """What every exporter must do, as checks that need no test framework."""
 
-import inspect
-import reprlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import anyio
-import anyio.to_thread
 import attrs
 
 import aioopenfeature
-from aioopenfeature._contracts.checks import check_count, check_instance, check_items
+from aioopenfeature._contracts.checks import check_count, check_instance
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
 from aioopenfeature.testing._blocking import blocking_calls
+from aioopenfeature.testing._checks import (
+    AWKWARD,
+    PATIENCE,
+    Check,
+    Fault,
+    during,
+    read_all,
+    require,
+    run_checks,
+    show,
+    typed,
+)
 
 Rows: TypeAlias = Iterable[Mapping[str, Any]]
-Fault: TypeAlias = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
-#: How long a check waits for what must happen. Only a failing check waits this long.
-_PATIENCE = 60.0
-_AWKWARD = (
-    "line\u2028and\u2029paragraph\x85separators",
-    "emoji \U0001f469\u200d\U0001f680, accents é and 漢字",
-    "\"double\" and 'single' quotes; a, b\tc",
-    "new\nline\r\nand\rreturn",
-    "back\\slash \\u0000 \\N \\. %s {0} $1",
-    "nul\x00inside",
-    "\\\x00",
-    "controls \x01\x1b\x7f and non-characters \ufffe\uffff",
-    "half a pair \ud83d",
-    "'); DROP TABLE events; --",
-    "../../up",
-)
 _VALUES = {"on": True, "text": "blue", "count": 3, "ratio": 0.25, "object": {"a": [1, None, "x"]}}
 
 
@@ -78,7 +70,7 @@ async def check_exporter(
     store = _Store(
         exporter, read, stored_as, holds_nul, idempotent, limits_size, check_count("many", many)
     )
-    checks: dict[str, Callable[[], Awaitable[None]]] = {
+    checks: dict[str, Check] = {
         "round_trip": store.round_trip,
         "awkward_text": store.awkward_text,
         "many_events": store.many_events,
@@ -91,19 +83,7 @@ async def check_exporter(
         checks["outage_at_start"] = lambda: store.outage_at_start(outage)
     if stall is not None:
         checks["stall"] = lambda: store.stall(stall)
-    names = tuple(checks) if only is None else check_items("only", only)
-    if not names or not checks.keys() >= set(names):
-        raise ValueError(f"only must name some of {list(checks)}, not {list(names)}")
-    for name in names:
-        try:
-            await checks[name]()
-        except AssertionError as error:
-            raise AssertionError(f"{exporter!r} fails the check {name!r}: {error}") from None
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:  # Not `assert`, which `python -O` removes.
-        raise AssertionError(message)
+    await run_checks(repr(exporter), checks, only)
 
 
 class _Witness(Exporter):
@@ -120,8 +100,8 @@ class _Witness(Exporter):
 class _Run:
     """An instance with the exporter under test, and ways to give it events."""
 
-    def __init__(self, exporter: Exporter, timeout: float = _PATIENCE / 2) -> None:
-        flags: dict[str, InMemoryFlag[Any]] = {t: InMemoryFlag(t, {t: t}) for t in _AWKWARD}
+    def __init__(self, exporter: Exporter, timeout: float = PATIENCE / 2) -> None:
+        flags: dict[str, InMemoryFlag[Any]] = {t: InMemoryFlag(t, {t: t}) for t in AWKWARD}
         flags |= {key: InMemoryFlag("a", {"a": value}) for key, value in _VALUES.items()}
         self.witness = _Witness(exporter.kinds)
         self.api = aioopenfeature.OpenFeature(
@@ -129,7 +109,7 @@ class _Run:
             exporters=[exporter, self.witness],
             delivery=Delivery(timeout=timeout),
             exposure_window=0,
-            shutdown_timeout=_PATIENCE / 4,
+            shutdown_timeout=PATIENCE / 4,
         )
         self.client = self.api.get_client()
         self._name = exporter.name
@@ -146,14 +126,14 @@ class _Run:
             await self.client.track("purchase", user, TrackingEventDetails(number))
 
     async def flush(self) -> None:
-        await self.api.flush(_PATIENCE)
-        _require(not self.stats.pending, f"events are still waiting: {self.stats}")
+        await self.api.flush(PATIENCE)
+        require(not self.stats.pending, f"events are still waiting: {self.stats}")
 
     async def until_it_fails(self) -> None:
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(PATIENCE):
             while self.stats.last_error is None and self.stats.pending:
                 await self.api.flush(0.05)
-        _require(self.stats.last_error, f"no failure was reported in the outage: {self.stats}")
+        require(self.stats.last_error, f"no failure was reported in the outage: {self.stats}")
 
 
 @attrs.frozen
@@ -196,7 +176,7 @@ class _Store:
     async def awkward_text(self) -> None:
         run = _Run(self.exporter)
         async with run.api:
-            for text in _AWKWARD:
+            for text in AWKWARD:
                 user = EvaluationContext(text, {text: text})
                 await run.client.get_string_value(text, "", user)
                 await run.client.track(text, user, TrackingEventDetails(1, {text: [text]}))
@@ -238,7 +218,7 @@ class _Store:
             async with run.api:
                 await run.send(3)
                 await run.flush()
-        _require(not found, f"it blocks the event loop with {', '.join(sorted(found))}")
+        require(not found, f"it blocks the event loop with {', '.join(sorted(found))}")
         await self._verify(run)
 
     async def outage(self, outage: Fault) -> None:
@@ -246,7 +226,7 @@ class _Store:
         async with run.api:
             await run.send(3)
             await run.flush()
-            async with _during(outage):
+            async with during(outage):
                 await run.send(15)
                 await run.until_it_fails()
             await run.send(3)
@@ -256,14 +236,14 @@ class _Store:
     async def outage_at_start(self, outage: Fault) -> None:
         run = _Run(self.exporter, timeout=3.0)
         try:
-            async with _during(outage):
+            async with during(outage):
                 try:
                     await run.api.start()
                 except Exception as error:
                     raise AssertionError(f"an outage fails the start with {error!r}") from error
                 await run.send(3)
                 await run.api.flush(0.3)
-                _require(not run.stats.delivered, "it reports delivery in the outage")
+                require(not run.stats.delivered, "it reports delivery in the outage")
             await run.flush()
         finally:
             await run.api.stop()
@@ -274,12 +254,12 @@ class _Store:
         async with run.api:
             await run.send(1)
             await run.flush()
-            async with _during(stall):
+            async with during(stall):
                 await run.send(1)
                 # Only this task can end the stall, so a call that holds the loop has to fail.
-                _require(not await run.api.flush(0.3), "it reports delivery before the answer")
+                require(not await run.api.flush(0.3), "it reports delivery before the answer")
             await run.flush()
-        _require(not run.stats.retried, "it blocks the event loop while it waits for the store")
+        require(not run.stats.retried, "it blocks the event loop while it waits for the store")
         await self._verify(run)
 
     async def _verify(
@@ -288,35 +268,28 @@ class _Store:
         sent = {event.id: event.to_dict() for event in run.witness.events}
         wanted = {id: self._as_stored(wire) for id, wire in sent.items() if wire["key"] != refused}
         stats = run.stats
-        _require(
+        require(
             wanted and (stats.delivered, stats.failed) == (len(wanted), len(sent) - len(wanted)),
             f"{len(wanted)} of {len(sent)} events should have been delivered: {stats}",
         )
         rows = await self._read_back(sent, len(wanted))
         counts = Counter(row["eventId"] for row in rows)
         missing = [wire for id, wire in wanted.items() if id not in counts]
-        _require(not missing, f"{len(missing)} events are not in the store: {_show(missing)}")
-        _require(counts.keys() == wanted.keys(), "an event that counts as failed is in the store")
-        _require(repeats or len(rows) == len(wanted), f"{len(rows)} rows for {len(wanted)} events")
+        require(not missing, f"{len(missing)} events are not in the store: {show(missing)}")
+        require(counts.keys() == wanted.keys(), "an event that counts as failed is in the store")
+        require(repeats or len(rows) == len(wanted), f"{len(rows)} rows for {len(wanted)} events")
         for row in rows:
             wire = wanted[row["eventId"]]
-            _require(row.keys() == wire.keys(), f"the fields {list(wire)} became {list(row)}")
+            require(row.keys() == wire.keys(), f"the fields {list(wire)} became {list(row)}")
             for name, value in wire.items():
-                if _typed(row[name]) != _typed(value):
-                    raise AssertionError(f"{name} was {_show(value)} and is {_show(row[name])}")
+                if typed(row[name]) != typed(value):
+                    raise AssertionError(f"{name} was {show(value)} and is {show(row[name])}")
 
     async def _read_back(self, sent: Mapping[str, object], count: int) -> list[Mapping[str, Any]]:
         """Read our events, giving a store that shows them late some time."""
-
-        def read_in_thread() -> Rows | Awaitable[Rows]:
-            result = self.read()
-            return result if inspect.isawaitable(result) else list(result)
-
         for pause in (0.0, 0.05, 0.2, 0.75, 2.0):
             await anyio.sleep(pause)
-            result = await anyio.to_thread.run_sync(read_in_thread)
-            held = await result if inspect.isawaitable(result) else result
-            rows = [row for row in held if row.get("eventId") in sent]
+            rows = [row for row in await read_all(self.read) if row.get("eventId") in sent]
             if len({row["eventId"] for row in rows}) >= count:
                 break
         return rows
@@ -326,35 +299,9 @@ class _Store:
         return wire if self.stored_as is None else self.stored_as(wire)
 
 
-@asynccontextmanager
-async def _during(fault: Fault) -> AsyncIterator[None]:
-    manager = fault()
-    if isinstance(manager, AbstractAsyncContextManager):
-        async with manager:
-            yield
-    else:
-        with manager:
-            yield
-
-
 def _without_nul(value: Any) -> Any:
     if isinstance(value, dict):
         return {_without_nul(key): _without_nul(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_nul(item) for item in value]
     return value.replace("\x00", "\ufffd") if isinstance(value, str) else value
-
-
-def _typed(value: Any) -> Any:
-    """Make values compare as in JSON, where 1 equals 1.0 but not true."""
-    if isinstance(value, Mapping):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_typed(item) for item in value]
-    return (isinstance(value, bool), value)
-
-
-def _show(value: object) -> str:
-    brief = reprlib.Repr()
-    brief.maxstring, brief.maxdict, brief.maxlist = 80, 12, 3
-    return brief.repr(value)

@@ -8,7 +8,7 @@ import attrs
 from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import Snapshot, to_plain
-from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
+from aioopenfeature._model.structure import as_context, as_details, is_context_like, is_details
 
 _MISSING: Any = type("Missing", (), {"__repr__": lambda _: "missing"})()
 _LONGEST = 300
@@ -87,8 +87,11 @@ class Pattern:
 
 
 def _flat(name: str, given: object) -> dict[str, Any]:
-    if isinstance(given, EvaluationContext | TrackingEventDetails):
-        given = given._as_mapping()
+    if not isinstance(given, Mapping):  # Ours, or the official SDK's.
+        if is_context_like(given):
+            given = as_context(given)._as_mapping()
+        elif is_details(given):
+            given = as_details(given)._as_mapping()
     if not isinstance(given, Mapping):
         raise TypeError(f"{name} must be a mapping of fields, not a {type(given).__name__}")
     return dict(given)

@@ -1,9 +1,8 @@
 """What every provider must do, as checks that need no test framework."""
 
-import inspect
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
 from copy import deepcopy
@@ -13,9 +12,7 @@ from typing import Any, TypeAlias
 from uuid import uuid4
 
 import anyio
-import anyio.to_thread
 
-from aioopenfeature._contracts.checks import check_items
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._core.client import check_context
 from aioopenfeature._core.instance import OpenFeature
@@ -27,14 +24,17 @@ from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import ErrorCode
 from aioopenfeature.testing._blocking import blocking_calls
-from aioopenfeature.testing._exporter_contract import (
-    _AWKWARD,
-    _PATIENCE,
+from aioopenfeature.testing._checks import (
+    AWKWARD,
+    PATIENCE,
+    Check,
     Fault,
-    _during,
-    _require,
-    _show,
-    _typed,
+    during,
+    read_all,
+    require,
+    run_checks,
+    show,
+    typed,
 )
 
 Tracked: TypeAlias = Iterable[tuple[str, str]]
@@ -75,7 +75,7 @@ async def check_provider(
     subject = _Subject(provider, deepcopy(dict(flags)), user, reports_missing)
     if read is not None and not subject.api.stats():
         raise ValueError("read was given, but the provider has neither track nor track_batch")
-    checks: dict[str, Callable[[], Awaitable[None]]] = {
+    checks: dict[str, Check] = {
         "values": subject.values,
         "unknown_flag": subject.unknown_flag,
         "wrong_type": subject.wrong_type,
@@ -90,14 +90,7 @@ async def check_provider(
     if outage is not None:
         checks["outage"] = lambda: subject.outage(outage)
         checks["outage_at_start"] = lambda: subject.outage_at_start(outage)
-    names = tuple(checks) if only is None else check_items("only", only)
-    if not names or not checks.keys() >= set(names):
-        raise ValueError(f"only must name some of {list(checks)}, not {list(names)}")
-    for name in names:
-        try:
-            await checks[name]()
-        except AssertionError as error:
-            raise AssertionError(f"{subject.label} fails the check {name!r}: {error}") from None
+    await run_checks(subject.label, checks, only)
 
 
 def _other_than(key: str, value: Any) -> tuple[str, Any]:
@@ -134,9 +127,9 @@ class _Subject:
         self._flags, self._user, self._reports_missing = flags, user, misses
         self.api = OpenFeature(
             provider,
-            delivery=Delivery(retry_for=_PATIENCE / 6),
-            startup_timeout=_PATIENCE / 2,
-            shutdown_timeout=_PATIENCE / 4,
+            delivery=Delivery(retry_for=PATIENCE / 6),
+            startup_timeout=PATIENCE / 2,
+            shutdown_timeout=PATIENCE / 4,
         )
         self._client = self.api.get_client()
         self._provider = provider
@@ -156,19 +149,19 @@ class _Subject:
         try:
             await self._start()
             status, error = self._client.get_provider_status(), self._managed.error()
-            _require(status is ProviderStatus.READY, f"it starts as {status}: {error!r}")
+            require(status is ProviderStatus.READY, f"it starts as {status}: {error!r}")
             yield
         finally:
             with anyio.CancelScope(shield=True):
                 await self.api.stop()
             logger.removeHandler(complaints)
-        _require(not complaints.messages, "; ".join(complaints.messages))
+        require(not complaints.messages, "; ".join(complaints.messages))
 
     async def _ask(
         self, key: str, kind: str, default: Any, context: EvaluationContext | None = None
     ) -> FlagEvaluationDetails[Any]:
         evaluate = getattr(self._client, f"get_{kind}_details")
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(PATIENCE):
             details: FlagEvaluationDetails[Any] = await evaluate(
                 key, default, self._user if context is None else context
             )
@@ -182,8 +175,8 @@ class _Subject:
         key, wanted = details.flag_key, self._flags[details.flag_key]
         if details.error_code:
             return f"{key!r} gives {details.error_code}: {details.error_message}"
-        if _typed(details.value) != _typed(wanted):
-            return f"{key!r} is {_show(details.value)}, not {_show(wanted)}"
+        if typed(details.value) != typed(wanted):
+            return f"{key!r} is {show(details.value)}, not {show(wanted)}"
         return None
 
     async def _verify(self) -> list[FlagEvaluationDetails[Any]]:
@@ -194,31 +187,31 @@ class _Subject:
 
     async def values(self) -> None:
         name = self._managed.metadata.name
-        _require(isinstance(name, str) and name.strip(), f"its name is {name!r}")
+        require(isinstance(name, str) and name.strip(), f"its name is {name!r}")
         async with self._running():
             first = await self._verify()
             for details in first:
-                _require(details.reason != Reason.ERROR, "the reason ERROR has no error code")
+                require(details.reason != Reason.ERROR, "the reason ERROR has no error code")
                 if type(details.value) in (dict, list):
                     details.value.clear()  # As a caller might.
             for before in first:
                 again, key = await self._details(before.flag_key), before.flag_key
-                _require(not self._fault_in(again), f"asked again, {self._fault_in(again)}")
+                require(not self._fault_in(again), f"asked again, {self._fault_in(again)}")
                 variants = f"{before.variant!r} and then {again.variant!r}"
-                _require(before.variant == again.variant, f"{key!r} has the variant {variants}")
+                require(before.variant == again.variant, f"{key!r} has the variant {variants}")
 
     async def unknown_flag(self) -> None:
         allowed = {ErrorCode.FLAG_NOT_FOUND} if self._reports_missing else {None, *ErrorCode}
         async with self._running():
             near_misses = [f"{key}{end}" for key in self._flags for end in ("?", "#", "/")]
-            for key in ("no-such-flag", *_AWKWARD, *near_misses):
+            for key in ("no-such-flag", *AWKWARD, *near_misses):
                 if key in self._flags:
                     continue
                 kind, default = self._calls.get(key[:-1]) or next(iter(self._calls.values()))
                 details = await self._ask(key, kind, default)
-                _require(
-                    details.error_code in allowed and _typed(details.value) == _typed(default),
-                    f"the unknown flag {key!r} gives {details.error_code or _show(details.value)}, "
+                require(
+                    details.error_code in allowed and typed(details.value) == typed(default),
+                    f"the unknown flag {key!r} gives {details.error_code or show(details.value)}, "
                     "not the default with FLAG_NOT_FOUND",
                 )
             await self._verify()
@@ -228,21 +221,21 @@ class _Subject:
             for key, (kind, _) in self._calls.items():
                 wrong = ("string", "default") if kind == "boolean" else ("boolean", False)
                 details = await self._ask(key, *wrong)
-                _require(
+                require(
                     details.error_code == ErrorCode.TYPE_MISMATCH,
                     f"the {kind} flag {key!r}, asked for as a {wrong[0]}, gives "
-                    f"{details.error_code or _show(details.value)}, not TYPE_MISMATCH",
+                    f"{details.error_code or show(details.value)}, not TYPE_MISMATCH",
                 )
 
     async def awkward_context(self) -> None:
         fields = {"when": datetime.now(UTC), "none": None, "nested": {"list": [1, {"a": 2.5}]}}
         contexts = [EvaluationContext(), EvaluationContext("user-2", fields)]
-        contexts += (EvaluationContext(text, {text: text}) for text in _AWKWARD)
+        contexts += (EvaluationContext(text, {text: text}) for text in AWKWARD)
         async with self._running():
             for context in contexts:
                 for key, call in self._calls.items():
                     details = await self._ask(key, *call, context)
-                    _require(
+                    require(
                         details.error_code in _CONTEXT_ERRORS,
                         f"{key!r} gives {details.error_code} ({details.error_message}) "
                         f"for {context!r}",
@@ -277,7 +270,7 @@ class _Subject:
                     evaluate = getattr(self._client, f"get_{kind}_details")
                     # A provider that never waits cannot be cancelled, and may answer.
                     details = await evaluate(key, default, self._user)
-                    _require(not self._fault_in(details), "it swallows a caller's cancellation")
+                    require(not self._fault_in(details), "it swallows a caller's cancellation")
             await self._verify()
 
     async def reopening(self) -> None:
@@ -305,7 +298,7 @@ class _Subject:
             async with self._running():
                 await self._verify()
                 await self._client.track("contract-check", self._user)
-        _require(not found, f"it blocks the event loop with {', '.join(sorted(found))}")
+        require(not found, f"it blocks the event loop with {', '.join(sorted(found))}")
 
     async def tracking(self, read: Callable[[], Tracked | Awaitable[Tracked]] | None) -> None:
         name = f"contract-check-{uuid4().hex[:8]}"
@@ -313,23 +306,21 @@ class _Subject:
         before = self.api.stats().get("provider")
         async with self._running():
             for number, (_, user) in enumerate(sent.elements()):  # Twins: both must survive.
-                details = {"value": number // 2, "text": _AWKWARD[number // 2 % len(_AWKWARD)]}
+                details = {"value": number // 2, "text": AWKWARD[number // 2 % len(AWKWARD)]}
                 await self._client.track(name, EvaluationContext(user), details)
         if before is not None:
             stats = self.api.stats()["provider"]
             lost = stats.submitted - stats.delivered - (before.submitted - before.delivered)
-            _require(not lost, f"{lost} events were not delivered: {stats.last_error}")
+            require(not lost, f"{lost} events were not delivered: {stats.last_error}")
         if read is not None:
-            result = await anyio.to_thread.run_sync(lambda: _listed(read()))
-            held = await result if inspect.isawaitable(result) else result
-            got = Counter((event, user) for event, user in held if event == name)
-            _require(not sent - got, f"{(sent - got).total()} tracked events are missing")
-            _require(not got - sent, f"{(got - sent).total()} events are repeated or misattributed")
+            got = Counter((event, user) for event, user in await read_all(read) if event == name)
+            require(not sent - got, f"{(sent - got).total()} tracked events are missing")
+            require(not got - sent, f"{(got - sent).total()} events are repeated or misattributed")
 
     async def outage(self, outage: Fault) -> None:
         async with self._running():
             await self._verify()
-            async with _during(outage):
+            async with during(outage):
                 await self._never_wrong()
             await self._recovers()
 
@@ -337,12 +328,12 @@ class _Subject:
         runtime = self.api._runtime
         runtime.startup_timeout = 1.0  # Its `initialize` may rightly wait for the backend.
         try:
-            async with _during(outage):
+            async with during(outage):
                 await self._start()
                 await self._never_wrong()
             await self._recovers()
         finally:
-            runtime.startup_timeout = _PATIENCE / 2
+            runtime.startup_timeout = PATIENCE / 2
             with anyio.CancelScope(shield=True):
                 await self.api.stop()
 
@@ -351,12 +342,12 @@ class _Subject:
         for key in [*self._flags] * 4:
             details = await self._details(key)
             fault = not details.error_code and self._fault_in(details)
-            _require(not fault, f"in an outage {fault}, with no error code")
-        _require(self._managed.status is not ProviderStatus.FATAL, "an outage makes it FATAL")
+            require(not fault, f"in an outage {fault}, with no error code")
+        require(self._managed.status is not ProviderStatus.FATAL, "an outage makes it FATAL")
 
     async def _recovers(self) -> None:
         fault = None
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(PATIENCE):
             while fault := await self._what_is_wrong():  # noqa: ASYNC110 (no event says so)
                 await anyio.sleep(0.05)
             return
@@ -367,7 +358,3 @@ class _Subject:
         if (status := self._managed.status) is not ProviderStatus.READY:
             faults.append(f"its status is {status}")
         return next(filter(None, faults), None)
-
-
-def _listed(result: Tracked | Awaitable[Tracked]) -> Sequence[Any] | Awaitable[Tracked]:
-    return result if inspect.isawaitable(result) else list(result)

@@ -263,7 +263,7 @@ async def test_each_fault_is_caught(kind, name, message):
 
 
 async def test_a_provider_that_never_recovers(monkeypatch):
-    monkeypatch.setattr(_provider_contract, "_PATIENCE", 2.0)
+    monkeypatch.setattr(_provider_contract, "PATIENCE", 2.0)
     with pytest.raises(AssertionError, match=r"does not recover.*status is ERROR"):
         await check(StaysInError(), only=["outage"])
 

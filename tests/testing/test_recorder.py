@@ -183,3 +183,14 @@ def test_a_mistake_cannot_pass_for_an_absence(bought):
         bought.assert_not_tracked("purchase", context="42")
     with pytest.raises(ValueError, match="use assert_not_tracked"):
         bought.assert_tracked("purchase", times=0)
+
+
+def test_the_official_context_and_details_serve_as_criteria():
+    official = pytest.importorskip("openfeature.evaluation_context").EvaluationContext
+    details = pytest.importorskip("openfeature.track").TrackingEventDetails
+    api, user = OpenFeature(), official("ada", {"plan": "pro"})
+    with Recorder(api) as recorder:
+        api.get_client().track_nowait("purchase", user, details(5))
+    recorder.assert_tracked("purchase", context=user, details=details(5))
+    recorder.assert_not_tracked("purchase", context=official("bob"))
+    recorder.assert_not_tracked("purchase", details=details(6))
