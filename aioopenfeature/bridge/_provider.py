@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 from weakref import WeakValueDictionary
 
-from aioopenfeature._contracts.checks import check_instance
+from aioopenfeature._contracts.checks import check_instance, check_switch
 from aioopenfeature._contracts.hook import Hook
 from aioopenfeature._contracts.provider import RESOLVERS, OnEmit, Provider
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
@@ -69,6 +69,9 @@ class BridgedProvider(Provider):
         self._unfit_track = track is not None and not accepts(track, "name", None, None)
         if track is not None and not self._unfit_track:
             self.track = self._track
+
+        if self._quirks.single_use:
+            self._final_shutdown = own_method(provider, "shutdown")
 
         self._attached = False
         self._created_on: Loop | None = None
@@ -250,5 +253,4 @@ def _check(provider: object, inline: object) -> None:
     for name in ("get_metadata", "resolve_boolean_details"):
         if not callable(getattr(provider, name, None)):
             raise TypeError(f"a {kind} is not a provider: it has no {name}()")
-    if not isinstance(inline, bool):
-        raise TypeError(f"inline must be True or False, not a {type(inline).__name__}")
+    check_switch("inline", inline)

@@ -177,7 +177,13 @@ def _checked(flags: Mapping[str, Any]) -> dict[str, InMemoryFlag[Any]]:
             raise TypeError(f"a flag's key must be a string, not {given!r}")
         if not isinstance(flag, InMemoryFlag | Mapping):
             kind = f"{type(flag).__module__}.{type(flag).__name__}".removeprefix("builtins.")
-            raise TypeError(f"flag {key!r} must be an InMemoryFlag of this package, not a {kind}")
+            raise TypeError(
+                f"flag {key!r} must be an InMemoryFlag of this package, or a mapping with "
+                f"default_variant and variants, not a {kind}"
+            )
+        known = [field.name for field in attrs.fields(InMemoryFlag) if field.init]
+        if isinstance(flag, Mapping) and (unknown := [name for name in flag if name not in known]):
+            raise TypeError(f"flag {key!r}: unknown key {unknown[0]!r}; the keys are {known}")
         try:
             checked[key] = flag if isinstance(flag, InMemoryFlag) else InMemoryFlag(**flag)
         except (TypeError, ValueError) as error:

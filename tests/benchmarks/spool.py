@@ -52,7 +52,7 @@ def time_to_disk(directory, events):
 
     from aioopenfeature._delivery.spool import Spool
 
-    Spool.hurry = lambda self: self._wakeup.set()
+    Spool.hurry = lambda self: self._bell.ring()
     return asyncio.run(main())
 
 

@@ -145,7 +145,7 @@ async def test_a_shared_provider_lives_once_until_its_last_domain_is_rebound(api
 
 
 @pytest.mark.spec("1.1.7")
-@pytest.mark.parametrize("domain", [None, "", "é\ud800", 7, [], object()], ids=ascii)
+@pytest.mark.parametrize("domain", [None, "", "é\ud800", 7, [], ...], ids=ascii)
 async def test_get_client_never_fails(api, domain):
     await api.set_provider(Stub())
     assert await api.get_client(domain).get_boolean_value("flag", False) is True
