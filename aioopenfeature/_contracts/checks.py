@@ -48,3 +48,10 @@ def check_instance(role: str, value: object) -> None:
     if isinstance(value, type):
         name = value.__name__
         raise TypeError(f"{role} must be an instance, not the class {name}: write {name}(...)")
+
+
+def check_switch(name: str, value: object) -> bool:
+    """Return `value` if it is a boolean. The text "false" would count as true."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not a {type(value).__name__}")
+    return value

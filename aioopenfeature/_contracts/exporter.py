@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from hashlib import sha256
-from typing import ClassVar
 
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
@@ -22,7 +21,7 @@ class Exporter:
     """
 
     #: Settings that suit this kind of store. Whatever the user passes wins over them.
-    default_delivery: ClassVar[Delivery] = Delivery()
+    default_delivery: Delivery = Delivery()
     #: Caps on the lane's `max_concurrency` and `batch_size`, whatever the user passes.
     max_concurrency: int | None = None
     max_batch_size: int | None = None

@@ -29,6 +29,9 @@ class Provider:
     domain_scoped: bool = False
 
     _on_emit: OnEmit | None = None
+    #: For a provider that cannot start twice and is bound to no loop: a blocking shutdown. A loop's
+    #: end then leaves the provider open, and this is called if the process exits without a stop.
+    _final_shutdown: Callable[[], object] | None = None
 
     @cached_property
     def name(self) -> str:

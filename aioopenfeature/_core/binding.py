@@ -1,7 +1,6 @@
 """A plugin bound under a name, from its first event until its last has been settled."""
 
 from math import inf
-from time import monotonic
 from typing import Any
 
 import anyio
@@ -11,6 +10,7 @@ from aioopenfeature._core.managed import Managed
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.waiting import flush, scanned
 from aioopenfeature._delivery.workers import Workers
+from aioopenfeature._support.tasks import Helpers
 
 #: How long a stop waits for the disk, however little of its timeout is left.
 DISK_PATIENCE = 5.0
@@ -24,6 +24,7 @@ class Binding:
     ) -> None:
         self.name = name
         self.plugin = plugin
+        self.plugins = tuple(plugin.family())
         #: The object that the user passed, which a bridge may have wrapped since.
         self.given = given
         self.lanes = tuple(lane for _, lane in lanes)
@@ -40,14 +41,25 @@ class Binding:
     def pending(self) -> int:
         return sum(lane.pending for lane in self.lanes)
 
+    @property
+    def needs_a_loop(self) -> bool:
+        """Whether there is anything to deliver or to close."""
+        return bool(self.pending) or any(plugin.is_lingering for plugin in self.plugins)
+
+    @property
+    def has_late_events(self) -> bool:
+        """Whether events are in memory only, which after a drain means that they came too late."""
+        return any(lane.queue for lane in self.lanes if not lane.spool)
+
     def set_accepting(self, accepting: bool) -> None:
         for lane in self.lanes:
             lane.set_accepting(accepting)
 
     def begin(self, host: Host) -> None:
-        self.is_active = True
-        self.set_accepting(True)
-        self.plugin.begin(host)
+        self.is_active, self.is_draining = True, False
+        self.set_accepting(not host.is_stopping)
+        for plugin in self.plugins:
+            plugin.begin(host)
         for owner, lane in self._owners:
             self._workers.append(workers := Workers(lane))
             host.keep(workers.run, lane.name)
@@ -67,21 +79,21 @@ class Binding:
 
     async def drain(self, host: Host) -> None:
         """Deliver what is pending: by the host's deadline, or with none while it gets anywhere."""
-        async with anyio.create_task_group() as group:
+        async with Helpers() as helpers:
 
             async def keep_to_deadline() -> None:
                 await host.changed.wait_until(lambda: host.is_ending)
-                self.plugin.changed.notify()  # If it is waiting to open again, it tries now.
-                await anyio.sleep(host.drain_by - monotonic())
-                group.cancel_scope.cancel()
+                for plugin in self.plugins:  # One that is waiting to open again tries now.
+                    plugin.changed.notify()
+                await host.wait_until(lambda: False, lambda: host.drain_by)
+                helpers.cancel()
 
-            group.start_soon(keep_to_deadline)
+            helpers.start(keep_to_deadline(), f"deadline for {self.name}")
             while self._can_deliver():
                 left = self.pending
                 await flush(self.lanes, inf, inf if host.is_ending else host.patience)
                 if not host.is_ending and self.pending >= left:
                     break
-            group.cancel_scope.cancel()
 
     def _can_deliver(self) -> bool:
         return any(
@@ -113,15 +125,16 @@ class Binding:
     def release_lanes(self) -> None:
         for owner, lane in self._owners:
             owner.lanes.remove(lane)
+            owner.update_lanes()
         self._is_gone = True
         self.plugin.changed.notify()
 
     async def wait_until_gone(self, timeout: float) -> None:
         """Wait for a retired binding to drain, and for its plugin to close if it is going to."""
-        plugin = self.plugin
-        await plugin.changed.wait_until(
-            lambda: plugin.life is None or (self._is_gone and plugin.is_closed()), timeout
-        )
+        with anyio.move_on_after(timeout):
+            await self.plugin.changed.wait_until(lambda: self._is_gone or self.plugin.life is None)
+            for plugin in self.plugins:
+                await plugin.changed.wait_until(plugin.is_closed)
 
     def abandon(self, *, forked: bool) -> None:
         """Leave a loop that is gone. A forked child also leaves the events to its parent."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from threading import get_ident
+from time import time_ns
 from typing import Any, TypeVar
 
 import anyio
@@ -9,6 +10,7 @@ import anyio
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
 from aioopenfeature._core.evaluation import evaluate, failure
 from aioopenfeature._core.handlers import Handler, Subscription
+from aioopenfeature._core.handover import resolver
 from aioopenfeature._core.hooks import HookRun, Stages, stages_of
 from aioopenfeature._core.managed_provider import Resolve
 from aioopenfeature._core.runtime import Runtime
@@ -16,6 +18,7 @@ from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._model.events import TrackingEvent, ids
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
@@ -212,10 +215,14 @@ class AsyncClient:
         timeout = runtime.evaluation_timeout
         deadline = None if timeout is None else anyio.current_time() + timeout
         resolve: Resolve | None = provider.resolve
-        if runtime.thread != get_ident() or not runtime.is_running() or not provider.is_usable:
-            resolve = await runtime.resolver(provider, timeout)
-        if runtime.overrides:
-            resolve = runtime.overrides.get(key, resolve)
+        if key in runtime.overrides:
+            resolve = runtime.overrides[key]
+            runtime.arrive()
+        elif runtime.thread != get_ident() or not runtime.is_running() or not provider.is_usable:
+            resolve = await resolver(runtime, provider, timeout)
+            if resolve is None and provider is not runtime.registry.route(self._domain).provider:
+                provider = runtime.registry.route(self._domain).provider
+                resolve = await resolver(runtime, provider, timeout)
 
         hooks = None
         if runtime.hooks or self._hooks or provider.hooks or options is not None:
@@ -252,6 +259,8 @@ class AsyncClient:
             value_warnings.warn("propagator", message, describe(error))
         if self._context is not NO_CONTEXT:
             context = context.merge(self._context)
+        if context is NO_CONTEXT and type(given) is EvaluationContext:
+            return given
         return context if given is None else context.merge(given)
 
     async def track(
@@ -282,10 +291,11 @@ class AsyncClient:
         self._submit(tracking_event_name, evaluation_context, tracking_event_details, False)
 
     def _submit(
-        self, name: str, context: Any, details: Any, can_wait: bool
+        self, name: Any, context: Any, details: Any, can_wait: bool
     ) -> list[tuple[Lane, Entry]] | None:
+        """Make the event and queue it. Returns the full lanes to wait for, if there are any."""
         runtime = self._runtime
-        if runtime.thread != get_ident() or not runtime.is_running():
+        if not runtime.is_running():
             runtime.arrive()
         routes = runtime.registry.routes
         lanes = (routes.get(self._domain) or routes[None]).lanes
@@ -295,8 +305,26 @@ class AsyncClient:
             context, details = details, context
         if type(details) is not TrackingEventDetails:
             details = as_details(details)
-        merged = self._merged_context(context)
-        return runtime.dispatcher.track(lanes, name, merged, details, self._domain, can_wait)
+        context = self._merged_context(context)
+        if type(name) is not str or not name or not context._head or context._flaw or details._flaw:
+            name = runtime.dispatcher.vet(lanes, name, context, details)
+            if name is None:
+                return None
+        if private := runtime.dispatcher.private:
+            context, details = context._without(private), details._without(private)
+        event = TrackingEvent(
+            name,
+            details,
+            context=context,
+            domain=self._domain,
+            id=next(ids.stream),
+            _time_ns=time_ns(),
+        )
+        full = None
+        for lane in lanes:
+            if (entry := lane.offer(event, can_wait)) and isinstance(lane, Lane):
+                full = [*(full or ()), (lane, entry)]
+        return full
 
     def set_evaluation_context(self, evaluation_context: ContextLike | None) -> None:
         """Set the context that this client adds to every call."""

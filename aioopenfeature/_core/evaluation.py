@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 import anyio
 
-from aioopenfeature._core.hooks import HookRun
+from aioopenfeature._core.hooks import HookRun, as_failure
 from aioopenfeature._core.managed_provider import ManagedProvider, Resolve, message_of
+from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.flags import (
     FlagEvaluationDetails,
     FlagResolutionDetails,
@@ -68,21 +69,28 @@ async def evaluate(
             if type(value) is not _USUAL_TYPE[kind]:
                 value = _fit(value, kind, default, answer.reason)
             if type(variant) is not str and variant is not None:
-                variant = str(variant)
-            details = FlagEvaluationDetails(key, value, variant, metadata, answer.reason)
+                variant = as_name(variant) or str(variant)
+            if not isinstance(reason := answer.reason, str) and reason is not None:
+                reason = as_name(reason) or Reason.UNKNOWN
+            details = FlagEvaluationDetails(key, value, variant, metadata, reason)
             if hooks is not None:
                 after = hooks.after(details)
                 await (after if deadline is None else _by(deadline, after))
-        except Exception as error:
+        except BaseException as raised:
+            error = as_failure(raised)
             details = failure(key, default, error, metadata)
             if hooks is not None:
-                await hooks.error(error)
+                await hooks.within(deadline, hooks.error, error)
         if hooks is not None:
-            await hooks.finally_after(details)
+            if deadline is None:
+                await hooks.finally_after(details)
+            else:
+                await hooks.within(deadline, hooks.finally_after, details)
         return details
-    except BaseException as error:
-        if hooks is not None and not isinstance(error, GeneratorExit):
-            await hooks.finish_cancelled(failure(key, default, GeneralError("cancelled")))
+    except BaseException as raised:
+        if hooks is not None and not isinstance(raised, GeneratorExit):
+            details = failure(key, default, GeneralError("cancelled"))
+            await hooks.within(anyio.current_time(), hooks.finally_after, details, shield=True)
         raise
     finally:
         provider.evaluations -= 1

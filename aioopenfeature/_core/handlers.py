@@ -19,6 +19,7 @@ from aioopenfeature._model.status import (
     ProviderEventDetails,
     ProviderStatus,
 )
+from aioopenfeature._support.process import is_interrupt
 from aioopenfeature._support.signal import Signal
 
 Handler: TypeAlias = Callable[[EventDetails], object]
@@ -33,9 +34,13 @@ _EVENT_FOR = {
 }
 
 
+def _event(given: Any) -> ProviderEvent:
+    return ProviderEvent(getattr(given, "value", given))  # The official SDK's members work too.
+
+
 @attrs.frozen
 class Subscription:
-    event: ProviderEvent = attrs.field(converter=ProviderEvent)
+    event: ProviderEvent = attrs.field(converter=_event)
     handler: Handler = attrs.field()
     #: The client that added it, and that client's domain; None for the API.
     client: object = None
@@ -54,13 +59,13 @@ class Handlers:
         self.host: Host | None = None
         self.subscriptions: list[Subscription] = []
         self._providers_for = providers_for
-        self._throttle = Throttle(kinds=100)
         self.reset_state()
 
     def reset_state(self) -> None:
+        self._throttle = Throttle(kinds=100)
         self.lock = threading.RLock()
         self._calls: deque[tuple[Handler, EventDetails]] = deque(maxlen=_LIMIT)
-        self._running: set[anyio.CancelScope] = set()
+        self._running: dict[Awaitable[Any], anyio.CancelScope | None] = {}
         self._finished = Signal()
 
     def add(self, subscription: Subscription) -> None:
@@ -118,7 +123,9 @@ class Handlers:
     def _call(self, handler: Handler, details: EventDetails, host: Host | None) -> None:
         try:
             result = handler(details)
-        except Exception as error:
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
             self._log(handler, error)
             return
         if not isawaitable(result):
@@ -129,17 +136,14 @@ class Handlers:
             getattr(result, "close", lambda: None)()
             self._log(handler, RuntimeError(f"{_LIMIT} earlier calls have not returned"))
         else:
-            scope = anyio.CancelScope()
-            self._running.add(scope)
-            host.keep(lambda: self._await(handler, result, scope), "event handler")
+            self._running[result] = None
+            host.keep(lambda: self._await(handler, result), "event handler")
 
-    async def _await(
-        self, handler: Handler, result: Awaitable[Any], scope: anyio.CancelScope
-    ) -> None:
-        if scope not in self._running:
+    async def _await(self, handler: Handler, result: Awaitable[Any]) -> None:
+        if result not in self._running:
             return
         try:
-            with scope:
+            with anyio.CancelScope() as self._running[result]:
                 await result
         except BaseException as error:
             if not is_failure(error):
@@ -147,14 +151,14 @@ class Handlers:
             if isinstance(error, Exception):
                 self._log(handler, error)
         finally:
-            self._running.discard(scope)
+            self._running.pop(result, None)
             self._finished.notify()
 
     async def finish(self, timeout: float) -> None:
         """Give async handlers a moment to return, and then cancel them."""
         self.run_due()
         await self._finished.wait_until(lambda: not self._running, timeout)
-        for scope in self._running:
+        for scope in filter(None, self._running.values()):
             scope.cancel()
 
     def _log(self, handler: Handler, error: BaseException) -> None:

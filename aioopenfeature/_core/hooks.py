@@ -1,8 +1,8 @@
 """Running hooks around one evaluation."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from inspect import isawaitable
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import attrs
@@ -16,11 +16,14 @@ from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import EvaluationContext, is_context_like
+from aioopenfeature._support.loop import is_stray_cancellation
+from aioopenfeature.errors import GeneralError
 
 _STAGES = ("before", "after", "error", "finally_after")
-#: How long `finally_after` hooks may hold up a cancelled evaluation.
-_SHIELD_SECONDS = 1.0
+#: How long the closing stages may hold up an evaluation that is cancelled or out of time.
+_GRACE = 1.0
 
+T = TypeVar("T")
 Stage = Callable[..., Any] | None
 
 
@@ -62,7 +65,7 @@ def _stages(given: Any) -> Stages:
 class HookRun:
     """The hooks of one evaluation, each with its own `HookContext`."""
 
-    __slots__ = ("_hints", "_pairs", "_unfinished", "context")
+    __slots__ = ("_hints", "_pairs", "_to_tell", "_unfinished", "context")
 
     def __init__(
         self,
@@ -77,11 +80,13 @@ class HookRun:
     ) -> None:
         self.context = context
         self._hints = hints
-        self._pairs = pairs = list[tuple[Stages, HookContext]]()
+        self._pairs: list[tuple[Stages, HookContext]] = []
+        self._to_tell: Iterator[tuple[Stages, HookContext]] | None = None
         self._unfinished: Iterator[tuple[Stages, HookContext]] | None = None
         for hook in hooks:
             if kind in hook.types:
-                pairs.append((hook, HookContext(key, kind, default, context, client, provider, {})))
+                about = HookContext(key, kind, default, context, client, provider, {})
+                self._pairs.append((hook, about))
 
     async def before(self) -> None:
         pairs, hints = self._pairs, self._hints
@@ -104,14 +109,16 @@ class HookRun:
                     await result
 
     async def error(self, error: Exception) -> None:
-        for hook, about in reversed(self._pairs):
+        """Run this stage, or if it was interrupted, the rest of it."""
+        self._to_tell = to_tell = self._to_tell or reversed(self._pairs)
+        for hook, about in to_tell:
             if hook.error is not None:
                 try:
                     result = hook.error(about, error, self._hints)
                     if result is not None and isawaitable(result):
                         await result
-                except Exception as failure:
-                    _warn(hook, "error", failure)
+                except BaseException as raised:
+                    _warn(hook, "error", as_failure(raised))
 
     async def finally_after(self, details: FlagEvaluationDetails[Any]) -> None:
         """Run this stage, or if it was interrupted, the rest of it."""
@@ -123,15 +130,32 @@ class HookRun:
                     result = hook.finally_after(about, details, hints)
                     if result is not None and isawaitable(result):
                         await result
-                except Exception as failure:
-                    _warn(hook, "finally_after", failure)
+                except BaseException as raised:
+                    _warn(hook, "finally_after", as_failure(raised))
 
-    async def finish_cancelled(self, details: FlagEvaluationDetails[Any]) -> None:
-        """Run the remaining `finally_after` hooks. Once time is up, each runs until it waits."""
-        deadline = anyio.current_time() + _SHIELD_SECONDS
+    async def within(
+        self,
+        deadline: float | None,
+        stage: Callable[[T], Awaitable[None]],
+        argument: T,
+        *,
+        shield: bool = False,
+    ) -> None:
+        """Run a closing stage, with some grace past `deadline`. After that, no hook may wait."""
+        if deadline is None:
+            return await stage(argument)
         while True:
-            with anyio.CancelScope(deadline=deadline, shield=True):
-                return await self.finally_after(details)
+            with anyio.CancelScope(deadline=deadline + _GRACE, shield=shield):
+                return await stage(argument)
+
+
+def as_failure(raised: BaseException) -> Exception:
+    """Return what an evaluation must absorb; raise what it must not, such as its cancellation."""
+    if isinstance(raised, Exception):
+        return raised
+    if is_stray_cancellation(raised):
+        return GeneralError("something that the evaluation was waiting for was cancelled")
+    raise raised
 
 
 def _warn(hook: Stages, stage: str, error: Exception) -> None:

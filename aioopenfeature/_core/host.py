@@ -1,11 +1,10 @@
 """An instance's time on one event loop, and the tasks that it runs there."""
 
-from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
+from collections.abc import Callable, Coroutine
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
@@ -15,8 +14,8 @@ from aioopenfeature._support.loop import Loop, TaskFunction, uncancel
 from aioopenfeature._support.process import abandon, is_interrupt
 from aioopenfeature._support.signal import Signal
 
-T = TypeVar("T")
-
+#: How long the loop's end waits for the application's other tasks before draining.
+_CLEAN_UP_PATIENCE = 2.0
 #: asyncio holds its tasks weakly, and a host must outlive an instance that nobody holds.
 _hosts: set["Host"] = set()
 
@@ -45,18 +44,19 @@ class Host:
         self._tasks: dict[object, tuple[str, object]] = {}
         self._scopes: set[anyio.CancelScope] = set()
         self._throttle = Throttle()
-        _hosts.add(self)
         self._task = self.loop.spawn(self._main, "aioopenfeature host")
+        _hosts.add(self)
 
     def end(self, timeout: float, *, stopping: bool) -> None:
         """Begin to wind down, from any thread."""
         self.is_stopping |= stopping
-        if not self.is_ending:
-            reserve = min(max(timeout / 10, 0.05), 1.0)
-            self.drain_by = monotonic() + max(timeout - reserve, timeout / 2)
-            self.close_by = self.drain_by + reserve * 0.8
-            self.end_by = self.drain_by + reserve
-            self.is_ending = True
+        reserve = min(max(timeout / 10, 0.05), 1.0)
+        drain_by = monotonic() + max(timeout - reserve, timeout / 2)
+        if drain_by < self.drain_by:
+            self.drain_by = drain_by
+            self.close_by = min(self.close_by, drain_by + reserve * 0.8)
+            self.end_by = min(self.end_by, drain_by + reserve)
+        self.is_ending = True
         self.changed.notify()
 
     def keep(self, function: TaskFunction, name: str) -> None:
@@ -102,16 +102,30 @@ class Host:
             await self.changed.wait_until(lambda: self.is_ending)
         except anyio.get_cancelled_exc_class():
             uncancel()
-            self.end(self.patience, stopping=False)
+            await self._persevere(self._let_others_finish)
+            if not self.is_ending:
+                self.end(self.patience, stopping=False)
         try:
             await self._persevere(partial(self._wind_down, self))
         finally:
             self._finish()
 
-    async def wait_for_tasks(self, timeout: float) -> list[str]:
+    async def _let_others_finish(self) -> None:
+        """Tasks that were cancelled along with us may still track as they clean up."""
+        others = self.loop.cancelled_tasks(except_named="aioopenfeature")
+        with anyio.move_on_after(min(self.patience, _CLEAN_UP_PATIENCE)):
+            while not (self.is_ending or all(task.done() for task in others)):
+                await self.changed.wait_until(lambda: self.is_ending, 0.001)
+
+    async def wait_until(self, check: Callable[[], object], deadline: Callable[[], float]) -> None:
+        """Wait for `check`, or for a deadline that a second stop may bring forward."""
+        while not check() and (due := deadline()) > monotonic():
+            await self.changed.wait_until(lambda: check() or deadline() < due, due - monotonic())
+
+    async def wait_for_tasks(self, deadline: Callable[[], float]) -> list[str]:
         """Wait for the kept tasks to return, and name those that have not."""
-        await self.changed.wait_until(lambda: not self._tasks, timeout)
-        return sorted({name for name, _ in self._tasks.values()})
+        await self.wait_until(lambda: not self._tasks, deadline)
+        return sorted({name for name, _ in list(self._tasks.values())})
 
     def _finish(self) -> None:
         self.is_over = True
@@ -128,38 +142,6 @@ class Host:
         self.is_over = self.is_ending = True
         if touch_loop:
             self._finish()
-
-    async def call(self, function: Callable[[], Awaitable[T]]) -> T:
-        """From another loop: await `function()` on ours, with the caller's context variables."""
-        done, outcome = Signal(), list[Any]()
-        variables = copy_context()
-        scope: list[anyio.CancelScope] = []
-
-        async def run() -> None:
-            for variable, value in variables.items():
-                if "sniffio" not in variable.name:
-                    variable.set(value)
-            try:
-                with anyio.CancelScope() as mine:
-                    scope.append(mine)
-                    if not outcome:
-                        outcome.append((await function(), None))
-            except Exception as error:
-                outcome.append((None, error))
-            done.notify()
-
-        self.keep(run, "call from another loop")
-        try:
-            await done.wait_until(lambda: outcome)
-        except BaseException:
-            outcome.append((None, None))
-            for one in scope:
-                self.loop.call(one.cancel)
-            raise
-        result, error = outcome[0]
-        if error is not None:
-            raise error
-        return result  # type: ignore[no-any-return]
 
 
 async def _after_a_while(function: TaskFunction) -> None:

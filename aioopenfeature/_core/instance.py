@@ -83,9 +83,12 @@ class OpenFeature:
         from aioopenfeature._core.config import read_config
 
         config = read_config(path)
-        instance = cls(**config.arguments)
-        for domain, provider in config.domains.items():
-            instance._runtime.bind(provider, domain)
+        try:
+            instance = cls(**config.arguments)
+            for domain, provider in config.domains.items():
+                instance._runtime.bind(provider, domain)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{os.fspath(path)}: {error}") from None
         return instance
 
     # Lifetime.
@@ -173,10 +176,10 @@ class OpenFeature:
 
     def get_provider(self, domain: str | None = None) -> Any:
         """Return the provider that serves a domain, as it was given."""
-        return self._runtime.registry.route(domain).binding.given
+        return self._runtime.registry.route(as_name(domain)).binding.given
 
     def get_provider_metadata(self, domain: str | None = None) -> Metadata:
-        return self._runtime.registry.route(domain).provider.metadata
+        return self._runtime.registry.route(as_name(domain)).provider.metadata
 
     async def add_exporter(self, exporter: Exporter) -> None:
         """Give an exporter a lane. One that is set up wrongly raises, and is not added."""
@@ -222,12 +225,11 @@ class OpenFeature:
     async def persist(self, timeout: float | None = None) -> bool:
         """Wait until every earlier event is in the spool, or delivered, and say whether it is.
 
-        Only lanes with a spool count, unless none has one. The default is `shutdown_timeout`.
+        Only lanes with a spool count, unless none has one. `timeout` defaults to 10 seconds.
         """
         runtime = self._runtime
         runtime.arrive()
-        seconds = _seconds(timeout, runtime.shutdown_timeout)
-        return await waiting.persist(runtime.registry.lanes(), seconds)
+        return await waiting.persist(runtime.registry.lanes(), _seconds(timeout, 10.0))
 
     def stats(self) -> Mapping[str, DeliveryStats]:
         """Return the counts by sink: an exporter's name, `provider`, or `provider:<domain>`."""

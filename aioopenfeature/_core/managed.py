@@ -1,16 +1,17 @@
 """A plugin in use: its lanes, and its life on each loop."""
 
+from collections.abc import Iterator
 from math import inf
 from time import monotonic
 
 import anyio
-from anyio.lowlevel import checkpoint
 
 from aioopenfeature._core.host import Host
-from aioopenfeature._delivery.failures import backoff, describe, is_failure
+from aioopenfeature._delivery.failures import backoff, confirm_failure, describe, is_failure
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._support.signal import Signal
+from aioopenfeature._support.tasks import Helpers
 
 
 class Managed:
@@ -23,6 +24,10 @@ class Managed:
         self.lanes: list[Lane] = []
         #: Notified when the life or the plugin's status changes.
         self.changed = Signal()
+
+    def family(self) -> Iterator["Managed"]:
+        """The plugins that must be open for this one to work, and then itself."""
+        yield self
 
     def begin(self, host: Host) -> None:
         if self.life is None or self.life.is_ending:
@@ -51,9 +56,21 @@ class Managed:
     def is_closed(self) -> bool:
         return self.life is None or self.life.is_over or not self.life.is_ending
 
+    def sink_state(self) -> tuple[bool, bool]:
+        """Whether it can be sent events now, and whether it never can."""
+        return self.life is not None and self.life.is_open, False
+
     def update_lanes(self) -> None:
-        for lane in self.lanes:
-            lane.set_sink_state(ready=self.life is not None and self.life.is_open)
+        """A lane that replaces another waits for it to drain, which keeps order and the limits."""
+        (ready, fatal), names = self.sink_state(), set[str]()
+        for lane in list(self.lanes):
+            lane.set_sink_state(ready=ready and lane.name not in names, fatal=fatal)
+            names.add(lane.name)
+
+    @property
+    def is_lingering(self) -> bool:
+        """True if it was left open when its last loop ended, and so has yet to be closed."""
+        return False
 
     def set_up_error(self) -> BaseException | None:
         """The error that a start must raise, if the plugin's trouble is not an outage."""
@@ -90,10 +107,9 @@ class Life:
             await plugin.changed.wait_until(lambda: previous.is_over, self.host.patience)
             self._previous = None
         if not self.is_ending:
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._serve, name=f"aioopenfeature {plugin.label}")
+            async with Helpers() as helpers:
+                helpers.start(self._serve(), plugin.label)
                 await plugin.changed.wait_until(lambda: self.is_ending)
-                group.cancel_scope.cancel()
         if self.is_over:
             return
         with anyio.move_on_after(max(self.close_by - monotonic(), 0.02)) as scope:
@@ -128,6 +144,8 @@ class Life:
             except BaseException as error:
                 await self._note(error, "could not start")
                 self.error, self.has_tried = error, True
+                for lane in plugin.lanes:
+                    lane.ledger.last_error = describe(error)
                 again = plugin.should_reopen(error)
                 plugin.changed.notify()
                 if not again:
@@ -145,10 +163,5 @@ class Life:
         self._plugin.changed.notify()
 
     async def _note(self, error: BaseException, what: str) -> None:
-        if not is_failure(error):
-            raise error
-        if not isinstance(error, Exception):
-            # If the loop's end sent this cancellation, our group's own is about to follow.
-            await checkpoint()
-            await checkpoint()
+        await confirm_failure(error)
         self._throttle.warn(what, "%s %s: %s", self._plugin.label, what, describe(error))

@@ -1,5 +1,7 @@
 """An exporter in use."""
 
+from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import anyio
@@ -20,8 +22,23 @@ def check_exporter(exporter: object) -> Exporter:
         raise TypeError(f"an exporter must be an Exporter, not a {type(exporter).__name__}")
     if not overrides(exporter, Exporter, "export"):
         raise TypeError(f"{type(exporter).__name__} must define export()")
-    check_text("an exporter's name", exporter.name)
+    name = check_text("an exporter's name", exporter.name)
+    if name == "provider" or name.startswith(("provider:", "provider/")):
+        raise ValueError(f"an exporter cannot be named {name!r}: providers' lanes are")
     return exporter
+
+
+def check_together(exporters: Sequence[Exporter], instance: Delivery) -> None:
+    """Refuse what would double events, or hand a backlog to the wrong exporter."""
+    for one, other in combinations(exporters, 2):
+        if one is other:
+            raise ValueError(f"the exporter {one.name!r} has been added already")
+        spooled = any(settings_for(each, instance).spool is not None for each in (one, other))
+        if one.name == other.name and spooled:
+            raise ValueError(
+                f"two exporters are named {one.name!r}, so a spooled backlog could reach the wrong "
+                "one: give each its own name="
+            )
 
 
 def settings_for(exporter: Exporter, instance: Delivery) -> Delivery:
@@ -43,8 +60,10 @@ class ManagedExporter(Managed):
 
     def add_lane(self, name: str, settings: Delivery) -> Lane:
         self.exporter._settings = settings
-        export = awaitable(self.exporter.export, ThreadPool(name, settings.max_concurrency))
-        lane = Lane(name, settings, Sink(lambda entries: export([event for _, event in entries])))
+        threads = ThreadPool(name, settings.max_concurrency)
+        export = awaitable(self.exporter.export, threads)
+        sink = Sink(lambda entries: export([event for _, event in entries]), threads)
+        lane = Lane(name, settings, sink)
         self.lanes.append(lane)
         return lane
 

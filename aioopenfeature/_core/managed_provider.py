@@ -1,9 +1,11 @@
 """A provider in use: its status, its hooks, and the ways to call it."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from time import monotonic
 from typing import Any
+from weakref import WeakSet
 
 import anyio
 
@@ -12,6 +14,7 @@ from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.provider import RESOLVERS, Provider, overrides
 from aioopenfeature._core.hooks import Stages, stages_of
 from aioopenfeature._core.host import Host
+from aioopenfeature._core.lingering import lingering
 from aioopenfeature._core.managed import Managed
 from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane, Sink
@@ -91,14 +94,18 @@ def _accepted(
 class ManagedProvider(Managed):
     """One provider, however many domains it is bound to."""
 
-    def __init__(self, provider: Provider, listener: Listener) -> None:
+    def __init__(
+        self, provider: Provider, listener: Listener, members: tuple["ManagedProvider", ...]
+    ) -> None:
         self.provider = provider
         self.metadata = provider.get_metadata()
         super().__init__(f"Provider {self.metadata.name!r}")
         self.resolve = _resolver(provider)
         self.hooks: tuple[Stages, ...] = stages_of(provider.get_provider_hooks() or ())
-        #: The children of a MultiProvider, which live and die with it.
-        self.members: tuple[ManagedProvider, ...] = getattr(provider, "_members", ())
+        #: The children of a MultiProvider. They may be bound on their own too.
+        self.members = members
+        #: Told of each event, after the status has changed: the MultiProviders that it is part of.
+        self.parents: WeakSet[Any] = WeakSet()
         #: What `initialize` is given.
         self.context: Callable[[], EvaluationContext] = lambda: NO_CONTEXT
         self.domain: str | None = None
@@ -137,7 +144,7 @@ class ManagedProvider(Managed):
         threads = ThreadPool(name, settings.max_concurrency)
         if callable(method := getattr(self.provider, "track_batch", None)):
             track_batch = awaitable(method, threads)
-            sink = Sink(lambda entries: track_batch([event for _, event in entries]))
+            sink = Sink(lambda entries: track_batch([event for _, event in entries]), threads)
         elif callable(method := getattr(self.provider, "track", None)):
             track = awaitable(method, threads)
 
@@ -145,7 +152,10 @@ class ManagedProvider(Managed):
                 event: Any = entries[0][1]
                 return track(event.name, event.context, event.details)
 
-            sink, settings = Sink(send, repeatable=False), Delivery(batch_size=1)._over(settings)
+            sink, settings = (
+                Sink(send, threads, repeatable=False),
+                Delivery(batch_size=1)._over(settings),
+            )
         else:
             return []
         if isinstance(getattr(self.provider, "_settings", None), Delivery):
@@ -153,40 +163,52 @@ class ManagedProvider(Managed):
         self.lanes.append(Lane(name, settings, sink))
         return [(self, self.lanes[-1])]
 
+    def family(self) -> Iterator["ManagedProvider"]:
+        for member in self.members:
+            yield from member.family()
+        yield self
+
     def begin(self, host: Host) -> None:
         if self.life is not None and not self.life.is_ending:
             return
-        for member in self.members:
-            member.context, member.domain = self.context, self.domain
-            member.begin(host)
         still_closing = not self.is_closed()
         super().begin(host)
         if not still_closing:
             self.register()
 
-    def end(self, close_by: float) -> None:
-        super().end(close_by)
-        for member in self.members:
-            member.end(close_by)
+    def start_over(self) -> None:
+        """Have the provider shut down, so that its next binding initialises it afresh."""
+        if self.life is not None and self.needs_initialize:
+            self.end(monotonic() + self.life.host.patience)
+            self._revert()
+            self.update_lanes()
 
     def abandon(self, *, forked: bool = False) -> None:
         self._revert()
         super().abandon(forked=forked)
-        for member in self.members:
-            member.abandon(forked=forked)
+        if forked:
+            self.evaluations = 0
 
-    def is_closed(self) -> bool:
-        return super().is_closed() and all(member.is_closed() for member in self.members)
+    @property
+    def can_try(self) -> bool:
+        """Whether to ask it even so: a MultiProvider with a child that is late has the others."""
+        starting = self.life is not None and not self.life.has_tried and not self.life.is_ending
+        return self.is_usable or (starting and bool(self.members))
 
-    def update_lanes(self) -> None:
-        ready = self.is_usable and self.life is not None
-        for lane in self.lanes:
-            lane.set_sink_state(ready=ready, fatal=self.status is ProviderStatus.FATAL)
+    @property
+    def is_lingering(self) -> bool:
+        return self in lingering
+
+    def sink_state(self) -> tuple[bool, bool]:
+        return self.is_usable and self.life is not None, self.status is ProviderStatus.FATAL
 
     async def open(self) -> None:
         if self.life and not self.life.has_tried:
             self.register()
         if not self.needs_initialize:
+            return
+        if lingering.pop(self, None):
+            self._change(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
             return
         initialize = self.provider.initialize
         arguments = _accepted(initialize, self.context(), self.domain)
@@ -232,6 +254,13 @@ class ManagedProvider(Managed):
 
     async def close(self, was_open: bool) -> None:
         self.is_usable = False
+        was_open |= lingering.pop(self, None) is not None
+        host = self.life and self.life.host
+        final = self.provider._final_shutdown
+        if final and was_open and host and host.is_ending and not host.is_stopping:
+            lingering[self] = final
+            self._revert()
+            return
         try:
             with anyio.move_on_after(
                 (anyio.current_effective_deadline() - anyio.current_time()) / 2
@@ -273,6 +302,8 @@ class ManagedProvider(Managed):
 
     def _change(self, event: ProviderEvent, details: ProviderEventDetails) -> None:
         self._listener(self, event, details)
+        for parent in list(self.parents):
+            parent._on_member_event(self, event, details)
         self.update_lanes()
         self.changed.notify()
 

@@ -1,12 +1,13 @@
 """What every instance does when the process forks or exits."""
 
 import atexit
+import sys
 import weakref
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioopenfeature._core.binding import DISK_PATIENCE
-from aioopenfeature._model.events import ids
+from aioopenfeature._core.lingering import lingering, shut_down_all
 from aioopenfeature._model.log import logger
 from aioopenfeature._support.process import after_fork
 
@@ -38,9 +39,16 @@ def report_left(runtime: "Runtime", when: str) -> None:
 
 
 def _in_child() -> None:
-    ids.renew()
+    lingering.clear()
     for runtime in list(_runtimes):
         runtime.leave_parent()
+    if util := sys.modules.get("multiprocessing.util"):
+        util.register_after_fork(_at_exit, _exit_with_multiprocessing)
+
+
+def _exit_with_multiprocessing(function: object) -> None:
+    """A forked `multiprocessing` child skips `atexit`, and runs finalisers of its own."""
+    sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=0)
 
 
 def _at_exit() -> None:
@@ -53,7 +61,10 @@ def _at_exit() -> None:
         for spool in spools:
             spool.wait_closed(max(deadline - monotonic(), 0))
         report_left(runtime, "The process is exiting")
+    shut_down_all(DISK_PATIENCE)
 
 
 after_fork(_in_child)
 atexit.register(_at_exit)
+if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
+    _exit_with_multiprocessing(_at_exit)

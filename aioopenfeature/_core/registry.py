@@ -1,15 +1,21 @@
 """Which provider serves each domain, and which exporters there are."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import chain, count, product
+from typing import Any
 
 import attrs
 
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
-from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._core.binding import Binding
 from aioopenfeature._core.managed import Managed
-from aioopenfeature._core.managed_exporter import ManagedExporter, check_exporter, settings_for
+from aioopenfeature._core.managed_exporter import (
+    ManagedExporter,
+    check_exporter,
+    check_together,
+    settings_for,
+)
 from aioopenfeature._core.managed_provider import (
     Listener,
     ManagedProvider,
@@ -51,8 +57,13 @@ class Registry:
         self.bindings: list[Binding] = []
         #: Plugins that no binding uses, while they close.
         self.closing: list[Managed] = []
-        self.past_stats: dict[str, DeliveryStats] = {}
+        self.forget_counts()
         self.bind(NoProvider(), None)
+
+    def forget_counts(self) -> None:
+        self._past_stats: dict[str, DeliveryStats] = {}
+        #: The last lanes to go under each name. A slow thread may yet offer them an event.
+        self._past_lanes: dict[str, tuple[Lane, ...]] = {}
 
     def set_taps(self, taps: Iterable[Callable[[Event], object]]) -> None:
         self.taps = tuple(taps)
@@ -65,42 +76,61 @@ class Registry:
         return [lane for binding in self.bindings for lane in binding.lanes]
 
     def plugins(self) -> Iterator[Managed]:
-        yield from (binding.plugin for binding in self.bindings)
+        yield from (plugin for binding in self.bindings for plugin in binding.plugins)
         yield from self.closing
 
     def bind(self, given: object, domain: str | None) -> Binding:
         """Route a domain to a provider. The binding that this replaces is retired."""
-        provider = as_provider(given)
-        managed = next(
-            (
-                one
-                for one in self.plugins()
-                if isinstance(one, ManagedProvider)
-                and one.provider._identity() is provider._identity()
-            ),
-            None,
-        ) or ManagedProvider(provider, self._listener)
-        others = [
-            d for d, route in self.routes.items() if route.provider is managed and d != domain
-        ]
-        if others and provider.domain_scoped:
-            where = "the default domain" if others[0] is None else f"the domain {others[0]!r}"
-            raise ValueError(f"{managed.label} is domain-scoped, and already bound to {where}")
-        if not others:
-            managed.domain = domain
+        known = [one for one in self.plugins() if isinstance(one, ManagedProvider)]
+        managed = self._manage(as_provider(given), known)
+        elsewhere = {
+            one: other
+            for other, route in self.routes.items()
+            for one in route.provider.family()
+            if other != domain
+        }
+        for one in managed.family():
+            if one in elsewhere and one.provider.domain_scoped:
+                where = (
+                    "the default domain"
+                    if elsewhere[one] is None
+                    else f"the domain {elsewhere[one]!r}"
+                )
+                raise ValueError(f"{one.label} is domain-scoped, and already bound to {where}")
+        for one in managed.family():
+            if one not in elsewhere:
+                if one.provider.domain_scoped and one.domain != domain:
+                    one.start_over()
+                one.domain = domain
         name = "provider" if domain is None else f"provider:{domain}"
         binding = Binding(name, managed, given, [*managed.add_lanes(name, self.delivery)])
         if old := self.routes.get(domain):
             old.binding.is_retired = True
-        self._publish(binding, lambda: self.routes.update({domain: Route(binding, managed)}))
+        self.bindings = [*self.bindings, binding]
+        # Other threads read routes without a lock, so one is whole before it is published.
+        self.routes[domain] = Route(binding, managed, (*binding.lanes, *self._taking("tracking")))
+        self._update()
         return binding
+
+    def _manage(self, provider: Provider, known: list[ManagedProvider]) -> ManagedProvider:
+        """One provider has one life, however often it is bound, wrapped or made a child."""
+        for one in known:
+            if one.provider._identity() is provider._identity():
+                return one
+        multi: Any = provider if hasattr(provider, "_enlist") else None
+        children = multi._children if multi else ()
+        members = tuple(self._manage(child, known) for child in children)
+        if members:
+            multi._enlist(members)
+        known.append(ManagedProvider(provider, self._listener, members))
+        return known[-1]
 
     def add_exporter(self, given: object) -> Binding:
         exporter = check_exporter(given)
-        if self.find(exporter):
-            raise ValueError(f"the exporter {exporter.name!r} has been added already")
-        settings = settings_for(exporter, self.delivery)
-        name = self._free_name(exporter, settings)
+        check_together([*(binding.given for binding in self.exporters), exporter], self.delivery)
+        taken = {binding.name for binding in self.exporters}
+        names = (f"{exporter.name}-{n}" if n > 1 else exporter.name for n in count(1))
+        name = next(name for name in names if name not in taken)
         managed = next(
             (
                 p
@@ -109,23 +139,12 @@ class Registry:
             ),
             None,
         ) or ManagedExporter(exporter)
-        binding = Binding(name, managed, exporter, [(managed, managed.add_lane(name, settings))])
-        self._publish(binding, lambda: self.exporters.append(binding))
+        lane = managed.add_lane(name, settings_for(exporter, self.delivery))
+        binding = Binding(name, managed, exporter, [(managed, lane)])
+        self.bindings = [*self.bindings, binding]
+        self.exporters.append(binding)
+        self._update()
         return binding
-
-    def _free_name(self, exporter: Exporter, settings: Delivery) -> str:
-        name = exporter.name
-        if name == "provider" or name.startswith(("provider:", "provider/")):
-            raise ValueError(f"an exporter cannot be named {name!r}: providers' lanes are")
-        taken = {binding.name: binding for binding in self.exporters}
-        if name not in taken:
-            return name
-        if settings.spool is not None or taken[name].lanes[0].spool:
-            raise ValueError(
-                f"two exporters are named {name!r}, so a spooled backlog could reach the wrong "
-                "one: give each its own name="
-            )
-        return next(f"{name}-{n}" for n in count(2) if f"{name}-{n}" not in taken)
 
     def find(self, exporter: object) -> Binding | None:
         return next((binding for binding in self.exporters if binding.given is exporter), None)
@@ -137,32 +156,39 @@ class Registry:
 
     def forget(self, binding: Binding) -> None:
         """Drop a drained binding, keeping its counts."""
-        self.past_stats = self._stats([binding])
+        if earlier := self._past_lanes.get(binding.name):
+            self._past_stats = _add_up(self._past_stats, [(binding.name, earlier)])
+        if binding.lanes:
+            self._past_lanes[binding.name] = binding.lanes
+        else:
+            self._past_lanes.pop(binding.name, None)
         self.bindings = [one for one in self.bindings if one is not binding]
         binding.release_lanes()
         self._update()
-        self.closing = [one for one in (*self.closing, binding.plugin) if not one.is_closed()]
+        self.closing = [one for one in {*self.closing, *binding.plugins} if not one.is_closed()]
 
     def stats(self) -> dict[str, DeliveryStats]:
-        return self._stats(self.bindings)
+        live = [(binding.name, binding.lanes) for binding in self.bindings]
+        return _add_up(self._past_stats, [*self._past_lanes.items(), *live])
 
-    def _stats(self, bindings: list[Binding]) -> dict[str, DeliveryStats]:
-        stats = dict(self.past_stats)
-        for binding in bindings:
-            for lane in binding.lanes:
-                stats[binding.name] = total(stats.get(binding.name, DeliveryStats()), lane.stats())
-        return stats
-
-    def _publish(self, binding: Binding, enter: Callable[[], object]) -> None:
-        self.bindings = [*self.bindings, binding]
-        enter()
-        self._update()
+    def _taking(self, kind: str) -> list[Outlet]:
+        lanes = [one.lanes[0] for one in self.exporters if kind in one.given.kinds]
+        return [*lanes, *map(Tap, self.taps)]
 
     def _update(self) -> None:
-        def taking(kind: str) -> list[Outlet]:
-            lanes = [one.lanes[0] for one in self.exporters if kind in one.given.kinds]
-            return [*lanes, *map(Tap, self.taps)]
-
         for route in self.routes.values():
-            route.lanes = (*route.binding.lanes, *taking("tracking"))
-        self._dispatcher.set_lanes(self.lanes(), taking("feature"))
+            route.lanes = (*route.binding.lanes, *self._taking("tracking"))
+        self._dispatcher.set_lanes(self.lanes(), self._taking("feature"))
+        for gone, lane in product(chain(*self._past_lanes.values()), self.lanes()):
+            if gone.spool and lane.spool and gone.name == lane.name:
+                gone.spool.hand_over(lane.spool)
+
+
+def _add_up(
+    start: dict[str, DeliveryStats], groups: list[tuple[str, tuple[Lane, ...]]]
+) -> dict[str, DeliveryStats]:
+    stats = dict(start)
+    for name, lanes in groups:
+        for lane in lanes:
+            stats[name] = total(stats.get(name, DeliveryStats()), lane.stats())
+    return stats

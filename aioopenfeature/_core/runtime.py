@@ -2,11 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
-
-import anyio
 
 from aioopenfeature._core import process
 from aioopenfeature._core.binding import Binding
@@ -20,13 +18,10 @@ from aioopenfeature._delivery.dispatcher import Dispatcher
 from aioopenfeature._model.events import ids
 from aioopenfeature._model.log import logger, value_warnings
 from aioopenfeature._model.structure import NO_CONTEXT
-from aioopenfeature._support.loop import running
-from aioopenfeature.errors import GeneralError
+from aioopenfeature._support.loop import Loop, running
 
 #: How long async event handlers may hold up a stop.
 _HANDLER_PATIENCE = 0.25
-#: How long an evaluation from another loop waits for the owner, which may be blocked on it.
-_HANDOVER_PATIENCE = 10.0
 
 
 class Runtime:
@@ -39,6 +34,8 @@ class Runtime:
         self.thread = 0
         self.is_running: Callable[[], bool] = lambda: False
         self.is_stopped = False
+        #: Another loop that called while the owner was ending, and so should be the next owner.
+        self._heir: Loop | None = None
         #: For the test helpers: flags that are answered in place of every provider.
         self.overrides: dict[str, Resolve] = {}
         self.dispatcher = Dispatcher()
@@ -75,7 +72,8 @@ class Runtime:
             before = [(one, self._providers_for(one)) for one in self.handlers.subscriptions]
             binding = self.registry.bind(given, domain)
             provider = self.registry.route(domain).provider
-            provider.context = lambda: self.context
+            for one in provider.family():
+                one.context = lambda: self.context
             for subscription, providers in before:
                 if provider not in providers and provider in self._providers_for(subscription):
                     self.handlers.catch_up(subscription, [provider])
@@ -91,7 +89,7 @@ class Runtime:
             host = self.host if self.host and not self.host.is_ending else None
             for binding in self.registry.bindings:
                 idle = not (binding.is_active or binding.is_draining)
-                if binding.is_retired and idle and not binding.pending:
+                if binding.is_retired and idle and not binding.needs_a_loop:
                     binding.halt(for_good=True)
                     self._forget(binding)
                     continue
@@ -107,12 +105,17 @@ class Runtime:
     def arrive(self) -> None:
         """Start on the caller's loop, unless another loop owns the instance or it is stopped."""
         host = self.host
-        if self.is_stopped or (host and host.loop.is_running()) or running() is None:
+        if self.is_stopped or running() is None:
+            return
+        if host and host.loop.is_running():
+            if host.is_ending and not host.loop.is_current():
+                self._heir = Loop()
             return
         with self.lock:
             self.leave_dead_loop()
             if self.host is None and not self.is_stopped:
-                self._begin()
+                with suppress(RuntimeError):  # trio's run is too near its end to take a task.
+                    self._begin()
 
     async def revive(self) -> None:
         """Wait out a stop that is under way, and allow the instance to start again."""
@@ -140,35 +143,13 @@ class Runtime:
 
             host.keep(partial(report_orphans, lanes), "spool")
 
-    async def resolver(self, provider: ManagedProvider, timeout: float | None) -> Resolve | None:
-        """The slow way to a provider's `resolve`: None if it cannot be used."""
-        self.arrive()
-        patience = provider.awaited_until - monotonic()
-        if patience > 0 and not self.is_stopped:
-            patience = patience if timeout is None else min(patience, timeout)
-            await provider.changed.wait_until(
-                lambda: provider.is_usable or provider.is_settled(), patience
-            )
-        host = self.host
-        if self.is_stopped or not provider.is_usable:
-            return None
-        if host is None or host.loop.is_current() or not provider.needs_initialize:
-            return provider.resolve
-
-        async def on_owner(*arguments: Any) -> Any:
-            # What `initialize` made may be bound to the owner's loop.
-            with anyio.move_on_after(_HANDOVER_PATIENCE):
-                return await host.call(lambda: provider.resolve(*arguments))
-            raise GeneralError("the event loop that owns the provider did not answer")
-
-        return on_owner
-
     # Stopping.
 
     async def stop(self, timeout: float) -> None:
         with self.lock:
             self.leave_dead_loop()
-            if self.host is None and not self.is_stopped and self.has_work():
+            has_work = any(binding.needs_a_loop for binding in self.registry.bindings)
+            if self.host is None and not self.is_stopped and has_work:
                 self._begin()
             self.is_stopped, self.thread = True, 0
             for lane in self.registry.lanes():
@@ -183,9 +164,6 @@ class Runtime:
         patience = timeout + 1 if not host.loop.is_current() else float("inf")
         await host.changed.wait_until(lambda: host.is_over, patience)
 
-    def has_work(self) -> bool:
-        return any(binding.pending for binding in self.registry.bindings)
-
     def _see_out(self, binding: Binding, host: Host) -> None:
         if binding.is_active and not binding.is_draining:
             binding.is_draining = True
@@ -199,9 +177,17 @@ class Runtime:
             if host.is_over:
                 return
             binding.halt(for_good=for_good)
-            plugin = binding.plugin
-            if not any(one.is_active and one.plugin is plugin for one in self.registry.bindings):
-                plugin.end(min(host.close_by, monotonic() + host.patience))
+        host.changed.notify()
+        if host.is_ending and not host.is_stopping:
+            # Other loops may be evaluating, so providers stay open for as long as the host does.
+            await host.changed.wait_until(
+                lambda: not any(one.is_active for one in self.registry.bindings)
+            )
+        with self.lock:
+            in_use = {p for one in self.registry.bindings if one.is_active for p in one.plugins}
+            for plugin in binding.plugins:
+                if plugin not in in_use and not host.is_over:
+                    plugin.end(min(host.close_by, monotonic() + host.patience))
         await binding.wait_for_disk()
         with self.lock:
             if binding.is_retired and not host.is_ending:
@@ -212,29 +198,49 @@ class Runtime:
         self.registry.forget(binding)
 
     async def _wind_down(self, host: Host) -> None:
+        self.thread, self.is_running = 0, lambda: False  # So that every caller `arrive`s.
+        while True:
+            await self._see_all_out(host)
+            with self.lock:
+                if self.host is not host:
+                    return
+                heir, self._heir = self._heir, None
+                has_heir = heir is not None and heir.is_running() and not host.is_stopping
+                late = [one for one in self.registry.bindings if one.has_late_events]
+                if late and not has_heir and monotonic() < host.drain_by:
+                    for binding in late:
+                        binding.begin(host)
+                    continue
+                if host.is_stopping:
+                    for binding in self.registry.bindings:
+                        binding.drop_rest("the stop's time ran out")
+                self._leave(forked=False)
+            if not (heir and has_heir and heir.call_soon(self._inherit)):
+                process.report_left(self, "The event loop ended")
+            return
+
+    def _inherit(self) -> None:
+        if any(binding.pending for binding in self.registry.bindings):
+            self.arrive()
+
+    async def _see_all_out(self, host: Host) -> None:
         with self.lock:
             for binding in self.registry.bindings:
                 self._see_out(binding, host)
         await self.handlers.finish(min(_HANDLER_PATIENCE, host.drain_by - monotonic()))
-        await host.wait_for_tasks(host.end_by - monotonic())
+        await host.wait_for_tasks(lambda: host.end_by)
         for binding in self.registry.bindings:
             binding.halt(for_good=host.is_stopping)
+        host.changed.notify()
         for binding in self.registry.bindings:
             await binding.wait_for_disk()
         await self.handlers.finish(0)
-        for name in await host.wait_for_tasks(0.05):
+        last_moment = monotonic() + 0.05
+        for name in await host.wait_for_tasks(lambda: last_moment):
             logger.warning(
                 "%s has not ended although it was cancelled, and may keep the loop from ending",
                 name,
             )
-        with self.lock:
-            if self.host is not host:
-                return
-            if host.is_stopping:
-                for binding in self.registry.bindings:
-                    binding.drop_rest("the stop's time ran out")
-            self._leave(forked=False)
-        process.report_left(self, "The event loop ended")
 
     def leave_dead_loop(self) -> None:
         """Let go of a loop that stopped without cancelling its tasks."""
@@ -251,7 +257,8 @@ class Runtime:
         """In a forked child, start afresh: what was inherited is the parent's to deliver."""
         self.lock = threading.RLock()
         self.handlers.reset_state()
-        self.registry.past_stats = {}
+        self.registry.forget_counts()
+        self._heir = None
         self.reported_left = 0
         if self.host:
             self.host.abandon(touch_loop=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from time import monotonic
 from typing import Any, TypedDict, Unpack
 
 from aioopenfeature._contracts.checks import check_items, check_seconds, check_text
@@ -9,7 +10,7 @@ from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._core.client import check_context
 from aioopenfeature._core.hooks import stages_of
-from aioopenfeature._core.managed_exporter import check_exporter
+from aioopenfeature._core.managed_exporter import check_exporter, check_together
 from aioopenfeature._core.managed_provider import as_provider
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.structure import ContextLike
@@ -60,27 +61,29 @@ def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]
 
     registry, dispatcher = runtime.registry, runtime.dispatcher
     with runtime.lock:
-        providers: dict[str | None, object] = {}
-        exporters = settings.pop("exporters", None)
-        if (delivery := settings.pop("delivery", registry.delivery)) != registry.delivery:
-            # A lane's settings are fixed, so each sink gets a new one while the old one drains.
-            registry.delivery = delivery
-            providers = {domain: route.binding.given for domain, route in registry.routes.items()}
-            if exporters is None:
-                exporters = [binding.given for binding in registry.exporters]
-        if provider is not None:
-            providers[None] = provider
+        delivery = settings.pop("delivery", registry.delivery)
+        exporters = settings.pop("exporters", [binding.given for binding in registry.exporters])
+        check_together(exporters, delivery)
+        # A lane's settings are fixed, so new ones give each sink a new lane while the old drains.
+        relane, registry.delivery = delivery != registry.delivery, delivery
         dispatcher.private = settings.pop("private_attributes", dispatcher.private)
         dispatcher.exposure_window = settings.pop("exposure_window", dispatcher.exposure_window)
         for name, value in settings.items():
             setattr(runtime, name, value)
         if runtime.host:
             runtime.host.patience = runtime.shutdown_timeout
-        if exporters is not None:
-            for binding in list(registry.exporters):
+
+        for binding in list(registry.exporters):
+            if relane or not any(binding.given is exporter for exporter in exporters):
                 registry.remove_exporter(binding)
-            for exporter in exporters:
+        for exporter in exporters:
+            if registry.find(exporter) is None:
                 registry.add_exporter(exporter)
-        for domain, one in providers.items():
-            runtime.bind(one, domain)
+        for domain, route in list(registry.routes.items()):
+            wanted = provider if domain is None and provider is not None else route.binding.given
+            if relane or wanted is not route.binding.given:
+                runtime.bind(wanted, domain)
+                registry.route(domain).provider.awaited_until = (
+                    monotonic() + runtime.startup_timeout
+                )
         runtime.reconcile()

@@ -1,19 +1,18 @@
-"""Turning calls into events, and handing each to the lanes that take it."""
+"""What callers share on the way to the lanes: vetting events, exposures, and taking turns."""
 
 from collections.abc import Iterable
-from time import monotonic, time_ns
+from time import monotonic
 from typing import Any
 
 import anyio
 from anyio.lowlevel import checkpoint
 
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._delivery.outlet import Outlet
-from aioopenfeature._model.events import ExposureEvent, TrackingEvent, ids, variation_of
+from aioopenfeature._model.events import ExposureEvent, variation_of
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
-from aioopenfeature._model.snapshot import Snapshot, to_plain
+from aioopenfeature._model.snapshot import Snapshot, plain_copy
 from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
 from aioopenfeature._support.signal import Turn
 
@@ -45,48 +44,23 @@ class Dispatcher:
         quarters = [lane.settings.queue_size // 4 for lane in self._lanes]
         self.calls_to_pace = self._stride = max(1, min([_STRIDE, *quarters]))
 
-    def track(
-        self,
-        lanes: tuple[Outlet, ...],
-        name: Any,
-        context: EvaluationContext,
-        details: TrackingEventDetails,
-        domain: str | None,
-        can_wait: bool,
-    ) -> list[tuple[Lane, Entry]] | None:
-        """Queue a tracking event. Returns the full lanes that the caller must wait for, if any."""
-        if type(name) is not str or not name or details._flaw or context._flaw:
-            name = self._vet(lanes, name, context, details)
-            if name is None:
-                return None
-        if not context._head:
-            self._warn_of_no_key(name)
-        if self.private:
-            context, details = context._without(self.private), details._without(self.private)
-        event = TrackingEvent(
-            name, details, context=context, domain=domain, id=next(ids.stream), _time_ns=time_ns()
-        )
-        full = None
-        for lane in lanes:
-            if (entry := lane.offer(event, can_wait)) and isinstance(lane, Lane):
-                full = [*(full or ()), (lane, entry)]
-        return full
-
-    def _vet(
+    def vet(
         self,
         lanes: tuple[Outlet, ...],
         given: object,
         context: EvaluationContext,
         details: TrackingEventDetails,
     ) -> str | None:
-        """Return the event's name as plain text, or count the event as failed."""
-        name = as_name(given)
+        """Look at an unusual event: return its name as plain text, or count it as failed."""
+        name = given if type(given) is str and given else as_name(given)
         if name is None:
             why = "invalid event: its name must be a string that is not empty"
         elif details._flaw in (None, NONFINITE):
             if details._flaw or context._flaw:
                 message = "Event %.100r holds NaN or an infinity, which is written as null"
                 self.throttle.warn(name[:100], message, name)
+            if not context._head:
+                self._warn_of_no_key(name)
             return name
         else:
             why = f"invalid event {name[:100]!r}: {details._flaw}"
@@ -113,7 +87,7 @@ class Dispatcher:
         """Queue an exposure for each exporter that has not had the same one lately."""
         value, variation = details.value, details.variant
         if not variation or details.reason == "DISABLED":
-            value = _plain(value)
+            value = plain_copy(value)
             variation = variation_of(value, details.variant, details.reason, details.error_code)
         key = hash((domain, details.flag_key, context._head, variation))
         now = monotonic()
@@ -129,7 +103,7 @@ class Dispatcher:
                     self._warn_of_no_key(details.flag_key)
                 event = ExposureEvent(
                     details.flag_key,
-                    _plain(value),
+                    plain_copy(value),
                     details.variant,
                     details.reason,
                     details.error_code,
@@ -159,9 +133,3 @@ def as_name(given: object) -> str | None:
     """Read the name of an event or a flag, which may be an `Enum`. None if it is no name."""
     name = Snapshot().field("name", given) if not isinstance(given, bytes) else None
     return name if type(name) is str and name.strip() else None
-
-
-def _plain(value: Any) -> Any:
-    if type(value) in (bool, str, int):
-        return value
-    return to_plain(Snapshot().field("value", value))

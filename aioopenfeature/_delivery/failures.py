@@ -1,24 +1,19 @@
 """Telling a plugin's failure from our own cancellation, describing it, and backing off."""
 
 import random
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import inf
-from typing import Any
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.loop import uncancel
 from aioopenfeature._support.process import is_interrupt
+from aioopenfeature._support.redact import redact, scalars
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 10.0
-#: A URL's user, path and query can each be a secret.
-_URL = re.compile(r"(\w{1,20}://)(?:\S*@)?([^\s/?#'\"]*)[^\s'\"]*")
-_CREDENTIAL = re.compile(
-    r"(?i)((?:password|secret|token|api[-_]?key)['\"]?\s*[=:]\s*|bearer\s+)[^\s,;]+"
-)
 # Not the shared generator: an application that seeds that must get the same numbers every run.
 _random = random.SystemRandom()
 
@@ -35,6 +30,16 @@ def is_failure(error: BaseException) -> bool:
     return True
 
 
+async def confirm_failure(error: BaseException) -> None:
+    """Raise unless `error` is a call's failure, and not the first sign that the loop is ending."""
+    if not is_failure(error):
+        raise error
+    if not isinstance(error, Exception):
+        # If the loop's end sent this cancellation, our task group's own is about to follow.
+        await checkpoint()
+        await checkpoint()
+
+
 def backoff(attempt: int) -> float:
     """Return the seconds to wait after this many failures in a row."""
     longest = min(_FIRST_DELAY * 2.0 ** min(attempt - 1, 20), _LONGEST_DELAY)
@@ -45,23 +50,13 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
     """Put an error in one line, without credentials or any text from these events."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    try:
-        text = str(error)[:2000]
-    except Exception:
-        text = ""
-    quoted = {word for event in events for word in _contents(event) if word in text}
-    for word in sorted(quoted, key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", "***", text)
-    text = " ".join(_CREDENTIAL.sub(r"\1***", _URL.sub(r"\1\2", text)).split())[:300]
+    # Numbers and the shortest words stay: masking those would garble "HTTP 500 on try 2".
+    contents = scalars([_contents(event) for event in events])
+    words = (word for word in contents if isinstance(word, str) and len(word) > 2)
+    text = " ".join(redact(error, words).split())[:300]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def _contents(event: Event) -> Iterator[str]:
+def _contents(event: Event) -> tuple[object, ...]:
     rest = event.details._fields if event.kind == "tracking" else event.value
-    values: list[Any] = [event.context._head, event.context._fields, rest]
-    while values:
-        value = values.pop()
-        if isinstance(value, str) and len(value) > 2:
-            yield value[:200]
-        elif isinstance(value, dict | tuple | list):
-            values.extend(value.values() if isinstance(value, dict) else value)
+    return event.context._head, event.context._fields, rest

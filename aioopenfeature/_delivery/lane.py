@@ -15,6 +15,7 @@ from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.ledger import Entry, Ledger, Loss, Watch
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.signal import Signal
+from aioopenfeature._support.threads import ThreadPool
 
 if TYPE_CHECKING:
     from aioopenfeature._delivery.spool import Spool
@@ -27,6 +28,8 @@ class Sink:
     """How to reach a provider or an exporter."""
 
     send: Callable[[list[Entry]], Awaitable[object]]
+    #: Where a plain `def` runs. A call that timed out may still hold one of these.
+    threads: ThreadPool
     #: False for a provider's one-event `track`, which is sent again only if it asks to be.
     repeatable: bool = True
 
@@ -85,6 +88,10 @@ class Lane:
 
     def set_sink_state(self, *, ready: bool, fatal: bool = False) -> None:
         self.sink_ready, self.sink_fatal = ready, fatal
+        if fatal and self.spool:  # Its events stay on disk, so nobody need wait for them.
+            with self.lock:
+                for watch in self.ledger.watches:
+                    watch.give_up()
         self.changed.notify()
 
     # The caller's side.
@@ -122,8 +129,8 @@ class Lane:
             if policy == "drop_oldest":
                 self.intake.append(entry)
                 entry = self.intake.popleft()
-                if self.spool:
-                    self.spool.note_unsaved([entry])
+            if self.spool:
+                self.spool.note_unsaved([entry])
             self.ledger.lose([entry], "dropped", "the queue is full")
         return False
 
@@ -172,7 +179,8 @@ class Lane:
             return False
         if self.spool and len(self.intake) == backlog:
             return self.spool.is_writing()
-        now = monotonic()
+        # A large batch takes a working sink longer, so more silence is needed to doubt it.
+        now = monotonic() - self.full_batch * 2e-4
         just_begun = not self.busy_since or now - self.busy_since < 0.1
         return now - self.ledger.last_delivery < 1.0 or (just_begun and not self.sink_fatal)
 
@@ -184,6 +192,12 @@ class Lane:
             return len(queue) >= self.full_batch or (
                 bool(queue) and queue[0][0] <= self.due_through
             )
+
+    def batches_through(self, number: int) -> int:
+        """Say about how many batches the queued entries up to this number would make."""
+        with self.lock:
+            count = min(len(self.queue), number - self.queue[0][0] + 1) if self.queue else 0
+            return -(-count // self.full_batch)
 
     def take(self) -> list[Entry]:
         """Take the next batch, if one is due. Each entry must then be settled or given back."""

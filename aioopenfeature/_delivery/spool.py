@@ -4,30 +4,27 @@ Events go from the lane's `intake` to disk, and only then to its `queue`. While 
 the same objects go straight on; once it falls behind, they are read back as the queue empties.
 """
 
-import errno
-import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 from time import monotonic, sleep
 
 from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry, Loss, Watch
+from aioopenfeature._delivery.spool_file import check_directory
 from aioopenfeature._delivery.spool_records import pack
 from aioopenfeature._delivery.spool_shelf import Shelf
+from aioopenfeature._model.log import logger
 from aioopenfeature._support.encoding import UnsentError, encode_lines
-from aioopenfeature._support.signal import Signal
+from aioopenfeature._support.signal import Doorbell, Signal
 
 _CHUNK = 500
 #: How long events gather before a commit.
 _GATHER = 0.01
 #: How often to look for the backlog of a worker that has died.
 _ADOPT_EVERY = 1.0
-_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
 
 class Spool:
@@ -51,18 +48,16 @@ class Spool:
         self._settled: deque[Sequence[Entry]] = deque()
         self._watches: list[Watch] = []
         self._unsaved: set[int] = set()  # Queued or being sent, and not on disk.
+        self._lost_through = self._answered_through = 0
         self._thread: threading.Thread | None = None
-        self._wakeup = threading.Event()
-        self._working = threading.Lock()
+        self._bell = Doorbell()
         self._adopting = self._closing = self._urgent = False
         self._last_progress = 0.0
-        _spools.add(self)
 
     # From the lane and its owner, in any thread.
 
     def wake(self) -> None:
-        if not self._wakeup.is_set():
-            self._wakeup.set()
+        self._bell.ring()
         with self._lane.lock:
             if self._thread is None:
                 name = f"aioopenfeature-spool-{self._lane.name}"
@@ -77,7 +72,7 @@ class Spool:
     def hurry(self) -> None:
         if self._thread is not None:
             self._urgent = True
-            self._wakeup.set()
+            self._bell.ring()
 
     def open(self) -> None:
         """Begin to adopt backlogs, this lane's own from an earlier run included."""
@@ -101,6 +96,22 @@ class Spool:
         if thread := self._thread:
             thread.join(timeout)
 
+    def hand_over(self, successor: "Spool") -> None:
+        """Stop counting the backlog that a new lane of the same name is going to adopt."""
+        if not self._left_on_disk or successor.directory != self.directory:
+            return
+        message = "%s: %d spooled event(s) now go to the sink that has taken this name"
+        logger.warning(message, self._lane.name, self._left_on_disk)
+        self._disclaim()
+        if successor._adopting:
+            successor.open()
+
+    def _disclaim(self) -> None:
+        with self._lane.lock:
+            self._lane.ledger.submitted -= self._left_on_disk
+            self.held -= self._left_on_disk
+            self._left_on_disk = 0
+
     def is_writing(self) -> bool:
         return monotonic() - self._last_progress < 1.0
 
@@ -108,17 +119,18 @@ class Spool:
         return any(number in self._shelf.loaded for number, _ in entries)
 
     def note_taken(self) -> None:
-        if (self.held or self._lane.intake) and not self._wakeup.is_set():
-            self._wakeup.set()
+        if self.held or self._lane.intake:
+            self._bell.ring()
 
     def note_settled(self, entries: Sequence[Entry]) -> None:
         self._settled.append(entries)
         if self._unsaved:
             self._unsaved.difference_update(number for number, _ in entries)
-        if not self._wakeup.is_set():
-            self._wakeup.set()
+        self._bell.ring()
 
     def note_unsaved(self, entries: Sequence[Entry]) -> None:
+        """These events were lost before they reached the disk, which the next `persist` says."""
+        self._lost_through = max(self._lost_through, entries[-1][0])
         for watch in self._watches:
             watch.note(entries, lost=True)
 
@@ -126,7 +138,7 @@ class Spool:
         """Follow what is not yet on disk, until `unwatch`."""
         with self._lane.lock:
             watch = Watch(self._lane.last_number, len(self._lane.intake) + self._moving, changed)
-            watch.whole = not self._unsaved
+            watch.whole = not self._unsaved and self._lost_through <= self._answered_through
             self._watches.append(watch)
         self.hurry()
         return watch
@@ -134,6 +146,7 @@ class Spool:
     def unwatch(self, watch: Watch) -> None:
         with self._lane.lock:
             self._watches.remove(watch)
+            self._answered_through = max(self._answered_through, watch.last)
 
     # In the thread.
 
@@ -141,31 +154,32 @@ class Spool:
         next_scan = 0.0
         while True:
             try:
-                woken = self._wakeup.wait(_ADOPT_EVERY if self._adopting else None)
+                woken = self._bell.wait(_ADOPT_EVERY if self._adopting else None)
                 if woken and not self._urgent:
                     self._last_progress = monotonic()
                     sleep(_GATHER)
                 self._urgent = False
-                self._wakeup.clear()
+                self._bell.answer()
                 if self._adopting and (not self.is_scanned or monotonic() >= next_scan):
-                    with self._working:
+                    with self._shelf.in_use:
                         self._scan()
                     next_scan = monotonic() + _ADOPT_EVERY
+                closing, arrived = self._closing, self._lane.last_number
                 while self._step():
                     pass
-                with self._working:
+                with self._shelf.in_use:
                     if not woken:
                         self._shelf.trim()
-                    if self._closing and self._close():
+                    if closing and self._close(arrived):
                         return
             except Exception as error:  # Our own fault, which must not end the thread.
                 self._lane.ledger.throttle.warn("spool", "%s: %s", self._lane.name, describe(error))
-                self._wakeup.set()
+                self._bell.ring()
                 sleep(_ADOPT_EVERY)
 
     def _step(self) -> bool:
         """Do a little of each job, and say whether there is more to do at once."""
-        with self._working:
+        with self._shelf.in_use:
             while self._settled:
                 self._shelf.forget(self._settled.popleft())
             self._shelf.sweep()
@@ -175,15 +189,11 @@ class Spool:
 
     def _scan(self) -> None:
         if not self.is_scanned:
-            self.error = _check_directory(self.directory)
+            self.error = check_directory(self.directory)
         if self.error is None:
             self._shelf.adopt(self._enrol)
-        with self._lane.lock:
-            # What was left on disk and is not back has gone to another process, and its count.
-            self._lane.ledger.submitted -= self._left_on_disk
-            self.held -= self._left_on_disk
-            self._left_on_disk = 0
-            self.is_scanned = True
+        self._disclaim()  # What was left on disk and is not back has gone to another process.
+        self.is_scanned = True
         self.changed.notify()
 
     def _enrol(self, events: int, span: int) -> int:
@@ -230,15 +240,17 @@ class Spool:
         lane, shelf, policy = self._lane, self._shelf, self._lane.settings.overflow
         data = pack(entries)
         if len(data) > lane.settings.max_event_bytes and self._fail_oversized(entries):
-            self._wakeup.set()
+            self._bell.ring()
             return True
         while len(data) > min(shelf.commit_bytes, max(shelf.room, 4096)) and len(entries) > 1:
             if policy == "drop_oldest" and len(data) <= shelf.commit_bytes and self._evict():
                 continue
             self._put_back(entries, keep=len(entries) // 2)
-            self._wakeup.set()
+            self._bell.ring()
             data = pack(entries)
         while len(data) > shelf.room and (shelf.loaded or shelf.has_unread):
+            lane.due_through = lane.last_number  # No batch will fill until there is room.
+            lane.changed.notify()
             if policy == "wait":
                 return False
             if policy == "drop_newest" or not self._evict():
@@ -303,7 +315,7 @@ class Spool:
             self._unsaved.update(number for number, _ in entries)
             self._feed(entries)
             entries.clear()
-        self._wakeup.set()
+        self._bell.ring()
         return True
 
     def _refill(self) -> bool:
@@ -328,10 +340,12 @@ class Spool:
             for watch in self._lane.ledger.watches:
                 watch.give_up()
 
-    def _close(self) -> bool:
+    def _close(self, arrived: int) -> bool:
+        """Let go of the files, unless events have come that were not there for the last write."""
         lane = self._lane
         with lane.lock:
-            if not self._closing or self._settled:
+            if not self._closing or self._settled or (lane.intake and lane.last_number > arrived):
+                self._bell.ring()
                 return False
             unsaved = [entry for entry in lane.queue if entry[0] not in self._shelf.loaded]
             self.held += len(lane.queue) - len(unsaved)
@@ -341,54 +355,12 @@ class Spool:
             self._unsaved = {number for number, _ in unsaved}
             for watch in (*self._watches, *lane.ledger.watches):
                 watch.give_up()
-            arrived = lane.last_number
         self._shelf.close()
         with lane.lock:
             if not self._closing or (lane.intake and lane.last_number > arrived):
                 self.is_scanned = False
-                self._wakeup.set()
+                self._bell.ring()
                 return False
             self._thread, self._closing, lane.wake_at = None, False, 1
         self.changed.notify()
         return True
-
-
-def _check_directory(directory: Path) -> OSError | None:
-    try:
-        directory.mkdir(0o700, parents=True, exist_ok=True)
-        TemporaryFile(dir=directory).close()
-    except OSError as error:
-        if error.errno not in _DISK_TROUBLE:
-            why = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
-            return type(error)(f"cannot use {directory} as the spool: {why}")
-    return None
-
-
-_spools: weakref.WeakSet[Spool] = weakref.WeakSet()
-_paused: list[Spool] = []
-
-
-def _before_fork() -> None:
-    # A child that inherited one of SQLite's mutexes in its locked state would hang on it.
-    _paused.extend(spool for spool in list(_spools) if spool._working.acquire(timeout=1.0))
-
-
-def _after_fork_in_parent() -> None:
-    while _paused:
-        _paused.pop()._working.release()
-
-
-def _after_fork_in_child() -> None:
-    _paused.clear()
-    for spool in list(_spools):
-        for file in spool._shelf.files:
-            file.disown()
-        spool._shelf.files = []
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )

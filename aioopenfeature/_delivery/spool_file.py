@@ -3,6 +3,7 @@
 Ownership is a lock on a file beside it, which the system releases when the owner dies.
 """
 
+import errno
 import os
 import re
 import sqlite3
@@ -13,12 +14,14 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import attrs
 
 from aioopenfeature._support.process import abandon
 
 FORMAT_VERSION = 1
+_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 _SUFFIX = ".sqlite3"
 _SCHEMA = f"""
     BEGIN;
@@ -248,3 +251,15 @@ def survey(directory: Path, skip: Iterable[str] = ()) -> list[Backlog]:
             if path.exists():
                 found.append(Backlog(path, path.name.partition(".")[0], 0, 0, str(error)))
     return found
+
+
+def check_directory(directory: Path) -> OSError | None:
+    """Make the directory, and return why it cannot be used if that is a set-up mistake."""
+    try:
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        TemporaryFile(dir=directory).close()
+    except OSError as error:
+        if error.errno not in _DISK_TROUBLE:
+            why = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+            return type(error)(f"cannot use {directory} as the spool: {why}")
+    return None

@@ -1,6 +1,9 @@
 """The files that one lane owns: its own, and those that it adopted."""
 
+import os
 import sqlite3
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,8 +18,8 @@ from aioopenfeature._model.log import Throttle, logger
 
 #: After a disk error, the disk is left alone for this long.
 _REST = 1.0
-#: An empty file and its shared-memory index.
-_FIXED_BYTES = 48 * 1024
+#: The write-ahead log's shared-memory index, and its header.
+_FIXED_BYTES = 36 * 1024
 
 
 @attrs.define(eq=False)
@@ -51,6 +54,10 @@ class Shelf:
         self._refused: set[Path] = set()
         self._rest_until = 0.0
         self._throttle = Throttle()
+        #: Held by whoever calls the methods here, so that a fork can wait for a quiet moment.
+        self.in_use = threading.Lock()
+        self.pid = os.getpid()
+        _shelves.add(self)
 
     @property
     def is_failing(self) -> bool:
@@ -127,8 +134,7 @@ class Shelf:
                     file.cursor, last, count, data = row
                     count = min(count, file.unread)
                     file.unread -= count
-                    if data is not None:
-                        entries = unpack(data, file.shift)
+                    if data is not None and (entries := _readable(data, file.shift)):
                         self._note_loaded(file, file.cursor, last, entries, len(data))
                         return entries
                     file.damaged = True
@@ -213,3 +219,40 @@ class Shelf:
     def _measure(self) -> None:
         with suppress(sqlite3.Error):
             self.room = self._budget - sum(file.size() for file in self.files)
+
+
+def _readable(data: bytes, shift: int) -> list[Entry]:
+    try:
+        return unpack(data, shift)
+    except (ValueError, TypeError, LookupError):
+        return []
+
+
+_shelves: weakref.WeakSet[Shelf] = weakref.WeakSet()
+_paused: list[Shelf] = []
+
+
+def _before_fork() -> None:
+    # A child that inherited one of SQLite's mutexes in its locked state would hang on it.
+    _paused.extend(shelf for shelf in list(_shelves) if shelf.in_use.acquire(timeout=1.0))
+
+
+def _after_fork_in_parent() -> None:
+    while _paused:
+        _paused.pop().in_use.release()
+
+
+def _after_fork_in_child() -> None:
+    _paused.clear()
+    for shelf in [shelf for shelf in _shelves if shelf.pid != os.getpid()]:
+        _shelves.remove(shelf)
+        for file in shelf.files:
+            file.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

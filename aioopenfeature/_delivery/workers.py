@@ -4,15 +4,15 @@ from math import inf
 from time import monotonic
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
-from aioopenfeature._delivery.failures import describe, is_failure
+from aioopenfeature._delivery.failures import confirm_failure, describe, is_failure
 from aioopenfeature._delivery.lane import NEVER, Lane
 from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._delivery.retry import Recovery
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.signal import Turn
+from aioopenfeature._support.tasks import Helpers
 
 #: How long a lane's workers may hold the loop together, if their sink never waits.
 _TURN = 0.002
@@ -49,9 +49,8 @@ class Workers:
         self._awake = 0
         self._occupied = 0  # Those of the awake who are in a call, or waiting to retry one.
         try:
-            async with anyio.create_task_group() as group:
+            async with Helpers() as group:
                 await self._dispatch(group)
-                group.cancel_scope.cancel()
         finally:
             self._take_back(resend=False)
 
@@ -83,8 +82,9 @@ class Workers:
         if held:
             lane.give_back(held)
 
-    async def _dispatch(self, group: TaskGroup) -> None:
+    async def _dispatch(self, group: Helpers) -> None:
         lane = self._lane
+        seen_through = 0
         while not self._halted:
             if not self._is_needed():
                 await self._wait_for_batch()
@@ -95,9 +95,13 @@ class Workers:
                     continue
             elif self._awake == self._occupied:
                 # Doubling serves a slow sink within a few turns; an instant one needs one worker.
+                # A worker that ends a call takes the next batch at a fraction of the cost of
+                # rousing one, so busy workers get a turn to do that first.
                 free = lane.settings.max_concurrency - self._awake
-                for _ in range(min(free, self._occupied or 1)):
+                wanted = min(self._occupied, lane.batches_through(seen_through))
+                for _ in range(min(free, wanted if self._occupied else 1)):
                     self._rouse(group)
+                seen_through = lane.last_number
             await checkpoint()
 
     def _is_needed(self) -> bool:
@@ -131,14 +135,14 @@ class Workers:
         if not await lane.changed.wait_until(worth_a_look, timeout):
             lane.due_through = lane.last_number
 
-    def _rouse(self, group: TaskGroup) -> None:
+    def _rouse(self, group: Helpers) -> None:
         if not self._awake:
             self._lane.busy_since = monotonic()
         self._awake += 1
         if self._parked:
             self._parked.pop().set()
         else:
-            group.start_soon(self._work, name=f"aioopenfeature worker for {self._lane.name}")
+            group.start(self._work(), f"worker for {self._lane.name}")
 
     async def _work(self) -> None:
         hand = _Hand()
@@ -148,9 +152,11 @@ class Workers:
                 try:
                     await self._send(hand)
                 except BaseException as error:
-                    if not (hand.calling and is_failure(error)) or self._halted:
+                    if not hand.calling:
                         raise
-                    await self._recover(hand, error)
+                    await confirm_failure(error)
+                    if not self._halted:
+                        await self._recover(hand, error)
                 else:
                     await self._park(hand)
             except BaseException as error:  # A stray cancellation between calls, or our own fault.
@@ -166,16 +172,22 @@ class Workers:
         """Make calls until nothing is due or one fails.
 
         A deadline scope costs more than the rest of an event's delivery, so calls share one. Its
-        deadline is moved only now and then, which lets a call overrun `timeout` by 1%.
+        deadline is moved only now and then, which lets a call overrun `timeout` by 5%.
         """
         lane, parts, send = self._lane, hand.parts, self._lane.sink.send
-        timeout = lane.settings.timeout
-        slack = min(timeout / 100, 0.1)
-        renew_at = -inf
+        timeout, threads = lane.settings.timeout, lane.sink.threads
+        slack = min(timeout / 20, 1.0)
+        renew_at, turn, last_turn = -inf, self._turn, -1
         with anyio.CancelScope() as scope:
             while lane.sink_ready and not self._halted:
-                if self._turn.is_over():
+                # One event in each turn is always allowed: hundreds of workers that come back from
+                # a slow provider together must not queue for the loop.
+                if turn.is_over() and (last_turn == turn.number or lane.full_batch > 1):
                     await checkpoint()
+                    continue
+                last_turn = turn.number
+                if threads.is_full:  # A call that cannot begin must not use up its timeout.
+                    await anyio.sleep(_URGENT_DELAY / 10)
                     continue
                 if not parts:
                     if not (entries := lane.take()):

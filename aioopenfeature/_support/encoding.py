@@ -9,8 +9,9 @@ from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature.errors import PartialError
 
-#: Events in one call of msgspec, which holds the GIL throughout: about half a millisecond's worth.
-_STEP = 500
+#: Events in one call of msgspec, which holds the GIL throughout. Their dicts also stay below the
+#: count that sets off the garbage collector, which takes tens of milliseconds over a full queue.
+_STEP = 100
 #: JSON allows these raw, but line-based readers take them for line ends.
 _LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 

@@ -22,6 +22,17 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
+def is_stray_cancellation(error: BaseException) -> bool:
+    """Say whether `error` is a cancellation that nobody aimed at this task.
+
+    asyncio raises one in whoever awaits a future that was cancelled.
+    """
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or not isinstance(error, asyncio.CancelledError):
+        return False
+    return not (Loop().is_asyncio and asyncio.current_task().cancelling())
+
+
 def uncancel() -> None:
     """After catching a cancellation that no cancel scope sent, have asyncio forget it."""
     if Loop().is_asyncio:
@@ -64,7 +75,7 @@ class Loop:
         try:
             if not self.is_asyncio:
                 self._native.run_sync_soon(function)
-            elif running() is self._native:
+            elif self._is_in_task():
                 self._native.call_soon(function, context=Context())
             else:
                 self._native.call_soon_threadsafe(function, context=Context())
@@ -74,10 +85,21 @@ class Loop:
 
     def call(self, function: Callable[[], object]) -> None:
         """Call `function` on the loop: now if we are on it, or else soon."""
-        if running() is self._native:
+        if self._is_in_task():
             function()
         else:
             self.call_soon(function)
+
+    def _is_in_task(self) -> bool:
+        # A signal handler is on the loop's thread too, but the loop is asleep and must be woken.
+        return running() is self._native and (
+            not self.is_asyncio or sys.modules["asyncio"].current_task() is not None
+        )
+
+    def cancelled_tasks(self, except_named: str) -> list[Any]:
+        """The asyncio tasks that are being cancelled. trio's have all ended before ours are."""
+        tasks = sys.modules["asyncio"].all_tasks() if self.is_asyncio else ()
+        return [t for t in tasks if t.cancelling() and not t.get_name().startswith(except_named)]
 
     def spawn(self, function: TaskFunction, name: str) -> object:
         """Start a task that has no parent and no context variables. Call it on the loop.

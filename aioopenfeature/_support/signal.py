@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
+from queue import Empty, SimpleQueue
 from time import monotonic
 
 import anyio
@@ -48,9 +49,11 @@ class Signal:
 class Turn:
     """Tells code that never has to wait when it has held the loop for long enough."""
 
-    __slots__ = ("_allowed", "_ends")
+    __slots__ = ("_allowed", "_ends", "number")
 
     def __init__(self, allowed: float) -> None:
+        #: Changes when the loop turns after `is_over` was asked.
+        self.number = 0
         self._allowed = allowed
         self._ends = 0.0
 
@@ -63,4 +66,31 @@ class Turn:
         return False
 
     def reset(self) -> None:
+        self.number += 1
         self._ends = 0.0
+
+
+class Doorbell:
+    """Wakes one thread. Unlike `threading.Event`, it is safe to ring from a signal handler."""
+
+    __slots__ = ("_is_rung", "_rings")
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._is_rung = False
+
+    def ring(self) -> None:
+        if not self._is_rung:
+            self._is_rung = True
+            self._rings.put(None)
+
+    def wait(self, timeout: float | None) -> bool:
+        """Say whether it rang. Further rings are merged with that one until `answer`."""
+        try:
+            self._rings.get(timeout=timeout)
+        except Empty:
+            return False
+        return True
+
+    def answer(self) -> None:
+        self._is_rung = False

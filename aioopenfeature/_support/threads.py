@@ -59,6 +59,11 @@ class ThreadPool:
         self._threads = 0
         self._busy = 0
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a new job would have to wait for a thread."""
+        return len(self._jobs) + self._busy >= self._size
+
     async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function` in a thread, with the caller's context variables.
 

@@ -102,25 +102,33 @@ class MultiProvider(Provider):
         fallback: object = None,
         on_mismatch: OnMismatch | None = None,
     ) -> None:
-        named = isinstance(providers, Mapping)
-        given = check_items("providers", providers.values() if named else providers)  # type: ignore[attr-defined]
+        given = check_items(
+            "providers", providers.values() if isinstance(providers, Mapping) else providers
+        )
         if not given:
             raise ValueError("a MultiProvider needs at least one provider")
-        self._members = tuple(ManagedProvider(as_provider(one), self._on_event) for one in given)
-        if len({id(member.provider._identity()) for member in self._members}) < len(given):
+        self._children = tuple(map(as_provider, given))
+        if len({id(child._identity()) for child in self._children}) < len(given):
             raise ValueError("a MultiProvider was given the same provider twice")
+        self._members: tuple[ManagedProvider, ...] = ()
         self._member_names = names = (
             [check_text("a provider's name", name) for name in providers]
-            if named
-            else _unique([member.metadata.name for member in self._members])
+            if isinstance(providers, Mapping)
+            else _unique([child.get_metadata().name for child in self._children])
         )
         fallback = next(
             (n for n, one in zip(names, given, strict=True) if one is fallback), fallback
         )
         self._strategy = choose_strategy(strategy, names, is_miss, fallback, on_mismatch)
-        self.domain_scoped = any(member.provider.domain_scoped for member in self._members)
+        self.domain_scoped = any(child.domain_scoped for child in self._children)
         self._lock = threading.RLock()
         self._status: ProviderStatus | None = None  # None until the children have had their try.
+
+    def _enlist(self, members: tuple[ManagedProvider, ...]) -> None:
+        """Take the children as the instance manages them: it may be using one already."""
+        self._members = members
+        for member in members:
+            member.parents.add(self)
 
     def get_provider_hooks(self) -> Sequence[Any]:
         return [_NoteCaller()]
@@ -130,9 +138,9 @@ class MultiProvider(Provider):
     ) -> None:
         """Wait for the children, which the SDK is initialising side by side."""
         self._status = None
+        if not self._members:
+            raise ProviderFatalError("a MultiProvider cannot be wrapped: bind it directly")
         for member in self._members:
-            if member.life is None:
-                raise ProviderFatalError("a MultiProvider cannot be wrapped: bind it directly")
             await member.changed.wait_until(member.is_settled)
         with self._lock:
             self._status = ProviderStatus.NOT_READY
@@ -165,19 +173,18 @@ class MultiProvider(Provider):
             final.flag_metadata,
         )
 
-    def _on_event(
+    def _on_member_event(
         self, member: ManagedProvider, event: ProviderEvent, details: ProviderEventDetails
     ) -> None:
         with self._lock:
-            member.apply(event, details)
             if event not in _STATUS_EVENTS:
                 self.emit(event, details)
             elif self._status is not None:
-                self._combine()
+                self._combine(member)
 
-    def _combine(self) -> None:
+    def _combine(self, *cause: ManagedProvider) -> None:
         order: Callable[[ProviderStatus], int] = list(_PRECEDENCE).index
-        worst = min(self._members, key=lambda member: order(member.status))
+        worst = min((*cause, *self._members), key=lambda member: order(member.status))
         if worst.status is not self._status:
             self._status = worst.status
             if event := _PRECEDENCE[worst.status]:

@@ -99,7 +99,7 @@ def test_an_id_becomes_its_text(given, key, caplog):
 
 
 @pytest.mark.parametrize(
-    "given", [True, 1.5, 2.0**60, float("nan"), Decimal("NaN"), ["u"], {"id": 1}, object()], ids=str
+    "given", [True, 1.5, 2.0**60, float("nan"), Decimal("NaN"), ["u"], {"id": 1}, ...], ids=str
 )
 def test_what_is_no_id_is_left_out_so_that_users_are_never_confused(given, caplog):
     assert EvaluationContext(given, {"a": 1}) == EvaluationContext(None, {"a": 1})
