@@ -81,10 +81,13 @@ class Host:
         self.loop.call(spawn)
 
     async def _persevere(self, function: TaskFunction) -> None:
+        pause = 0.0
         while not self.is_over:
             try:
                 with anyio.CancelScope(shield=True) as scope:
                     self._scopes.add(scope)
+                    if pause:
+                        await anyio.sleep(pause)
                     await function()
                 return
             except BaseException as error:
@@ -93,7 +96,7 @@ class Host:
                 uncancel()
                 if isinstance(error, Exception):
                     self._throttle.warn("bug", "A background task failed: %s", describe(error))
-                    function = partial(_after_a_while, function)
+                    pause = 0.25
             finally:
                 self._scopes.discard(scope)
 
@@ -142,8 +145,3 @@ class Host:
         self.is_over = self.is_ending = True
         if touch_loop:
             self._finish()
-
-
-async def _after_a_while(function: TaskFunction) -> None:
-    await anyio.sleep(0.25)
-    await function()

@@ -2,8 +2,8 @@
 
 The server is uvicorn with uvloop and httptools, in a process of its own; this one keeps 100
 connections busy. The provider's `track` takes 50 ms: it awaits a timer in ours and sleeps in the
-official SDK's, whose `track` has no async form. Ours may have 1,000 tracks in flight, so that it
-delivers as fast as requests come and the cost of that falls within the measured time.
+official SDK's, whose `track` has no async form. With the default 64 tracks in flight, ours queues
+most events and delivers them after the measured time. With 1,000 it keeps up, and pays as it goes.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ def floor(app, counts):
         return {"user": user, "flags": [True, True, True]}
 
 
-def ours(app, counts):
+def ours(app, counts, in_flight=1000):
     from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
     from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
 
@@ -57,7 +57,7 @@ def ours(app, counts):
             counts["tracked"] += 1
 
     provider = Vendor({key: InMemoryFlag("on", VARIANTS) for key in FLAGS})
-    client = OpenFeature(provider, delivery=Delivery(max_concurrency=1000)).get_client()
+    client = OpenFeature(provider, delivery=Delivery(max_concurrency=in_flight)).get_client()
 
     @app.get("/buy")
     async def buy(user: str):
@@ -70,6 +70,10 @@ def ours(app, counts):
         ]
         await client.track("purchase", context, TrackingEventDetails(9.5))
         return {"user": user, "flags": flags}
+
+
+def ours_by_default(app, counts):
+    ours(app, counts, in_flight=64)
 
 
 def official(app, counts):
@@ -104,7 +108,7 @@ def serve(variant):
 
     @app.get("/counts")
     async def settled_counts():
-        for _ in range(300):
+        for _ in range(3000):
             if counts["tracked"] != counts["requests"]:
                 await asyncio.sleep(0.01)
         return counts
@@ -156,7 +160,12 @@ def checked_load(port, seconds):
 
 def run(quick):
     rounds, seconds = (1, 0.2) if quick else (15, 1.0)
-    variants = {"bare": "bare", "ours": "ours", "no SDK, a task for each event": "floor"}
+    variants = {
+        "bare": "bare",
+        "ours": "ours_by_default",
+        "ours, 1,000 in flight": "ours",
+        "no SDK, a task for each event": "floor",
+    }
     with ExitStack() as stack:
         ports = {name: stack.enter_context(server(variant)) for name, variant in variants.items()}
         loads = {name: lambda p=port: checked_load(p, seconds) for name, port in ports.items()}
@@ -166,5 +175,7 @@ def run(quick):
         figures["official"] = [
             checked_load(stack.enter_context(server("official")), seconds)
         ] * rounds
-    ratios = [(name, "bare", "needs 0.85, goal 0.95" * (name == "ours")) for name in [*figures][1:]]
+    ratios = [
+        (name, "bare", "needs 0.85, goal 0.95" * name.startswith("ours")) for name in [*figures][1:]
+    ]
     show("FastAPI, 100 connections", "requests/s", figures, *ratios)
