@@ -1,14 +1,10 @@
 """`aioopenfeature report`: did the variant win?"""
 
 import argparse
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from aioopenfeature._cli.output import complain, print_json
+from aioopenfeature._cli.progress import showing_progress
 
 _EXAMPLES = """\
 examples:
@@ -18,8 +14,6 @@ examples:
   aioopenfeature report postgresql://analyst@localhost/shop --table openfeature_events \\
       --flag new-checkout --control off --metric purchase --sequential --json
 """
-#: Seconds between updates of progress on a terminal, and between its lines in a log.
-_TERMINAL_PAUSE, _LOG_PAUSE = 0.5, 10.0
 
 
 def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -67,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     page: Path | None = arguments.html
     if page is not None and (page.is_dir() or not page.parent.is_dir()):
         raise ValueError(f"--html must name a file in a folder that exists, not {str(page)!r}")
-    with _progress() as progress:
+    with showing_progress() as progress:
         result = report(
             arguments.source,
             flag=arguments.flag,
@@ -118,34 +112,3 @@ def _weights(text: str) -> dict[str, float]:
     if pending:
         raise ValueError(f"--weights must name each variant, as in off=90,on=10, not {text!r}")
     return weights
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Show the current step and the time on stderr, from a thread: a query can take minutes."""
-    step, shown = "Starting", ""
-    done = threading.Event()
-    terminal = sys.stderr.isatty()
-    started = time.monotonic()
-
-    def update(text: str) -> None:
-        nonlocal step
-        step = text
-
-    def show() -> None:
-        nonlocal shown
-        while not done.wait(_TERMINAL_PAUSE if terminal else _LOG_PAUSE):
-            shown = f"{step} ({time.monotonic() - started:.0f} s)".ljust(len(shown))
-            sys.stderr.write(f"\r{shown}" if terminal else f"{shown.rstrip()}\n")
-            sys.stderr.flush()
-
-    thread = threading.Thread(target=show, daemon=True)
-    thread.start()
-    try:
-        yield update
-    finally:
-        done.set()
-        thread.join()
-        if terminal and shown:
-            sys.stderr.write(f"\r{' ' * len(shown)}\r")
-            sys.stderr.flush()

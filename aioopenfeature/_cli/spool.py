@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from aioopenfeature._cli import options
 from aioopenfeature._cli.output import Failure, print_json, print_table
+from aioopenfeature._cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from aioopenfeature._cli.backlogs import Pile
@@ -48,7 +49,6 @@ def run(arguments: argparse.Namespace) -> int:
     from aioopenfeature._cli import instances
     from aioopenfeature._cli.backlogs import Spools
     from aioopenfeature._cli.drain import drain
-    from aioopenfeature._cli.report import _progress
 
     if arguments.discard_refused and not arguments.drain:
         raise Failure("--discard-refused needs --drain")
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     piles = spools.look()
     drained: list[Drained] = []
     if arguments.drain and (api := spools.instance_for(piles)):
-        with _progress() as progress:
+        with showing_progress() as progress:
             drained = anyio.run(drain, api, arguments.timeout, arguments.discard_refused, progress)
         stuck = {one.sink: one.error for one in drained}
         piles = [pile.explained(stuck.get(pile.sink)) for pile in spools.look()]

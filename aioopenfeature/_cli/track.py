@@ -5,6 +5,7 @@ from typing import Any
 
 from aioopenfeature._cli import options
 from aioopenfeature._cli.output import Failure, print_json, print_table
+from aioopenfeature._cli.progress import showing_progress
 
 _DESCRIPTION = """\
 Send one real event to the provider and every exporter, and print what became of it in each.
@@ -50,7 +51,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     from aioopenfeature._cli import instances
     from aioopenfeature._cli.outcomes import send
-    from aioopenfeature._cli.report import _progress
     from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 
     fields = options.fields_of("--detail", arguments.detail)
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     context = EvaluationContext(_NOBODY).merge(api.get_evaluation_context()).merge(context)
     call = arguments.event, context, TrackingEventDetails(arguments.value, fields)
-    with _progress() as progress:
+    with showing_progress() as progress:
         event, outcomes = anyio.run(send, api, arguments.domain, call, arguments.timeout, progress)
     failed = [one for one in outcomes if one.outcome == "failed"]
     if arguments.json:
