@@ -17,7 +17,7 @@ from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_for
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.parts import cut, unfinished
 from aioopenfeature.exporters._files.rotation import RotatingFiles
-from aioopenfeature.exporters._files.steps import steps
+from aioopenfeature.exporters._files.steps import LastBatch, steps
 
 #: Errors that pass with time, and so are no set-up mistake.
 _OUTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
@@ -74,7 +74,8 @@ class FileExporter(Exporter):
         self._thread = ThreadPool("file")
         #: The ids stored from the latest batch. A call that the lane gave up on runs to its end in
         #: the thread, and then its events come again.
-        self._stored: set[str] = set()
+        self._stored: list[str] = []
+        self._last = LastBatch()
 
     def _destination(self) -> str:
         kinds = ",".join(sorted(self.kinds))
@@ -92,24 +93,26 @@ class FileExporter(Exporter):
         await self._thread.run(self._write, events)
 
     async def close(self) -> None:
-        # Wait for a write that was given up on: the process must not exit in the middle of it.
-        await self._thread.run(lambda: None)
+        # This also waits for a write that was given up on: the process must not exit during it.
+        await self._thread.run(self._last.replace)
 
     def _write(self, events: Sequence[Event]) -> None:
+        self._last.replace(events)
         fresh = self._not_stored(events)
         if len(fresh) == len(events):
-            self._stored = set()
+            self._stored = []
         parts = cut(fresh, self._names, self._settings.max_event_bytes)
         try:
             for part in parts:
                 for piece in self._files.write(part):
                     for step in steps(piece):
-                        self._stored.update([event.id for event in step])
+                        self._stored += [event.id for event in step]
         except OSError as error:
             raise unfinished(self._explain(error), events, self._not_stored(events)) from error
 
     def _not_stored(self, events: Sequence[Event]) -> list[Event]:
-        return [event for step in steps(events) for event in step if event.id not in self._stored]
+        stored = {id for step in steps(self._stored) for id in step}
+        return [event for step in steps(events) for event in step if event.id not in stored]
 
     def _explain(self, error: OSError) -> str:
         return f"cannot write to the directory {self._directory}: {error.strerror or error}"

@@ -10,8 +10,8 @@ from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.exporters._files.csv import ColumnChoice, Csv
 from aioopenfeature.exporters._files.steps import steps
 
-#: For where each batch becomes a file of its own. Letting go of a larger batch holds the loop for
-#: more than 10 ms.
+#: For where each batch becomes a file of its own. The lane hands a batch over in one turn of the
+#: loop, so a larger one would be a longer stall.
 LARGE_RARE_BATCHES = Delivery(batch_size=20_000, flush_interval=60.0, timeout=60.0)
 
 #: A gzip member that holds nothing. Ending on it shows that the write before it was whole.

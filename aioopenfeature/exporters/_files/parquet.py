@@ -53,14 +53,12 @@ class _Output(io.BytesIO):
 def to_parquet(kind: str, lines: Sequence[bytes], compression: str) -> bytes:
     types = _TYPES[kind]
     schema = Schema([Field(name, of, nullable=of == _FLOAT) for name, of in types.items()])
-    batches = []
-    for step in steps(lines):
-        table = Columns(kind, step)
-        arrays = [
-            Array(list(map(_to_float, table.numbers())) if of == _FLOAT else table[name], of)
-            for name, of in types.items()
-        ]
-        batches.append(RecordBatch.from_arrays(arrays, schema=schema))
+    rows = max(1, _GROUP_BYTES * len(lines) // sum(map(len, lines)))
+    # A batch for each row group. Taking in and freeing one for each step holds the GIL for long.
+    batches = [
+        RecordBatch.from_arrays(_arrays(kind, lines[start : start + rows]), schema=schema)
+        for start in range(0, len(lines), rows)
+    ]
     output = _Output()
     write_parquet(
         RecordBatchReader.from_batches(schema, batches),
@@ -68,9 +66,20 @@ def to_parquet(kind: str, lines: Sequence[bytes], compression: str) -> bytes:
         compression={"none": "uncompressed", "zstd": "zstd(1)", "gzip": "gzip(1)"}.get(
             compression, compression
         ),
-        max_row_group_size=max(1, _GROUP_BYTES * len(lines) // sum(map(len, lines))),
+        max_row_group_size=rows,
     )
     return output.getvalue()
+
+
+def _arrays(kind: str, lines: Sequence[bytes]) -> list[Array]:
+    types = _TYPES[kind]
+    cells: dict[str, list[Any]] = {name: [] for name in types}
+    for step in steps(lines):
+        table = Columns(kind, step)
+        for name, of in types.items():
+            cells[name] += map(_to_float, table.numbers()) if of == _FLOAT else table[name]
+    give_way()
+    return [Array(cells[name], of) for name, of in types.items()]
 
 
 def _to_float(number: str | None) -> float | None:
