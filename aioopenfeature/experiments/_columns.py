@@ -72,6 +72,8 @@ def _columns(table: Table) -> dict[str, Any]:
         raise TypeError(
             f"user keys must be text, or 007 becomes 7, but this column is {fields['user'].type()}"
         )
+    if "id" in fields and fields["id"].type().is_floating():
+        raise TypeError("event ids must be text, or rounding makes duplicates of different events")
 
     def text(field: str) -> Any:
         return fields[field].cast("string") if field in fields else ibis.null("string")

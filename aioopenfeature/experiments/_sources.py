@@ -15,9 +15,12 @@ from aioopenfeature.experiments._columns import Events
 from aioopenfeature.experiments._files import open_files
 from aioopenfeature.experiments._log import ReadingLog
 from aioopenfeature.experiments._words import listing
+from aioopenfeature.exporters._postgres import parse_dsn
 
 _DEFAULT_TABLE = "openfeature_events"
-_DSN = re.compile(r"\s*(postgres(ql)?://|(host|hostaddr|port|dbname|user|password|service) ?=)")
+_DSN = re.compile(
+    r"\s*(postgres(ql)?://|(\w+ ?=.*\s)?(host|hostaddr|port|dbname|user|password|service) ?=)"
+)
 
 
 def open_events(
@@ -30,7 +33,7 @@ def open_events(
     if any(isinstance(p, str) and _DSN.match(p) and not os.path.exists(p) for p in parts):
         if len(parts) > 1:
             raise ValueError("a PostgreSQL connection string must be the only source")
-        return _open_postgres(parts[0].strip(), table or _DEFAULT_TABLE)
+        return _open_postgres(parts[0], table or _DEFAULT_TABLE)
     if table is not None:
         raise ValueError("table goes with a PostgreSQL connection string as the source")
     if all(isinstance(part, Table) for part in parts):
@@ -51,15 +54,7 @@ def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
     with needs_extra("postgres", "A report from PostgreSQL"):
         import psycopg
 
-    try:
-        parameters: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(dsn)
-    except psycopg.ProgrammingError:  # Its message quotes the text, which may hold the password.
-        parameters = {"host": "?@"}
-    if "@" in parameters.get("host", "")[1:]:
-        raise ValueError(
-            "the connection string is not valid: write postgresql://user:password@host/database, "
-            "with special characters percent-encoded"
-        )
+    parameters = parse_dsn("the connection string", dsn)
     if "PGCONNECT_TIMEOUT" not in os.environ:
         parameters.setdefault("connect_timeout", 10)
     schema, _, name = table.rpartition(".")

@@ -150,26 +150,12 @@ class PostgresExporter(ClientExporter[_Links]):
     ) -> None:
         super().__init__(None, name=name, kinds=kinds, delivery=delivery)
         with needs_extra("postgres", "PostgresExporter"):
-            from psycopg import ProgrammingError, conninfo, sql
+            from psycopg import sql
         if connect is not None and not callable(connect):
             raise TypeError("connect must be a function that gives a new psycopg connection")
         if connect is not None and dsn is not None:
             raise ValueError("dsn cannot be combined with connect")
-        try:
-            text = "" if dsn is None else check_text("dsn", dsn).strip()
-            self._parameters: dict[str, Any] = conninfo.conninfo_to_dict(text)
-        except ProgrammingError:  # Its message quotes the text, which may hold the password.
-            raise ValueError(
-                "dsn must be a URL such as postgresql://user:password@host/database, with special "
-                "characters percent-encoded, or libpq's key=value pairs"
-            ) from None
-        host, port = (str(self._parameters.get(key, "")) for key in ("host", "port"))
-        # Part of such a password would be taken for the host, port or database, which errors name.
-        if "@" in host[1:] or port.strip("0123456789,") or _STRAY_AT.match(text):
-            raise ValueError(
-                "dsn has a bad host, port or database: in a URL, write @ as %40 and / as %2F "
-                "in the user and the password"
-            )
+        self._parameters = {} if dsn is None else parse_dsn("dsn", dsn)
         parts = check_text("table", table).split(".")
         if len(parts) > 2 or not all(0 < len(p.encode()) < 64 and "\0" not in p for p in parts):
             raise ValueError(f"table must be name or schema.name, of 1 to 63 bytes, not {table!r}")
@@ -253,6 +239,28 @@ class PostgresExporter(ClientExporter[_Links]):
             return BatchRejectedError(text)
         text = f"{text} for the table {self._table}: {error.diag.message_primary}"
         return SetupError(text) if state[:2] in ("0A", "28", "3F", "42") else RetryableError(text)
+
+
+def parse_dsn(name: str, dsn: str) -> dict[str, Any]:
+    """Refuse a connection string that would put part of its password in a later error."""
+    from psycopg import ProgrammingError, conninfo
+
+    text = check_text(name, dsn).strip()
+    try:
+        parameters: dict[str, Any] = conninfo.conninfo_to_dict(text)
+    except ProgrammingError:  # Its message quotes the text, which may hold the password.
+        raise ValueError(
+            f"{name} must be a URL such as postgresql://user:password@host/database, with special "
+            "characters percent-encoded, or libpq's key=value pairs: this one is not valid"
+        ) from None
+    host, port = (str(parameters.get(key, "")) for key in ("host", "port"))
+    # Part of such a password would be taken for the host, port or database, which errors name.
+    if "@" in host[1:] or port.strip("0123456789,") or _STRAY_AT.match(text):
+        raise ValueError(
+            f"the host, port or database in {name} is not valid: in a URL, write @ as %40 and / "
+            "as %2F in the user and the password"
+        )
+    return parameters
 
 
 @contextmanager

@@ -87,6 +87,22 @@ def test_a_failed_connection_does_not_show_the_password(postgres_port, password)
     assert "s3cret" not in str(caught.value)
 
 
+@pytest.mark.parametrize("password", ["s3cret/a", "{port}/s3cret"])
+def test_a_password_with_a_slash_is_not_shown_as_a_port_or_database(postgres_port, password):
+    # libpq takes the user for the host here, so the user has the name of our server.
+    login = f"127.0.0.1:{password.format(port=postgres_port)}"
+    with pytest.raises(ValueError, match="%2F") as caught:
+        ask(dsn_for(postgres_port, user=login))
+    assert "s3cret" not in str(caught.value)
+
+
+def test_a_connection_string_may_start_with_any_setting(postgres_port):
+    login = f"host=127.0.0.1 port={postgres_port} user={PASSWORD_ROLE} password=s3cret"
+    with pytest.raises(OSError, match="authentication failed") as caught:
+        ask(f"sslmode=disable {login}")
+    assert "s3cret" not in str(caught.value)
+
+
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
     pytest.importorskip("pyspark", reason="PySpark is missing: .ci/setup/report.sh installs it")
@@ -150,5 +166,8 @@ def test_a_table_that_cannot_be_joined_says_why():
         ask(ibis.table({"userKey": "string"}))
     with pytest.raises(TypeError, match="user keys must be text"):
         ask(ibis.table({"userKey": "int64", "key": "string", "creationDate": "int64"}))
+    columns = {"userKey": "string", "key": "string", "creationDate": "int64", "eventId": "float64"}
+    with pytest.raises(TypeError, match="event ids must be text"):
+        ask(ibis.table(columns))
     with pytest.raises(TypeError, match="Ibis tables, not dict"):
         ask([saw("a", "on").to_dict()])
