@@ -49,6 +49,13 @@ def user(cell: str, context: str | None) -> str:
     return key
 
 
+def event_id(cell: str) -> str:
+    """An id may be all digits. Rounded, different events would pass for duplicates."""
+    if _SCIENTIFIC.fullmatch(cell := cell.strip()):
+        raise CellError(f"a spreadsheet has rounded eventId: {_ORIGINAL}")
+    return cell
+
+
 def times(seconds: str | None, milliseconds: str | None) -> tuple[int | None, int | None] | None:
     """Read whichever of the two is there. None means that the row is torn, or has no time."""
     whole, exact = _time(seconds), _time(milliseconds)

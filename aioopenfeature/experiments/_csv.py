@@ -114,6 +114,11 @@ def _goff_default(line: str) -> str | None:
     return ending[1] if ending else None
 
 
+def _in_feature_columns(cells: list[str]) -> bool:
+    """Whether we wrote this tracking row with GO Feature Flag's nine columns for both kinds."""
+    return len(cells) == 9 and not (cells[5] or cells[7] or cells[8])
+
+
 def _goff_records(lines: Iterator[str], delimiter: str, offset: int) -> _Records:
     """GO Feature Flag quotes nothing, so a flag's value may hold separators and line breaks."""
     start: list[str] | None = None
@@ -124,6 +129,9 @@ def _goff_records(lines: Iterator[str], delimiter: str, offset: int) -> _Records
             start = next(csv.reader([line], delimiter=delimiter))
         if start is None:
             yield number, [line]
+        elif start[0] == "tracking" and _in_feature_columns(start):
+            yield number, [*start[:5], start[6]]
+            start = None
         elif start[0] == "tracking":
             # Its templates write the details as Go prints a map. With no key, a map is fifth.
             value = re.search(r"\Wmap\[(?:[^\[\]]* )?value:([-+.\de]+)(?: [^\[\]]*)?\]\s*$", line)
@@ -151,7 +159,7 @@ def _row(cells: list[str], layout: _Layout, path: str, log: ReadingLog) -> Row |
     if times[1] is None and get("milliseconds"):
         log.rounded.add(path)
     user = _cells.user(get("user", ""), get("context"))
-    key, event_id = _cells.text(get("key", "")), get("id", "").strip()
+    key, event_id = _cells.text(get("key", "")), _cells.event_id(get("id", ""))
     if kind == "tracking":
         value = _cells.value(get("value", ""), get("details"))
         return kind, user, key, None, event_id, *times, value

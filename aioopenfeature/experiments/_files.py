@@ -58,6 +58,7 @@ def open_files(
             "autoload_known_extensions": False,
             # Beyond this, DuckDB works on disk.
             "memory_limit": "1400MB",
+            "temp_directory": f"{scratch}/spill",
             "preserve_insertion_order": False,
         }
         try:

@@ -75,11 +75,11 @@ def tracked_value(details: str) -> float | None:
 def _number(value: object) -> float | None:
     if value is None or type(value) is float:
         return value
-    if isinstance(value, bool) or not isinstance(value, int | str):
+    if type(value) is not int:  # Text such as "12.5" too: Parquet and PostgreSQL leave it out.
         return None
     try:
         return float(value)
-    except (ValueError, OverflowError):
+    except OverflowError:
         return None
 
 

@@ -77,10 +77,11 @@ def test_the_reference_results_from_each_format(folder, format):
     assert result.verdicts["retention_7"] == '"gate_40" is 4.3% lower than "gate_30".'
 
 
-def test_capped_at_493_rounds(folder):
+@pytest.mark.parametrize("format", FORMATS)
+def test_capped_at_493_rounds(folder, format):
     # That is the 99th percentile of all players. The cap leaves out the 3,994 with no rounds.
     percentile = 100 - 90_189 / (90_189 - 3_994)
-    (row,) = ask(folder / "parquet", "rounds:sum", cap=percentile).results
+    (row,) = ask(folder / format, "rounds:sum", cap=percentile).results
     assert_gives(row, 49.135839, 48.853921, -0.574, -2.780, 1.682, 0.6152)
 
 

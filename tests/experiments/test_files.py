@@ -8,10 +8,12 @@ import shutil
 
 import pytest
 
+from aioopenfeature import EvaluationContext, TrackingEvent, TrackingEventDetails
 from tests.experiments.events import arm, ask, assert_same, did, left_out, messy, saw, write
 
 EVENTS = messy(500)
 SMALL = [*arm("off", 3, 2), *arm("on", 3, 3)]
+GOFF_COLUMNS = "kind contextKind userKey creationDate key variation value default source"
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,7 @@ def in_column(name, change):
         ("csv", {"header": False}),
         ("csv", {"header": False, "delimiter": ","}),
         ("csv", {"delimiter": "~"}),
+        ("csv", {"columns": GOFF_COLUMNS.split(), "header": False}),
         ("csv", {"columns": ["value", "variation", "creationDateMs", "key", "userKey"]}),
         ("parquet", {"filename": "key=x/{date}/[{kind}]*-{id}.{format}"}),
         ("parquet", {"compression": "zstd"}),
@@ -89,6 +92,41 @@ def test_user_keys_stay_text(tmp_path, format):
     result = ask(tmp_path)
     assert result.users == {"off": 12, "007": 1}
     assert [row.control_mean for row in result.results] == [1 / 12, 1 / 12, 1]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "parquet"])
+def test_ids_that_look_like_numbers_stay_text(tmp_path, format):
+    ids = ["1" * 31 + "2", "1" * 31 + "3", "0" * 29 + "1e1", "0" * 30 + "10"]
+    events = [saw("a", "off"), saw("z", "on"), *(did("a", id=id) for id in [*ids, ids[0]])]
+    result = ask(write(tmp_path, events, format), "buy:count")
+    assert (result.results[0].control_mean, left_out(result)) == (4, {"duplicate_events": 1})
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "parquet"])
+def test_a_value_that_is_text_is_no_number_in_any_format(tmp_path, format):
+    details = TrackingEventDetails(None, {"value": "12.5"})
+    text = TrackingEvent("buy", details, context=EvaluationContext("off-0"))
+    result = ask(write(tmp_path, [*SMALL, text], format), "buy:sum")
+    assert result.results[0].control_mean == pytest.approx(20 / 3)
+    assert result.warnings == ("buy:sum counts 1 event with no number as 0.",)
+
+
+def test_duckdb_spills_to_a_folder_that_is_removed(tmp_path, monkeypatch):
+    from ibis.backends.duckdb import Backend
+
+    folders, run = [], Backend.to_pyarrow
+
+    def watch(backend, *arguments, **options):
+        folders.extend(backend.con.sql("SELECT current_setting('temp_directory')").fetchall()[0])
+        return run(backend, *arguments, **options)
+
+    monkeypatch.setattr(Backend, "to_pyarrow", watch)
+    monkeypatch.chdir(write(tmp_path, SMALL))
+    before = set(tmp_path.iterdir())
+    ask(".")
+    (folder,) = set(folders)
+    assert not (tmp_path / folder).parent.exists()
+    assert set(tmp_path.iterdir()) == before
 
 
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
@@ -249,6 +287,7 @@ def test_decimal_commas_with_no_details_to_check_them_by(tmp_path, cell, value):
     [
         (None, {"change": in_column("userKey", lambda key: key.lstrip("0"))}, "line 2: userKey"),
         (NO_JSON, {"change": in_column("userKey", lambda _: "1,23457E+17")}, "line 2: userKey"),
+        (None, {"change": in_column("eventId", lambda _: "1.23457E+31")}, "rounded eventId"),
         (None, {"encoding": "cp1252"}, "line 3: the text is not UTF-8"),
         (None, {"change": in_column("value", lambda _: "55")}, "line 2: value and the value in"),
         (NO_JSON, {"change": in_column("value", lambda _: "1,234")}, "decimals or thousands"),
