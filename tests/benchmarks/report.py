@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 
 import duckdb
 
@@ -59,9 +60,19 @@ FROM totals GROUP BY variant ORDER BY variant
 """
 
 
-def generate(folder, total):
-    with duckdb.connect() as database:
+@contextmanager
+def connect():
+    # An in-memory database spills to `.tmp` in the current directory, unless told otherwise.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        duckdb.connect(config={"temp_directory": scratch}) as database,
+    ):
         database.execute("SET enable_progress_bar = false")
+        yield database
+
+
+def generate(folder, total):
+    with connect() as database:
         for start in range(0, total, 250_000):
             stop = min(start + 250_000, total)
             for kind, query in (("feature", FEATURES), ("tracking", ACTIONS)):
@@ -73,8 +84,7 @@ def by_hand():
     from scipy.stats import ttest_ind_from_stats
 
     def run(folder):
-        with duckdb.connect() as database:
-            database.execute("SET enable_progress_bar = false")
+        with connect() as database:
             off, on = database.execute(BY_HAND, {"folder": folder}).fetchall()
         numbers = [off[0], on[0]]
         for n in (1, 3):
