@@ -27,7 +27,7 @@ class Watch:
         self.changed = changed
 
     def note(self, entries: Sequence[Entry], *, lost: bool) -> None:
-        count = sum(number <= self.last for number, _ in entries)
+        count = len([None for number, _ in entries if number <= self.last])
         if count:
             self.left -= count
             self.whole &= not lost

@@ -16,6 +16,8 @@ from aioopenfeature._support.tasks import Helpers
 
 #: How long a lane's workers may hold the loop together, if their sink never waits.
 _TURN = 0.002
+#: Freeing a large batch's events would take the loop longer than anything else in its delivery.
+_FREE_AT_ONCE = 2000
 #: The longest backoff while a flush or a stop is waiting.
 _URGENT_DELAY = 0.25
 
@@ -208,7 +210,10 @@ class Workers:
                     self._occupied -= 1
                 hand.calling = False
                 if parts:  # Not taken back meanwhile.
-                    lane.deliver(parts.pop())
+                    lane.deliver(entries := parts.pop())
+                    while len(entries) > _FREE_AT_ONCE:
+                        await checkpoint()
+                        del entries[-_FREE_AT_ONCE:]
         if hand.calling:
             raise TimeoutError(f"no answer within {timeout:g} s")
 

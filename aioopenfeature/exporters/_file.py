@@ -17,7 +17,7 @@ from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_for
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.parts import cut, unfinished
 from aioopenfeature.exporters._files.rotation import RotatingFiles
-from aioopenfeature.exporters._files.steps import LastBatch, steps
+from aioopenfeature.exporters._files.steps import steps
 
 #: Errors that pass with time, and so are no set-up mistake.
 _OUTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
@@ -75,7 +75,6 @@ class FileExporter(Exporter):
         #: The ids stored from the latest batch. A call that the lane gave up on runs to its end in
         #: the thread, and then its events come again.
         self._stored: list[str] = []
-        self._last = LastBatch()
 
     def _destination(self) -> str:
         kinds = ",".join(sorted(self.kinds))
@@ -94,10 +93,9 @@ class FileExporter(Exporter):
 
     async def close(self) -> None:
         # This also waits for a write that was given up on: the process must not exit during it.
-        await self._thread.run(self._last.replace)
+        await self._thread.run(lambda: None)
 
     def _write(self, events: Sequence[Event]) -> None:
-        self._last.replace(events)
         fresh = self._not_stored(events)
         if len(fresh) == len(events):
             self._stored = []

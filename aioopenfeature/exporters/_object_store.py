@@ -16,7 +16,6 @@ from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_for
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.objects import Objects
 from aioopenfeature.exporters._files.parts import unfinished
-from aioopenfeature.exporters._files.steps import LastBatch
 
 #: How long the start waits to hear that a bucket or a key is wrong.
 _CHECK_SECONDS = 3.0
@@ -76,7 +75,6 @@ class ObjectStoreExporter(Exporter):
             self._bucket = Bucket.of_url(url, config or {}, client_options or {})
         self._objects = Objects(self._names, self._format)
         self._checked = False
-        self._last = LastBatch()
         # More threads that encode would only compete with the loop for the GIL.
         self._encoder = ThreadPool("object-encoder")
         self._uploaders = ThreadPool("object-store", 16)
@@ -93,12 +91,8 @@ class ObjectStoreExporter(Exporter):
                 raise ValueError(f"cannot use {self._bucket}: {mistake}")
         self._checked = True
 
-    async def close(self) -> None:
-        await self._encoder.run(self._last.replace)
-
     async def export(self, events: Sequence[Event]) -> None:
         objects = self._objects
-        await self._encoder.run(self._last.replace, events)
         uploads = await self._encoder.run(objects.plan, events, self._settings.max_event_bytes)
         for index, upload in enumerate(uploads):
             objects.begin(upload, self._settings)

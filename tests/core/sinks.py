@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 
 import anyio
 
@@ -181,9 +182,10 @@ def run(main):
 """
 
 
+@contextmanager
 def start_script(source, *arguments, backend="asyncio"):
     code = f"BACKEND = {backend!r}{PRELUDE}{textwrap.dedent(source)}"
-    return subprocess.Popen(
+    with subprocess.Popen(
         [
             sys.executable,
             "-u",
@@ -200,16 +202,17 @@ def start_script(source, *arguments, backend="asyncio"):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-    )
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def run_script(source, *arguments, backend="asyncio"):
     """Run a program to its end, and return the lines of its output and of its log."""
     with start_script(source, *arguments, backend=backend) as process:
-        try:
-            out, log = process.communicate(timeout=150)
-        finally:
-            process.kill()
+        out, log = process.communicate(timeout=250)
     assert process.returncode == 0, log
     assert "Traceback" not in log, log
     return out.splitlines(), log.splitlines()

@@ -94,6 +94,8 @@ def test_events_that_no_loop_ever_saw_are_reported(keep):
 @pytest.mark.parametrize("busy", ["await never()", "await track(api, 'more')"])
 def test_ctrl_c_still_delivers(backend, busy):
     source = f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         api = OpenFeature(exporters=[store := Store()], delivery=Delivery(flush_interval=3600))
         async def main():
             await track(api, *range(100))

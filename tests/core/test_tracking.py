@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
-from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
+from aioopenfeature import Delivery, EvaluationContext, Exporter, OpenFeature, TrackingEventDetails
 from aioopenfeature.errors import ProviderFatalError, RetryableError
 from tests.core.sinks import (
     USER,
@@ -306,3 +306,23 @@ async def test_a_tight_loop_lets_other_tasks_run_and_can_be_cancelled():
                 await anyio.lowlevel.checkpoint()
                 group.cancel_scope.cancel()
     assert sum(counts(api, "provider")) > 0
+
+
+async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
+    freed, most_in_a_turn = [], 0
+
+    class Context(EvaluationContext):
+        def __del__(self):
+            freed.append(None)
+
+    class Discard(Exporter):
+        async def export(self, events):
+            pass
+
+    async with OpenFeature(exporters=[Discard()], delivery=Delivery(batch_size=20_000)) as api:
+        for _ in range(20_000):
+            api.get_client().track_nowait("a", Context("ann"))
+        while (before := len(freed)) < 20_000:
+            await anyio.lowlevel.checkpoint()
+            most_in_a_turn = max(most_in_a_turn, len(freed) - before)
+    assert most_in_a_turn <= 5000

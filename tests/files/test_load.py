@@ -1,10 +1,7 @@
 import sys
-import threading
 
 import pytest
 
-from aioopenfeature import TrackingEvent
-from aioopenfeature.exporters import FileExporter, ObjectStoreExporter
 from tests.files.support import needs_parquet, output, python
 from tests.support.pages import ROOT, assert_shows, run
 
@@ -51,30 +48,6 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
         path.unlink()
     assert (count, total) == (1_000_000, sum(range(1_000_000)))
     assert peak_bytes < 200_000_000
-
-
-@pytest.mark.anyio
-@pytest.mark.parametrize("store", ["disk", "bucket"])
-async def test_a_batch_is_freed_off_the_loop_by_the_next_batch_or_the_close(tmp_path, store):
-    freed_in = []
-
-    class Domain(str):
-        __slots__ = ()
-
-        def __del__(self):
-            freed_in.append(threading.current_thread())
-
-    if store == "disk":
-        exporter = FileExporter(tmp_path)
-    else:
-        exporter = ObjectStoreExporter(client=pytest.importorskip("obstore.store").MemoryStore())
-    await exporter.open()
-    for done in (0, 300):
-        await exporter.export([TrackingEvent("a", domain=Domain("d")) for _ in range(300)])
-        assert len(freed_in) == done
-    await exporter.close()
-    assert len(freed_in) == 600
-    assert threading.current_thread() not in freed_in
 
 
 def test_the_benchmark_runs_from_jsonl_to_parquet():

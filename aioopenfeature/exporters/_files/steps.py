@@ -35,19 +35,3 @@ def steps(items: Sequence[T]) -> Iterator[Sequence[T]]:
         if start:
             give_way()
         yield items[start : start + _STEP]
-
-
-class LastBatch:
-    """Keeps a batch alive until the next one, so that a thread frees its events, in steps.
-
-    Otherwise the lane frees them all at once, which takes the loop longer than anything else.
-    """
-
-    def __init__(self) -> None:
-        self._events: list[object] = []
-
-    def replace(self, events: Sequence[object] = ()) -> None:
-        old, self._events = self._events, list(events)
-        while old:
-            del old[-_STEP:]
-            give_way()
