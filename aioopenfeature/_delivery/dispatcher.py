@@ -1,6 +1,7 @@
 """What callers share on the way to the lanes: vetting events, exposures, and taking turns."""
 
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any
 
@@ -14,6 +15,7 @@ from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.snapshot import Snapshot, plain_copy
 from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
+from aioopenfeature._support.loop import current_task
 from aioopenfeature._support.signal import Turn
 
 #: Calls between two looks at whether their caller is holding the loop.
@@ -31,6 +33,7 @@ class Dispatcher:
         self._lanes: tuple[Lane, ...] = ()
         self._stride = _STRIDE
         self._turn = Turn(_TURN)
+        self._last_task: Callable[[], object] = lambda: None
         self.reset()
 
     def reset(self) -> None:
@@ -121,7 +124,10 @@ class Dispatcher:
         back before the thread wakes. So a tight loop that is outrunning a working sink pauses.
         """
         self.calls_to_pace = self._stride
-        if self._turn.is_over() or self._stride < _STRIDE:
+        # A long turn of the loop may be many requests, each of which makes only a few calls.
+        task = current_task()
+        is_same_task, self._last_task = self._last_task() is task, weakref.ref(task)
+        if (self._turn.is_over() and is_same_task) or self._stride < _STRIDE:
             if any(lane.is_falling_behind() for lane in self._lanes):
                 await anyio.sleep(_TURN)
             else:

@@ -98,7 +98,8 @@ class Lane:
 
     def offer(self, event: Event, can_wait: bool = False) -> Entry | None:
         """Queue an event. If this returns its entry, the caller must `wait_for_room`."""
-        with self.lock:
+        try:
+            self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
             self.ledger.submitted += 1
             self.last_number = number = self.last_number + 1
             intake = self.intake
@@ -112,6 +113,11 @@ class Lane:
                 overflowed = (number, event)
                 if self._overflow(overflowed, can_wait):
                     return overflowed
+        finally:
+            try:  # noqa: SIM105
+                self.lock.release()
+            except RuntimeError:  # Ctrl-C came while it was waiting for the lock.
+                pass
         if overflowed:
             self.ledger.report()
         else:

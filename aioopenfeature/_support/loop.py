@@ -22,6 +22,10 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
+def current_task() -> object:
+    return (sys.modules["asyncio" if Loop().is_asyncio else "trio.lowlevel"]).current_task()
+
+
 def is_stray_cancellation(error: BaseException) -> bool:
     """Say whether `error` is a cancellation that nobody aimed at this task.
 

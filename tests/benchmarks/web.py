@@ -159,7 +159,7 @@ def checked_load(port, seconds):
 
 
 def run(quick):
-    rounds, seconds = (1, 0.2) if quick else (15, 1.0)
+    rounds, seconds = (1, 0.2) if quick else (31, 0.5)
     variants = {
         "bare": "bare",
         "ours": "ours_by_default",

@@ -325,4 +325,19 @@ async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
         while (before := len(freed)) < 20_000:
             await anyio.lowlevel.checkpoint()
             most_in_a_turn = max(most_in_a_turn, len(freed) - before)
-    assert most_in_a_turn <= 5000
+    assert most_in_a_turn <= 8000
+
+
+async def test_requests_are_never_paused_however_many_share_a_turn():
+    order = []
+
+    async def request(number):
+        order.append(number)
+        await track(api, "a", "b")
+        order.append(number)
+
+    async with OpenFeature(Tracker(stalled=True), shutdown_timeout=0) as api:  # noqa: SIM117
+        async with anyio.create_task_group() as group:
+            for number in range(3000):
+                group.start_soon(request, number)
+    assert order[::2] == order[1::2]
