@@ -45,7 +45,7 @@ class Spool:
         self._window = min(settings.queue_size, max(2 * settings.batch_size, 10_000))
         self._left_on_disk = 0  # Those of `held` whose files were let go at the last close.
         self._moving = 0  # Those of `held` that are being written.
-        self._settled: deque[Sequence[Entry]] = deque()
+        self._settled: deque[list[int]] = deque()
         self._watches: list[Watch] = []
         self._unsaved: set[int] = set()  # Queued or being sent, and not on disk.
         self._lost_through = self._answered_through = 0
@@ -123,9 +123,10 @@ class Spool:
             self._bell.ring()
 
     def note_settled(self, entries: Sequence[Entry]) -> None:
-        self._settled.append(entries)
+        # Not `entries` itself: its worker empties that, perhaps before the thread has read it.
+        self._settled.append(numbers := [number for number, _ in entries])
         if self._unsaved:
-            self._unsaved.difference_update(number for number, _ in entries)
+            self._unsaved.difference_update(numbers)
         self._bell.ring()
 
     def note_unsaved(self, entries: Sequence[Entry]) -> None:
@@ -292,14 +293,14 @@ class Spool:
         lane, shelf = self._lane, self._shelf
         if not shelf.loaded:
             self._feed(shelf.load())
-        oldest = dict(shelf.oldest())
+        oldest = shelf.oldest()
         with lane.lock:
             dropped = [entry for entry in lane.queue if entry[0] in oldest]
             for entry in dropped:
                 lane.queue.remove(entry)
             if dropped:
                 lane.ledger.lose(dropped, "dropped", "the spool is full")
-        shelf.forget(oldest.items())
+        shelf.forget(oldest)
         shelf.sweep()
         return bool(oldest) and not shelf.is_failing
 

@@ -152,13 +152,13 @@ class Shelf:
         self.loaded.update(dict.fromkeys(unsettled, chunk))
         file.loaded += 1
 
-    def oldest(self) -> list[Entry]:
-        """The unsettled events of the oldest chunk in memory."""
-        return next((list(chunk.unsettled.values()) for chunk in self.loaded.values()), [])
+    def oldest(self) -> set[int]:
+        """The numbers of the unsettled events of the oldest chunk in memory."""
+        return next((set(chunk.unsettled) for chunk in self.loaded.values()), set())
 
-    def forget(self, entries: Iterable[Entry]) -> None:
+    def forget(self, numbers: Iterable[int]) -> None:
         """Note that these events need no keeping. `sweep` then deletes them."""
-        for number, _ in entries:
+        for number in numbers:
             if chunk := self.loaded.pop(number, None):
                 del chunk.unsettled[number]
                 if not chunk.unsettled:

@@ -215,6 +215,20 @@ async def test_a_clean_stop_leaves_nothing_that_was_settled(tmp_path):
     assert provider.names == ["3", "4", "5"]
 
 
+async def test_a_large_batch_is_not_sent_again_by_the_next_start(tmp_path):
+    store = Store(stalled=True)
+    async with spooled(tmp_path, store, batch_size=9000, flush_interval=3600) as api:
+        await track(api, *range(9000))
+        await store.until(lambda: store.calls)
+        store.release()
+        await store.until(lambda: store.events)
+        await anyio.wait_all_tasks_blocked()
+    assert [len(call) for call in store.calls] == [9000]
+    assert counts(api) == (9000, 0, 0, 0)
+    _, after = await drain(tmp_path)
+    assert len(after.events) == 0
+
+
 async def test_retries_go_on_past_retry_for(tmp_path):
     store = Store(OSError(), OSError(), OSError())
     async with spooled(tmp_path, store, retry_for=0) as api:
