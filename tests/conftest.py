@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -19,6 +20,13 @@ pytest.register_assert_rewrite("tests.support")
 def anyio_backend(request):
     """Tests marked `anyio` run on both loops; those marked `asyncio` run under pytest-asyncio."""
     return request.param
+
+
+@pytest.fixture
+def caplog(caplog):
+    """An instance that an earlier test left behind warns when it is collected: do that first."""
+    gc.collect()
+    return caplog
 
 
 @pytest.fixture(scope="session")
