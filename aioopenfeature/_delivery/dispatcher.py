@@ -124,8 +124,9 @@ class Dispatcher:
         back before the thread wakes. So a tight loop that is outrunning a working sink pauses.
         """
         self.calls_to_pace = self._stride
+        if (task := current_task()) is None:  # Whatever drives this call could not resume it.
+            return
         # A long turn of the loop may be many requests, each of which makes only a few calls.
-        task = current_task()
         is_same_task, self._last_task = self._last_task() is task, weakref.ref(task)
         if (self._turn.is_over() and is_same_task) or self._stride < _STRIDE:
             if any(lane.is_falling_behind() for lane in self._lanes):

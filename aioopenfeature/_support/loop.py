@@ -23,6 +23,9 @@ def running() -> Any:
 
 
 def current_task() -> object:
+    """Return the running task, or None if the caller is in none."""
+    if running() is None:
+        return None
     return (sys.modules["asyncio" if Loop().is_asyncio else "trio.lowlevel"]).current_task()
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import contextvars
 import enum
 import gc
@@ -326,6 +327,21 @@ async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
             await anyio.lowlevel.checkpoint()
             most_in_a_turn = max(most_in_a_turn, len(freed) - before)
     assert most_in_a_turn <= 8000
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_calls_that_a_callback_drives_outside_any_task_do_not_raise(anyio_backend):
+    def drive():  # As Twisted runs a coroutine on its asyncio reactor.
+        try:
+            track(api, *range(200)).send(None)
+        except Exception as error:
+            ended.set_result(type(error))
+
+    ended = asyncio.get_running_loop().create_future()
+    async with OpenFeature(exporters=[store := Store()]) as api:
+        asyncio.get_running_loop().call_soon(drive)
+        assert await ended is StopIteration
+    assert store.names == numbered(200)
 
 
 async def test_requests_are_never_paused_however_many_share_a_turn():
