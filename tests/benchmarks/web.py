@@ -47,7 +47,7 @@ def floor(app, counts):
         return {"user": user, "flags": [True, True, True]}
 
 
-def ours(app, counts, in_flight=1000):
+def ours(app, counts, in_flight=1000, tracks=True):
     from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
     from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
 
@@ -56,12 +56,13 @@ def ours(app, counts, in_flight=1000):
             await asyncio.sleep(0.05)
             counts["tracked"] += 1
 
-    provider = Vendor({key: InMemoryFlag("on", VARIANTS) for key in FLAGS})
+    flags = {key: InMemoryFlag("on", VARIANTS) for key in FLAGS}
+    provider = Vendor(flags) if tracks else InMemoryProvider(flags)
     client = OpenFeature(provider, delivery=Delivery(max_concurrency=in_flight)).get_client()
 
     @app.get("/buy")
     async def buy(user: str):
-        counts["requests"] += 1
+        counts["requests"] += tracks
         context = EvaluationContext(user, {"plan": "pro"})
         flags = [
             await client.get_boolean_value("a", False, context),
@@ -74,6 +75,10 @@ def ours(app, counts, in_flight=1000):
 
 def ours_by_default(app, counts):
     ours(app, counts, in_flight=64)
+
+
+def ours_without_tracking(app, counts):
+    ours(app, counts, tracks=False)
 
 
 def official(app, counts):
@@ -164,6 +169,7 @@ def run(quick):
         "bare": "bare",
         "ours": "ours_by_default",
         "ours, 1,000 in flight": "ours",
+        "a provider that does not track": "ours_without_tracking",
         "no SDK, a task for each event": "floor",
     }
     with ExitStack() as stack:
