@@ -117,18 +117,19 @@ async def test_a_cancelled_body_still_drains():
     assert (store.names, store.log) == (["a"], ["open", "close"])
 
 
+async def evaluate(api, answers, task_status):
+    # `wait_all_tasks_blocked` can miss this task for ever: both poll, and they may wake together.
+    task_status.started()
+    answers.append(await api.get_client().get_boolean_value("flag", False))
+
+
 async def test_the_first_awaited_call_starts_it_and_only_evaluations_wait():
     provider, answers = Slow(), []
     api = OpenFeature(provider)
     await anyio.to_thread.run_sync(api.get_client().track_nowait, "early", USER)
     await track(api, "first")
-
-    async def evaluate():
-        answers.append(await api.get_client().get_boolean_value("flag", False))
-
     async with anyio.create_task_group() as group:
-        group.start_soon(evaluate)
-        await anyio.wait_all_tasks_blocked()
+        await group.start(evaluate, api, answers)
         assert answers == []
         provider.become_ready()
     await api.stop()
@@ -435,13 +436,8 @@ async def test_an_exporter_that_is_added_again_keeps_its_order_and_its_cap():
 
 async def test_an_evaluation_that_waits_for_the_start_follows_a_swap():
     api, answers = OpenFeature(Slow(), startup_timeout=3600), []
-
-    async def evaluate():
-        answers.append(await api.get_client().get_boolean_value("flag", False))
-
     async with anyio.create_task_group() as group:
-        group.start_soon(evaluate)
-        await anyio.wait_all_tasks_blocked()
+        await group.start(evaluate, api, answers)
         await api.set_provider(Flags())
     await api.stop()
     assert answers == [True]
