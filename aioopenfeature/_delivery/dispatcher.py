@@ -21,6 +21,8 @@ from aioopenfeature._support.signal import Turn
 #: Calls between two looks at whether their caller is holding the loop.
 _STRIDE = 64
 _TURN = 0.001
+#: More turns of the loop than it takes to wake a lane's worker.
+_WAKING_TURNS = 8
 
 
 class Dispatcher:
@@ -132,6 +134,10 @@ class Dispatcher:
             if any(lane.is_falling_behind() for lane in self._lanes):
                 await anyio.sleep(_TURN)
             else:
+                await checkpoint()
+            for _ in range(_WAKING_TURNS):  # On a busy loop, that pause was only one or two.
+                if not any(lane.lacks_only_a_worker(self._stride) for lane in self._lanes):
+                    break
                 await checkpoint()
             self._turn.reset()
 

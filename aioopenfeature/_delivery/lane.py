@@ -190,6 +190,11 @@ class Lane:
         just_begun = not self.busy_since or now - self.busy_since < 0.1
         return now - self.ledger.last_delivery < 1.0 or (just_begun and not self.sink_fatal)
 
+    def lacks_only_a_worker(self, count: int) -> bool:
+        """Say whether `count` more events would overflow a queue whose sink is ready and idle."""
+        is_idle = self.sink_ready and not self._in_flight
+        return is_idle and len(self.queue) + count > self.settings.queue_size
+
     # The workers' side.
 
     def has_batch(self) -> bool:
