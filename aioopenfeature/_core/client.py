@@ -202,9 +202,10 @@ class AsyncClient:
         runtime = self._runtime
         dispatcher = runtime.dispatcher
         context = self._merged_context(given)
-        dispatcher.calls_to_pace -= 1
-        if dispatcher.calls_to_pace <= 0:
-            await dispatcher.pace()
+        pacer = dispatcher.pacer
+        pacer.calls_left -= 1
+        if pacer.calls_left <= 0:
+            await pacer.pace()
         if type(key) is not str:
             if (name := as_name(key)) is None:
                 return failure(key, default, GeneralError("a flag's key must be a string"))
@@ -276,10 +277,10 @@ class AsyncClient:
         full = self._submit(tracking_event_name, evaluation_context, tracking_event_details, True)
         if full:
             await _wait_for_room(full)
-        dispatcher = self._runtime.dispatcher
-        dispatcher.calls_to_pace -= 1
-        if dispatcher.calls_to_pace <= 0:
-            await dispatcher.pace()
+        pacer = self._runtime.dispatcher.pacer
+        pacer.calls_left -= 1
+        if pacer.calls_left <= 0:
+            await pacer.pace()
 
     def track_nowait(
         self,

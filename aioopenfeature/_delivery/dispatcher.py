@@ -1,28 +1,17 @@
-"""What callers share on the way to the lanes: vetting events, exposures, and taking turns."""
+"""What callers share on the way to the lanes: vetting events, and exposures."""
 
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-import anyio
-from anyio.lowlevel import checkpoint
-
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.outlet import Outlet
+from aioopenfeature._delivery.pacing import Pacer
 from aioopenfeature._model.events import ExposureEvent, variation_of
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.snapshot import Snapshot, plain_copy
 from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
-from aioopenfeature._support.loop import current_task
-from aioopenfeature._support.signal import Turn
-
-#: Calls between two looks at whether their caller is holding the loop.
-_STRIDE = 64
-_TURN = 0.001
-#: More turns of the loop than it takes to wake a lane's worker.
-_WAKING_TURNS = 8
 
 
 class Dispatcher:
@@ -30,12 +19,7 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self.exposure_lanes: tuple[Outlet, ...] = ()
-        #: Each awaited call counts this down, and awaits `pace` when it runs out.
-        self.calls_to_pace = _STRIDE
-        self._lanes: tuple[Lane, ...] = ()
-        self._stride = _STRIDE
-        self._turn = Turn(_TURN)
-        self._last_task: Callable[[], object] = lambda: None
+        self.pacer = Pacer()
         self.reset()
 
     def reset(self) -> None:
@@ -45,9 +29,8 @@ class Dispatcher:
         self._warned_of_no_key = False
 
     def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Outlet]) -> None:
-        self._lanes, self.exposure_lanes = tuple(every), tuple(for_exposures)
-        quarters = [lane.settings.queue_size // 4 for lane in self._lanes]
-        self.calls_to_pace = self._stride = max(1, min([_STRIDE, *quarters]))
+        self.exposure_lanes = tuple(for_exposures)
+        self.pacer.set_lanes(every)
 
     def vet(
         self,
@@ -118,28 +101,6 @@ class Dispatcher:
                     domain=domain,
                 )
             lane.offer(event)
-
-    async def pace(self) -> None:
-        """Give the loop a turn if a tight loop is holding it; otherwise return at once.
-
-        Yielding is not enough for a sink that works in a thread, because the loop takes the GIL
-        back before the thread wakes. So a tight loop that is outrunning a working sink pauses.
-        """
-        self.calls_to_pace = self._stride
-        if (task := current_task()) is None:  # Whatever drives this call could not resume it.
-            return
-        # A long turn of the loop may be many requests, each of which makes only a few calls.
-        is_same_task, self._last_task = self._last_task() is task, weakref.ref(task)
-        if (self._turn.is_over() and is_same_task) or self._stride < _STRIDE:
-            if any(lane.is_falling_behind() for lane in self._lanes):
-                await anyio.sleep(_TURN)
-            else:
-                await checkpoint()
-            for _ in range(_WAKING_TURNS):  # On a busy loop, that pause was only one or two.
-                if not any(lane.lacks_only_a_worker(self._stride) for lane in self._lanes):
-                    break
-                await checkpoint()
-            self._turn.reset()
 
 
 def as_name(given: object) -> str | None:

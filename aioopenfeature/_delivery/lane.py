@@ -45,9 +45,9 @@ class Lane:
         self.name = name
         self.settings = settings
         self.sink = sink
-        size, batch = settings.queue_size, settings.batch_size
-        #: This many events leave at once; fewer wait for `flush_interval`.
-        self.full_batch = batch if batch <= size else max(1, size // 2)
+        #: This many events leave at once, while there is still room behind them for more. Fewer
+        #: wait for `flush_interval`.
+        self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
         self.accepting = True
         self._directory = (
             None if settings.spool is None else Path(settings.spool).expanduser().absolute()
@@ -178,9 +178,13 @@ class Lane:
             self.ledger.count_loss(1, "failed", why)
         self.ledger.report()
 
+    @property
+    def backlog(self) -> int:
+        return max(len(self.queue), len(self.intake))
+
     def is_falling_behind(self) -> bool:
         """Say whether a backlog is growing that the sink, given time, would work off."""
-        backlog = max(len(self.queue), len(self.intake))
+        backlog = self.backlog
         if backlog < min(max(2 * self.full_batch, 1000), (self.settings.queue_size + 1) // 2):
             return False
         if self.spool and len(self.intake) == backlog:
@@ -192,8 +196,9 @@ class Lane:
 
     def lacks_only_a_worker(self, count: int) -> bool:
         """Say whether `count` more events would overflow a queue whose sink is ready and idle."""
-        is_idle = self.sink_ready and not self._in_flight
-        return is_idle and len(self.queue) + count > self.settings.queue_size
+        if len(self.queue) + count <= self.settings.queue_size:
+            return False
+        return self.sink_ready and not (self._in_flight or self.sink.threads.is_full)
 
     # The workers' side.
 

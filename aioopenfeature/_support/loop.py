@@ -22,11 +22,17 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
-def current_task() -> object:
-    """Return the running task, or None if the caller is in none."""
+def loop_holder() -> object:
+    """Return what stands for the task that has the loop, or None if the caller is in no task."""
     if running() is None:
         return None
-    return (sys.modules["asyncio" if Loop().is_asyncio else "trio.lowlevel"]).current_task()
+    if not Loop().is_asyncio:
+        return sys.modules["trio.lowlevel"].current_task()
+    asyncio = sys.modules["asyncio"]
+    task, factory = asyncio.current_task(), running().get_task_factory()
+    # An eager task runs inside the one that made it, so there all tasks must count as one.
+    is_eager = factory is not None and factory is getattr(asyncio, "eager_task_factory", None)
+    return factory if task and is_eager else task
 
 
 def is_stray_cancellation(error: BaseException) -> bool:

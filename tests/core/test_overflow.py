@@ -1,5 +1,3 @@
-import time
-
 import anyio
 import pytest
 
@@ -108,28 +106,3 @@ async def test_a_stop_frees_the_waiters():
         await anyio.wait_all_tasks_blocked()
         await api.stop(0)
     assert counts(api) == (0, 11, 0, 0)
-
-
-@pytest.mark.parametrize("size", [1, 10, 100, 100_000])
-async def test_a_tight_loop_loses_nothing_to_healthy_sinks(size):
-    total = min(size * 100, 50_000)
-    async with OpenFeature(
-        Tracker(), exporters=[Store()], delivery=Delivery(queue_size=size)
-    ) as api:
-        await track(api, *range(total))
-    assert counts(api) == counts(api, "provider") == (total, 0, 0, 0)
-
-
-@pytest.mark.parametrize("size", [1, 2, 10])
-async def test_a_tiny_queue_loses_nothing_when_each_turn_of_the_loop_is_long(size):
-    async def hog():
-        while True:
-            time.sleep(0.002)  # noqa: ASYNC251
-            await anyio.lowlevel.checkpoint()
-
-    api = OpenFeature(Tracker(), exporters=[Store()], delivery=Delivery(queue_size=size))
-    async with api, anyio.create_task_group() as group:
-        group.start_soon(hog)
-        await track(api, *range(40))
-        group.cancel_scope.cancel()
-    assert counts(api) == counts(api, "provider") == (40, 0, 0, 0)

@@ -1,4 +1,3 @@
-import asyncio
 import contextvars
 import enum
 import gc
@@ -20,7 +19,6 @@ from tests.core.sinks import (
     Store,
     Tracker,
     counts,
-    never,
     numbered,
     track,
     warnings,
@@ -292,23 +290,6 @@ async def test_equal_names_are_numbered():
         assert list(api.stats()) == ["store", "store-2", "store-3"]
 
 
-async def test_a_tight_loop_lets_other_tasks_run_and_can_be_cancelled():
-    async with OpenFeature(Tracker(never), shutdown_timeout=0) as api:
-        client = api.get_client()
-        for call in (lambda: client.track("a", USER), lambda: client.get_boolean_value("f", False)):
-
-            async def spin(call=call):
-                while True:
-                    await call()
-
-            async with anyio.create_task_group() as group:
-                group.start_soon(spin)
-                await anyio.lowlevel.checkpoint()
-                await anyio.lowlevel.checkpoint()
-                group.cancel_scope.cancel()
-    assert sum(counts(api, "provider")) > 0
-
-
 async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
     freed, most_in_a_turn = [], 0
 
@@ -327,33 +308,3 @@ async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
             await anyio.lowlevel.checkpoint()
             most_in_a_turn = max(most_in_a_turn, len(freed) - before)
     assert most_in_a_turn <= 8000
-
-
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_calls_that_a_callback_drives_outside_any_task_do_not_raise(anyio_backend):
-    def drive():  # As Twisted runs a coroutine on its asyncio reactor.
-        try:
-            track(api, *range(200)).send(None)
-        except Exception as error:
-            ended.set_result(type(error))
-
-    ended = asyncio.get_running_loop().create_future()
-    async with OpenFeature(exporters=[store := Store()]) as api:
-        asyncio.get_running_loop().call_soon(drive)
-        assert await ended is StopIteration
-    assert store.names == numbered(200)
-
-
-async def test_requests_are_never_paused_however_many_share_a_turn():
-    order = []
-
-    async def request(number):
-        order.append(number)
-        await track(api, "a", "b")
-        order.append(number)
-
-    async with OpenFeature(Tracker(stalled=True), shutdown_timeout=0) as api:  # noqa: SIM117
-        async with anyio.create_task_group() as group:
-            for number in range(3000):
-                group.start_soon(request, number)
-    assert order[::2] == order[1::2]

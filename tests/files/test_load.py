@@ -1,7 +1,10 @@
 import sys
 
+import anyio
 import pytest
 
+from aioopenfeature import EvaluationContext, OpenFeature
+from aioopenfeature.exporters import FileExporter
 from tests.files.support import needs_parquet, output, python
 from tests.support.pages import ROOT, assert_shows, run
 
@@ -48,6 +51,19 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
         path.unlink()
     assert (count, total) == (1_000_000, sum(range(1_000_000)))
     assert peak_bytes < 200_000_000
+
+
+@pytest.mark.anyio
+async def test_several_tight_loops_at_once_lose_nothing(tmp_path):
+    async def backfill(user):
+        for _ in range(40_000):
+            await api.get_client().track("purchase", user)
+
+    api = OpenFeature(exporters=[FileExporter(tmp_path, name="file")], shutdown_timeout=60)
+    async with api, anyio.create_task_group() as group:
+        for number in range(8):
+            group.start_soon(backfill, EvaluationContext(f"user-{number}", {"plan": "pro"}))
+    assert api.stats()["file"].delivered == 320_000
 
 
 def test_the_benchmark_runs_from_jsonl_to_parquet():
