@@ -38,6 +38,16 @@ def bytes_for_each_event(events):
     return tracemalloc.get_traced_memory()[0] / events
 
 
+def longest_call(events):
+    """The most CPU that one call takes while a queue fills: the garbage collector's full pass."""
+    client, longest = OpenFeature(exporters=[Encoder()]).get_client(), 0
+    for number in range(events):
+        began = time.thread_time()
+        client.track_nowait(*purchase(number, {"plan": "pro", "country": "DE"}))
+        longest = max(longest, time.thread_time() - began)
+    return longest * 1000
+
+
 def longest_stall(url, events):
     """The most CPU that the loop's thread spends between two turns while a full queue drains."""
 
@@ -98,6 +108,8 @@ def cost_of_an_event(events, attributes, tasks):
 def run(quick):
     rounds, events = (1, 2000) if quick else (3, 100_000)
     print(f"\nA queued event: {in_child('load', 'bytes_for_each_event', events):.0f} bytes")
+    longest = max(in_child("load", "longest_call", events) for _ in range(rounds))
+    print(f"Longest call while {events:,} events are queued: {longest:.1f} ms")
     with collector() as url:
         stalls = [in_child("load", "longest_stall", url, events) for _ in range(rounds)]
         assert take_count(url) == rounds * (events + 1)

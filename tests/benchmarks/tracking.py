@@ -1,8 +1,9 @@
 """The cost of a track call, and of each delivered event, beside LaunchDarkly, Segment and PostHog.
 
 Each run is a fresh process, which warms up and then tracks in bursts that fit the smallest default
-queue, flushing after each. Every event has a user of its own, a value and two attributes on each
-side. A call's time includes building the context and details, less the cost of reading the clock.
+queue, flushing after each. Every event has a value and two attributes on each side. A call's time
+includes building the context and details, less the cost of reading the clock. LaunchDarkly sends a
+second record for each user that is new to it, so there are runs with new and with returning users.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from tests.benchmarks.collector import collector, take_count
 from tests.benchmarks.measure import in_child, interleave, show
 
 BURST = 2000
+RETURNING = 100
 
 
 async def ours(url, spool=None):
@@ -98,11 +100,11 @@ async def posthog(url):
     return burst, client.shutdown
 
 
-def one_run(sdk, url, bursts, *options):
+def one_run(sdk, url, bursts, people, *options):
     async def main():
         burst, close = await globals()[sdk](url, *options)
         await burst([f"warm-{n}" for n in range(100)], [])
-        users = [[f"user-{b}-{n}" for n in range(BURST)] for b in range(bursts)]
+        users = [[f"user-{(b * BURST + n) % people}" for n in range(BURST)] for b in range(bursts)]
         clock = median(-perf_counter_ns() + perf_counter_ns() for _ in range(1001))
         times, began = [], process_time()
         for some in users:
@@ -115,23 +117,29 @@ def one_run(sdk, url, bursts, *options):
     return asyncio.run(main())
 
 
-def checked_run(url, bursts, sdk, *options):
+def checked_run(url, bursts, sdk, *options, people=None):
     """Return the median call and the CPU for each event, once every event has arrived."""
-    figures = in_child("tracking", "one_run", sdk, url, bursts, *options)
+    figures = in_child("tracking", "one_run", sdk, url, bursts, people or bursts * BURST, *options)
     arrived = take_count(url)
     assert arrived == bursts * BURST + 100, f"{sdk} delivered {arrived}"
     return figures
 
 
 def run(quick):
-    rounds, bursts = (1, 1) if quick else (7, 10)
-    sdks = ["ours", "launchdarkly", "segment", "posthog"]
+    compare(quick, ["ours", "launchdarkly", "segment", "posthog"], None)
+    compare(quick, ["ours", "launchdarkly"], RETURNING)
+
+
+def compare(quick, sdks, people):
+    rounds, bursts = (1, 1) if quick else (11, 10)
     with collector() as url:
-        runs = interleave(rounds, {s: lambda s=s: checked_run(url, bursts, s) for s in sdks})
+        contenders = {s: lambda s=s: checked_run(url, bursts, s, people=people) for s in sdks}
+        runs = interleave(rounds, contenders)
     for index, title, unit, target in (
         (0, "The median track call", "µs", "needs 1.5, goal 2"),
         (1, "Each event delivered over HTTP, whole process", "µs of CPU", "needs 2.5, goal 4"),
     ):
         figures = {sdk: [one[index] for one in runs[sdk]] for sdk in sdks}
         best = min(sdks[1:], key=lambda sdk: median(figures[sdk]))
+        title += f", from {people} returning users" if people else ", each from a new user"
         show(title, unit, figures, *((s, "ours", target if s == best else "") for s in sdks[1:]))
