@@ -23,7 +23,7 @@ _WAKING_TURNS = 8
 class _Brake:
     """Holds a half-full lane's intake to one stride a millisecond, from all tasks together.
 
-    That is far more than requests bring, so only a flood meets it.
+    Unless the queue is tiny, that is far more than requests bring, so only a flood meets it.
     """
 
     def __init__(self, lane: Lane) -> None:
