@@ -21,7 +21,7 @@ import anyio
 
 from aioopenfeature import EvaluationContext, OpenFeature, TrackingEvent, TrackingEventDetails
 from aioopenfeature.exporters import FileExporter
-from tests.files.support import FORMATS, rows
+from tests.exporters.files.support import FORMATS, rows
 
 TICK = 0.001
 BASELINE = "json.dumps"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from aioopenfeature._cli import main
-from tests.plugins.conftest import install  # noqa: F401 (a fixture)
+from tests.core.plugins.conftest import install  # noqa: F401 (a fixture)
 from tests.support.http import HttpStub
 
 

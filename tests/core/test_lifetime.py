@@ -6,7 +6,7 @@ import pytest
 
 from aioopenfeature import Delivery, ErrorCode, OpenFeature, ProviderEvent, ProviderStatus
 from aioopenfeature.errors import ProviderFatalError, ProviderNotReadyError, RetryableError
-from tests.core.sinks import (
+from tests.support.sinks import (
     USER,
     Flags,
     Slow,

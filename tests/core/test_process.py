@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.core.sinks import numbered, received, run_script, start_script
+from tests.support.sinks import numbered, received, run_script, start_script
 
 
 def test_a_script_that_never_stops_its_instance_still_delivers(backend):

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
-from tests.core.sinks import USER, Flags, Slow, Store, Tracker, counts, numbered, track
+from tests.support.sinks import USER, Flags, Slow, Store, Tracker, counts, numbered, track
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, Exporter, OpenFeature, TrackingEventDetails
 from aioopenfeature.errors import ProviderFatalError, RetryableError
-from tests.core.sinks import (
+from tests.support.sinks import (
     USER,
     BatchTracker,
     Flags,

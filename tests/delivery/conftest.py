@@ -1,0 +1,1 @@
+from tests.support.loops import anyio_backend, backend  # noqa: F401

@@ -1,0 +1,217 @@
+import anyio
+import pytest
+
+from aioopenfeature import (
+    ErrorCode,
+    EvaluationContext,
+    FlagEvaluationOptions,
+    Hook,
+    OpenFeature,
+    ProviderEvent,
+    ProviderStatus,
+)
+from aioopenfeature.errors import ParseError, ProviderFatalError
+from aioopenfeature.providers import InMemoryFlag, InMemoryProvider, MultiProvider
+from tests.support.loops import anyio_backend  # noqa: F401
+from tests.support.sinks import USER, Flags, Slow, Tracker, counts, track
+
+pytestmark = pytest.mark.anyio
+
+
+def serving(**values):
+    return InMemoryProvider({key: InMemoryFlag(v, {v: v}) for key, v in values.items()})
+
+
+class Broken(Flags):
+    async def resolve(self, *_):
+        raise ParseError("garbled")
+
+
+async def evaluate(providers, *strategy, flag="flag", **options):
+    async with OpenFeature(MultiProvider(providers, *strategy, **options)) as api:
+        return await api.get_client().get_string_details(flag, "default", USER)
+
+
+async def test_first_match_skips_only_providers_that_lack_the_flag():
+    assert (await evaluate([serving(), serving(flag="b"), Broken()])).variant == "b"
+    details = await evaluate([serving(), Broken(), serving(flag="c")])
+    assert (details.value, details.error_code) == ("default", ErrorCode.PARSE_ERROR)
+    assert details.error_message == "In-Memory Provider_1: Flag 'flag' not found; Broken: garbled"
+    assert (await evaluate([serving(), serving()])).error_code is ErrorCode.FLAG_NOT_FOUND
+
+
+async def test_first_match_can_be_told_what_counts_as_a_miss():
+    providers = {"vendor": serving(flag="control"), "ours": serving(flag="b")}
+    assert (await evaluate(providers)).value == "control"
+
+    def is_miss(name, details):
+        return name == "vendor" and details.value == "control"
+
+    assert (await evaluate(providers, is_miss=is_miss)).value == "b"
+
+
+async def test_first_successful_goes_past_errors_and_past_a_child_that_could_not_start():
+    down = Slow(*[ConnectionError()] * 100, ready=True)
+    assert (await evaluate([down, Broken(), serving(flag="c")], "first-successful")).value == "c"
+    details = await evaluate([serving(), Broken()], "first_successful")
+    assert details.error_code is ErrorCode.PARSE_ERROR
+
+
+async def test_comparison_uses_the_fallback_on_a_mismatch_and_says_so():
+    seen = []
+
+    async def note(answers):
+        seen.append({name: details.value for name, details in answers.items()})
+        raise OSError
+
+    providers = {"new": serving(flag="a", same="s"), "old": serving(flag="b", same="s", own="o")}
+    options = {"fallback": providers["old"], "on_mismatch": note}
+    assert (await evaluate(providers, "comparison", flag="same", **options)).value == "s"
+    assert (await evaluate(providers, "comparison", **options)).value == "b"
+    assert (await evaluate(providers, "comparison")).value == "a"
+    assert (await evaluate(providers, "comparison", flag="own")).error_code == "FLAG_NOT_FOUND"
+    assert seen == [{"new": "a", "old": "b"}]
+
+
+async def test_comparison_asks_its_children_side_by_side():
+    both = Flags()
+
+    class Meeting(Flags):
+        async def resolve(self, *arguments):
+            both.note("here")
+            await both.until(lambda: len(both.log) == 2)
+            return await super().resolve(*arguments)
+
+    async with OpenFeature(MultiProvider([Meeting(), Meeting()], "comparison")) as api:
+        assert await api.get_client().get_boolean_value("flag", False)
+
+
+async def test_a_custom_strategy_chooses():
+    async def last(children):
+        assert [(c.flag_key, c.status, c.evaluation_context) for c in children] == [
+            ("flag", ProviderStatus.READY, USER)
+        ] * 2
+        return await children[-1].evaluate()
+
+    assert (await evaluate([serving(flag="a"), serving(flag="b")], last)).value == "b"
+
+
+async def test_a_childs_hooks_run_for_that_child_alone():
+    stages = []
+
+    class Tagging(Hook):
+        def before(self, hook_context, hints):
+            return EvaluationContext(None, {hook_context.provider_metadata.name: hints["hint"]})
+
+        def finally_after(self, hook_context, details, hints):
+            stages.append((hook_context.client_metadata.domain, details.error_code))
+
+    class First(Flags):
+        def get_provider_hooks(self):
+            return [Tagging()]
+
+    class Second(First):
+        pass
+
+    first, second = First(), Second()
+    async with OpenFeature(MultiProvider([first, second], "comparison")) as api:
+        options = FlagEvaluationOptions(hook_hints={"hint": 1})
+        await api.get_client("shop").get_boolean_value("flag", False, None, options)
+    assert (first.context.attributes, second.context.attributes) == ({"First": 1}, {"Second": 1})
+    assert stages == [("shop", None)] * 2
+
+
+async def test_there_is_one_status_and_an_event_only_when_it_changes():
+    one, two, events = Slow(ready=True), serving(), []
+    async with OpenFeature(MultiProvider([one, two])) as api:
+        done = anyio.Event()
+        for event in ProviderEvent:
+            api.add_handler(event, lambda d, e=event: events.append((e[9:], d.message)))
+        api.add_handler(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, lambda _: done.set())
+        one.emit(ProviderEvent.PROVIDER_STALE, message="one is old")
+        two.emit(ProviderEvent.PROVIDER_STALE, message="two is old")
+        two.emit(ProviderEvent.PROVIDER_ERROR, message="two is down")
+        one.emit(ProviderEvent.PROVIDER_READY)
+        assert api.get_client().get_provider_status() is ProviderStatus.ERROR
+        two.emit(ProviderEvent.PROVIDER_READY, message="two is back")
+        two.update_flags({})
+        await done.wait()
+    assert events == [
+        ("READY", None),
+        ("STALE", "one is old"),
+        ("ERROR", "two is down"),
+        ("READY", "two is back"),
+        ("CONFIGURATION_CHANGED", None),
+    ]
+
+
+async def test_track_reaches_every_child_that_tracks_and_a_slow_one_holds_up_no_other():
+    slow, quick, nested = Tracker(stalled=True), Tracker(), Tracker()
+    async with OpenFeature(MultiProvider([slow, serving(), quick, MultiProvider([nested])])) as api:
+        await track(api, *range(200))
+        await quick.until(lambda: len(quick.events) == 200)
+        slow.release()
+    assert [len(child.events) for child in (slow, quick, nested)] == [200] * 3
+    assert [child.log for child in (slow, quick, nested)] == [["shutdown"]] * 3
+    assert counts(api, "provider") == (600, 0, 0, 0)
+
+
+async def test_children_start_side_by_side_and_again_after_a_stop():
+    one, two = Slow(), Slow()
+    api = OpenFeature(MultiProvider([one, two]))
+    async with anyio.create_task_group() as group:
+        group.start_soon(api.start)
+        await two.until(lambda: two.log)
+        one.become_ready()
+        two.become_ready()
+    await api.stop()
+    async with api:
+        assert api.get_client().get_provider_status() is ProviderStatus.READY
+    assert one.log == two.log == ["initialize", "shutdown"] * 2
+
+
+async def test_a_fatal_child_fails_the_start():
+    with pytest.raises(ProviderFatalError, match="bad key"):
+        await evaluate([serving(), Slow(ProviderFatalError("bad key"), ready=True)])
+
+
+async def test_it_cannot_be_initialised_outside_an_instance():
+    with pytest.raises(ProviderFatalError, match="bind it directly"):
+        await MultiProvider([serving()]).initialize(USER)
+
+
+@pytest.mark.parametrize(
+    ("providers", "options", "cause"),
+    [
+        ([], {}, "at least one"),
+        (Flags(), {}, "must be a list"),
+        ([Flags], {}, "not the class Flags"),
+        ([Flags()] * 2, {}, "twice"),
+        ([Flags()], {"strategy": "best"}, "first-match"),
+        ([Flags()], {"fallback": "Flags"}, "fallback has no meaning for first-match"),
+        ([Flags()], {"is_miss": True}, "must be a function"),
+        ([Flags()], {"strategy": "comparison", "fallback": "other"}, "fallback must be one of"),
+    ],
+)
+def test_set_up_mistakes_name_their_cause(providers, options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        MultiProvider(providers, **options)
+
+
+async def test_a_provider_that_moves_into_and_out_of_one_has_a_single_life(caplog):
+    old, new = Slow(ready=True), Slow(ready=True)
+    async with OpenFeature(old) as api:
+        for provider in (MultiProvider([old, new]), MultiProvider([new, old]), new):
+            await api.set_provider(provider)
+            assert await api.get_client().get_boolean_value("flag", False)
+            assert new.log == ["initialize"]
+        await old.until(lambda: len(old.log) == 2)
+    assert old.log == new.log == ["initialize", "shutdown"]
+    assert caplog.records == []
+
+
+async def test_first_successful_goes_past_a_child_that_never_starts():
+    provider = MultiProvider([Slow(), Flags()], "first-successful")
+    async with OpenFeature(provider, startup_timeout=0.01) as api:
+        assert await api.get_client().get_boolean_value("flag", False)
+        assert api.get_client().get_provider_status() is ProviderStatus.NOT_READY

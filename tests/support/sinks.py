@@ -1,0 +1,222 @@
+"""Providers and exporters that tests can watch, stall and break."""
+
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+
+import anyio
+
+from aioopenfeature import EvaluationContext, Exporter, FlagResolutionDetails, Provider, Reason
+from tests.support.pages import ROOT
+
+USER = EvaluationContext("user-1")
+
+
+class Watched:
+    """Records calls. `script` holds what to raise, or a function to await, for each next call."""
+
+    def setup(self, script=(), stalled=False):
+        self.script = list(script)
+        self.calls = []
+        self.events = []
+        self.log = []
+        self.stalled = stalled
+        self.in_flight = self.most_in_flight = 0
+        self._waiters = []
+
+    def _notify(self):
+        while self._waiters:
+            self._waiters.pop().set()
+
+    async def until(self, check):
+        while not check():
+            self._waiters.append(event := anyio.Event())
+            await event.wait()
+
+    def release(self):
+        self.stalled = False
+        self._notify()
+
+    def note(self, what):
+        self.log.append(what)
+        self._notify()
+
+    async def receive(self, events):
+        self.calls.append(events)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        self._notify()
+        try:
+            await self.until(lambda: not self.stalled)
+            step = self.script.pop(0) if self.script else None
+            if isinstance(step, BaseException):
+                raise step
+            if step is not None:
+                await step(events)
+            await self.accept(events)
+        finally:
+            self.in_flight -= 1
+            self._notify()
+
+    async def accept(self, events):
+        self.events += events
+
+    @property
+    def names(self):
+        return [getattr(event, "name", None) or event.flag_key for event in self.events]
+
+
+class Store(Watched, Exporter):
+    def __init__(self, *script, stalled=False, name="store", **options):
+        super().__init__(name=name, **options)
+        self.setup(script, stalled)
+
+    async def open(self):
+        self.note("open")
+
+    async def export(self, events):
+        await self.receive(list(events))
+
+    async def close(self):
+        self.note("close")
+
+
+class Flags(Watched, Provider):
+    """Answers every flag with `variant`. It does not track."""
+
+    variant = "on"
+
+    def __init__(self, *script, stalled=False):
+        self.setup(script, stalled)
+
+    async def resolve(self, flag_key, default_value, evaluation_context, flag_type):
+        self.context = evaluation_context
+        return FlagResolutionDetails(
+            self.variant == "on", variant=self.variant, reason=Reason.SPLIT
+        )
+
+    async def shutdown(self):
+        self.note("shutdown")
+
+
+class Call:
+    def __init__(self, name, context, details):
+        self.name, self.context, self.details = name, context, details
+
+
+class Tracker(Flags):
+    async def track(self, tracking_event_name, evaluation_context, tracking_event_details):
+        await self.receive([Call(tracking_event_name, evaluation_context, tracking_event_details)])
+
+
+class BatchTracker(Tracker):
+    async def track_batch(self, events):
+        await self.receive(list(events))
+
+
+class Slow(Tracker):
+    """Its `initialize` waits for `become_ready`, and raises what is in `failures` first."""
+
+    def __init__(self, *failures, ready=False):
+        super().__init__()
+        self.failures, self.ready = list(failures), ready
+
+    def become_ready(self):
+        self.ready = True
+        self._notify()
+
+    async def initialize(self, evaluation_context, domain=None):
+        self.note("initialize")
+        await self.until(lambda: self.ready)
+        if self.failures:
+            raise self.failures.pop(0)
+
+
+async def never(*_):
+    await anyio.sleep_forever()
+
+
+async def track(api, *names, domain=None):
+    client = api.get_client(domain)
+    for name in names:
+        await client.track(str(name), USER)
+
+
+def numbered(*bounds):
+    return [str(number) for number in range(*bounds)]
+
+
+def counts(api, name="store"):
+    """Return (delivered, dropped, failed, pending), having checked that they add up."""
+    stats = api.stats()[name]
+    outcome = stats.delivered, stats.dropped, stats.failed, stats.pending
+    assert stats.submitted == sum(outcome)
+    assert min(outcome) >= 0
+    return outcome
+
+
+def warnings(caplog):
+    return [
+        r.getMessage() for r in caplog.records if r.name == "aioopenfeature" and r.levelno >= 30
+    ]
+
+
+PRELUDE = """
+import asyncio, os, sys, threading, time
+import anyio
+from aioopenfeature import *
+from aioopenfeature.errors import *
+from tests.support.sinks import *
+
+class Printer(Exporter):
+    async def export(self, events):
+        await anyio.lowlevel.checkpoint()
+        os.write(1, "".join(f"got {e.name} {e.id}\\n" for e in events).encode())
+
+def run(main):
+    if BACKEND == "trio":
+        import trio
+        return trio.run(main)
+    return asyncio.run(main())
+"""
+
+
+@contextmanager
+def start_script(source, *arguments, backend="asyncio"):
+    code = f"BACKEND = {backend!r}{PRELUDE}{textwrap.dedent(source)}"
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-u",
+            "-W",
+            "error",
+            "-W",
+            "ignore:This process",
+            "-c",
+            code,
+            *map(str, arguments),
+        ],
+        cwd=ROOT,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def run_script(source, *arguments, backend="asyncio"):
+    """Run a program to its end, and return the lines of its output and of its log."""
+    with start_script(source, *arguments, backend=backend) as process:
+        out, log = process.communicate(timeout=250)
+    assert process.returncode == 0, log
+    assert "Traceback" not in log, log
+    return out.splitlines(), log.splitlines()
+
+
+def received(lines):
+    return [line.split()[1] for line in lines if line.startswith("got ")]
