@@ -11,9 +11,9 @@ import attrs
 from aioopenfeature._cli.instances import hurry, running, trouble
 from aioopenfeature._core.binding import Binding
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._support.failures import describe
 from aioopenfeature.errors import (
     BatchRejectedError,
     BatchTooLargeError,

@@ -14,8 +14,8 @@ from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._core.config import Config, read_config
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.managed import Managed
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._model.log import logger
+from aioopenfeature._support.failures import describe
 from aioopenfeature.exporters._log import LogExporter
 
 #: Seconds between looks at how delivery is going.
@@ -69,7 +69,7 @@ def build(
 @asynccontextmanager
 async def running(api: OpenFeature) -> AsyncIterator[None]:
     """Run the instance. Unlike `start`, this lets the other plugins work when one is broken."""
-    api._runtime.arrive()
+    api._runtime.ensure_running()
     try:
         yield
     finally:

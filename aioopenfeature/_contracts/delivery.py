@@ -100,6 +100,7 @@ class DeliveryStats:
         pending: Events that are queued, spooled or being sent.
         retried: How many times an event was sent again.
         last_error: The latest failure, without event contents.
+        filtered: Events that `before_send` or `accept` turned away. They are not in `submitted`.
     """
 
     submitted: int = 0
@@ -109,3 +110,8 @@ class DeliveryStats:
     pending: int = 0
     retried: int = 0
     last_error: str | None = None
+    filtered: int = attrs.field(default=0, kw_only=True, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the counts as plain data, ready for JSON."""
+        return attrs.asdict(self)

@@ -1,6 +1,6 @@
 """What an exporter implements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from hashlib import sha256
 
@@ -28,8 +28,9 @@ class Exporter:
 
     kinds: tuple[str, ...] = KINDS
     delivery: Delivery | None = None
-    #: The settings that the lane came to, for an exporter that needs the timeout or size limit.
-    _settings: Delivery = Delivery()
+    #: The settings that its lane came to, such as its timeout. They are set before `open`.
+    effective_delivery: Delivery = Delivery()
+    _accept: Callable[[TrackingEvent | ExposureEvent], object] | None = None
 
     def __init__(
         self,

@@ -14,14 +14,12 @@ from aioopenfeature._core.handover import resolver
 from aioopenfeature._core.hooks import HookRun, Stages, stages_of
 from aioopenfeature._core.managed_provider import Resolve
 from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._delivery.dispatcher import as_name
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._model.events import TrackingEvent, ids
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
-from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
+from aioopenfeature._model.snapshot import EMPTY, as_name, freeze_mapping
 from aioopenfeature._model.status import ClientMetadata, ProviderEvent, ProviderStatus
 from aioopenfeature._model.structure import (
     NO_CONTEXT,
@@ -34,6 +32,7 @@ from aioopenfeature._model.structure import (
     is_context_like,
     is_details,
 )
+from aioopenfeature._support.failures import describe
 from aioopenfeature.errors import GeneralError
 
 T = TypeVar("T")
@@ -218,7 +217,7 @@ class AsyncClient:
         resolve: Resolve | None = provider.resolve
         if key in runtime.overrides:
             resolve = runtime.overrides[key]
-            runtime.arrive()
+            runtime.ensure_running()
         elif runtime.thread != get_ident() or not runtime.is_running() or not provider.is_usable:
             resolve = await resolver(runtime, provider, timeout)
             if resolve is None and provider is not runtime.registry.route(self._domain).provider:
@@ -297,7 +296,7 @@ class AsyncClient:
         """Make the event and queue it. Returns the full lanes to wait for, if there are any."""
         runtime = self._runtime
         if not runtime.is_running():
-            runtime.arrive()
+            runtime.ensure_running()
         routes = runtime.registry.routes
         lanes = (routes.get(self._domain) or routes[None]).lanes
         if not lanes:
@@ -307,7 +306,13 @@ class AsyncClient:
         if type(details) is not TrackingEventDetails:
             details = as_details(details)
         context = self._merged_context(context)
-        if type(name) is not str or not name or not context._head or context._flaw or details._flaw:
+        if (
+            type(name) is not str
+            or not name
+            or not context._primary
+            or context._problem
+            or details._problem
+        ):
             name = runtime.dispatcher.vet(lanes, name, context, details)
             if name is None:
                 return None

@@ -7,14 +7,13 @@ import anyio
 
 from aioopenfeature._core.hooks import HookRun, as_failure
 from aioopenfeature._core.managed_provider import ManagedProvider, Resolve, message_of
-from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.flags import (
     FlagEvaluationDetails,
     FlagResolutionDetails,
     FlagType,
     Reason,
 )
-from aioopenfeature._model.snapshot import EMPTY, FrozenDict, freeze_mapping
+from aioopenfeature._model.snapshot import EMPTY, FrozenDict, as_name, freeze_mapping
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import (

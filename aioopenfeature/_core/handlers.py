@@ -11,7 +11,6 @@ import attrs
 
 from aioopenfeature._core.host import Host
 from aioopenfeature._core.managed_provider import ManagedProvider
-from aioopenfeature._delivery.failures import describe, is_failure
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.status import (
     EventDetails,
@@ -19,6 +18,7 @@ from aioopenfeature._model.status import (
     ProviderEventDetails,
     ProviderStatus,
 )
+from aioopenfeature._support.failures import describe, is_failure
 from aioopenfeature._support.process import is_interrupt
 from aioopenfeature._support.signal import Signal
 

@@ -37,7 +37,7 @@ async def _until_usable(runtime: Runtime, provider: ManagedProvider, timeout: fl
     """Wait out a start, and the passage from a loop that is ending to the next."""
     give_up = monotonic() + min(runtime.startup_timeout, timeout or runtime.startup_timeout)
     while True:
-        runtime.arrive()
+        runtime.ensure_running()
         with runtime.lock:
             host, usable = runtime.host, provider.is_usable
             starting = not provider.is_settled() and monotonic() < provider.awaited_until

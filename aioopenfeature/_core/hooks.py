@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from aioopenfeature._contracts.checks import check_instance
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._contracts.provider import overrides
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import EvaluationContext, is_context_like
+from aioopenfeature._support.failures import describe
 from aioopenfeature._support.loop import is_stray_cancellation
 from aioopenfeature.errors import GeneralError
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import anyio
 
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._model.log import Throttle
+from aioopenfeature._support.failures import describe
 from aioopenfeature._support.loop import Loop, TaskFunction, uncancel
 from aioopenfeature._support.process import abandon, is_interrupt
 from aioopenfeature._support.signal import Signal

@@ -19,8 +19,8 @@ from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._core.settings import apply_settings
 from aioopenfeature._core.transaction import Propagator, TransactionScope
 from aioopenfeature._delivery import waiting
-from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.log import logger
+from aioopenfeature._model.snapshot import as_name
 from aioopenfeature._model.status import Metadata, ProviderEvent, ProviderStatus
 from aioopenfeature._model.structure import ContextLike, EvaluationContext, as_context
 from aioopenfeature.errors import ProviderNotReadyError
@@ -109,7 +109,7 @@ class OpenFeature:
         """
         runtime = self._runtime
         await runtime.revive()
-        runtime.arrive()
+        runtime.ensure_running()
         bindings = [one for one in runtime.registry.bindings if not one.is_retired]
         await self._settle(bindings)
         if error := next(filter(None, (one.set_up_error() for one in bindings)), None):
@@ -160,7 +160,7 @@ class OpenFeature:
         if old is None or old.binding.given is not provider:
             runtime.bind(provider, domain)
         route = runtime.registry.route(domain)
-        runtime.arrive()
+        runtime.ensure_running()
         if not wait:
             route.provider.awaited_until = 0.0
             return
@@ -186,7 +186,7 @@ class OpenFeature:
         runtime = self._runtime
         with runtime.lock:
             binding = runtime.registry.add_exporter(exporter)
-            runtime.arrive()
+            runtime.ensure_running()
             runtime.reconcile()
         await self._settle([binding])
         if error := binding.set_up_error():
@@ -203,7 +203,7 @@ class OpenFeature:
             if binding is None:
                 raise ValueError(f"{exporter!r} is not one of this instance's exporters")
             runtime.registry.remove_exporter(binding)
-            runtime.arrive()
+            runtime.ensure_running()
             runtime.reconcile()
         await binding.wait_until_gone(inf)
 
@@ -215,7 +215,7 @@ class OpenFeature:
         With no `timeout`, it gives up once nothing has been delivered for `shutdown_timeout`.
         """
         runtime = self._runtime
-        runtime.arrive()
+        runtime.ensure_running()
         lanes = runtime.registry.lanes()
         if runtime.host is None:
             return not any(lane.pending for lane in lanes)
@@ -228,7 +228,7 @@ class OpenFeature:
         Only lanes with a spool count, unless none has one. `timeout` defaults to 10 seconds.
         """
         runtime = self._runtime
-        runtime.arrive()
+        runtime.ensure_running()
         return await waiting.persist(runtime.registry.lanes(), _seconds(timeout, 10.0))
 
     def stats(self) -> Mapping[str, DeliveryStats]:

@@ -7,9 +7,9 @@ from time import monotonic
 import anyio
 
 from aioopenfeature._core.host import Host
-from aioopenfeature._delivery.failures import backoff, confirm_failure, describe, is_failure
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._support.failures import backoff, confirm_failure, describe, is_failure
 from aioopenfeature._support.signal import Signal
 from aioopenfeature._support.tasks import Helpers
 

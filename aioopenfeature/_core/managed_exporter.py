@@ -59,16 +59,20 @@ class ManagedExporter(Managed):
         self._threads = ThreadPool(exporter.name)
 
     def add_lane(self, name: str, settings: Delivery) -> Lane:
-        self.exporter._settings = settings
+        self.exporter.effective_delivery = settings
         threads = ThreadPool(name, settings.max_concurrency)
         export = awaitable(self.exporter.export, threads)
-        sink = Sink(lambda entries: export([event for _, event in entries]), threads)
+        sink = Sink(
+            lambda entries: export([event for _, event in entries]),
+            threads,
+            accept=self.exporter._accept,
+        )
         lane = Lane(name, settings, sink)
         self.lanes.append(lane)
         return lane
 
     async def open(self) -> None:
-        timeout = self.exporter._settings.timeout
+        timeout = self.exporter.effective_delivery.timeout
         with anyio.move_on_after(timeout) as scope:
             await awaitable(self.exporter.open, self._threads)()
         if scope.cancelled_caught:

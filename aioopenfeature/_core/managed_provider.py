@@ -16,7 +16,6 @@ from aioopenfeature._core.hooks import Stages, stages_of
 from aioopenfeature._core.host import Host
 from aioopenfeature._core.lingering import lingering
 from aioopenfeature._core.managed import Managed
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane, Sink
 from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._model.events import SDK_DEFAULT
@@ -24,6 +23,7 @@ from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderEvent, ProviderEventDetails, ProviderStatus
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
+from aioopenfeature._support.failures import describe
 from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 
@@ -158,8 +158,8 @@ class ManagedProvider(Managed):
             )
         else:
             return []
-        if isinstance(getattr(self.provider, "_settings", None), Delivery):
-            self.provider._settings = settings  # type: ignore[attr-defined]
+        if isinstance(getattr(self.provider, "effective_delivery", None), Delivery):
+            self.provider.effective_delivery = settings  # type: ignore[attr-defined]
         self.lanes.append(Lane(name, settings, sink))
         return [(self, self.lanes[-1])]
 

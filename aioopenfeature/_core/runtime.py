@@ -30,7 +30,7 @@ class Runtime:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.host: Host | None = None
-        #: A call is at home if it comes from this thread while `is_running()`; if not it `arrive`s.
+        #: A call is at home if it comes from this thread while `is_running()`.
         self.thread = 0
         self.is_running: Callable[[], bool] = lambda: False
         self.is_stopped = False
@@ -102,7 +102,7 @@ class Runtime:
 
     # Starting.
 
-    def arrive(self) -> None:
+    def ensure_running(self) -> None:
         """Start on the caller's loop, unless another loop owns the instance or it is stopped."""
         host = self.host
         if self.is_stopped or running() is None:
@@ -221,7 +221,7 @@ class Runtime:
 
     def _inherit(self) -> None:
         if any(binding.pending for binding in self.registry.bindings):
-            self.arrive()
+            self.ensure_running()
 
     async def _see_all_out(self, host: Host) -> None:
         with self.lock:

@@ -10,7 +10,7 @@ from aioopenfeature._delivery.pacing import Pacer
 from aioopenfeature._model.events import ExposureEvent, variation_of
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
-from aioopenfeature._model.snapshot import Snapshot, plain_copy
+from aioopenfeature._model.snapshot import as_name, plain_copy
 from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
 
 
@@ -43,15 +43,15 @@ class Dispatcher:
         name = given if type(given) is str and given else as_name(given)
         if name is None:
             why = "invalid event: its name must be a string that is not empty"
-        elif details._flaw in (None, NONFINITE):
-            if details._flaw or context._flaw:
+        elif details._problem in (None, NONFINITE):
+            if details._problem or context._problem:
                 message = "Event %.100r holds NaN or an infinity, which is written as null"
                 self.throttle.warn(name[:100], message, name)
-            if not context._head:
+            if not context._primary:
                 self._warn_of_no_key(name)
             return name
         else:
-            why = f"invalid event {name[:100]!r}: {details._flaw}"
+            why = f"invalid event {name[:100]!r}: {details._problem}"
         for lane in lanes:
             lane.refuse(why)
         return None
@@ -77,7 +77,7 @@ class Dispatcher:
         if not variation or details.reason == "DISABLED":
             value = plain_copy(value)
             variation = variation_of(value, details.variant, details.reason, details.error_code)
-        key = hash((domain, details.flag_key, context._head, variation))
+        key = hash((domain, details.flag_key, context._primary, variation))
         now = monotonic()
         event = None
         for lane in self.exposure_lanes:
@@ -87,7 +87,7 @@ class Dispatcher:
             if self.exposure_window and not seen.add(key, now, self.exposure_window):
                 continue
             if event is None:
-                if not context._head:
+                if not context._primary:
                     self._warn_of_no_key(details.flag_key)
                 event = ExposureEvent(
                     details.flag_key,
@@ -101,9 +101,3 @@ class Dispatcher:
                     domain=domain,
                 )
             lane.offer(event)
-
-
-def as_name(given: object) -> str | None:
-    """Read the name of an event or a flag, which may be an `Enum`. None if it is no name."""
-    name = Snapshot().field("name", given) if not isinstance(given, bytes) else None
-    return name if type(name) is str and name.strip() else None

@@ -32,6 +32,8 @@ class Sink:
     threads: ThreadPool
     #: False for a provider's one-event `track`, which is sent again only if it asks to be.
     repeatable: bool = True
+    #: Which events it takes. None takes all.
+    accept: Callable[[Event], object] | None = None
 
 
 class Lane:
@@ -45,6 +47,7 @@ class Lane:
         self.name = name
         self.settings = settings
         self.sink = sink
+        self.accept = sink.accept
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
@@ -177,6 +180,11 @@ class Lane:
             self.ledger.submitted += 1
             self.ledger.count_loss(1, "failed", why)
         self.ledger.report()
+
+    def count_filtered(self) -> None:
+        """Count an event that `before_send` or `accept` turned away."""
+        with self.lock:
+            self.ledger.filtered += 1
 
     @property
     def backlog(self) -> int:

@@ -48,6 +48,7 @@ class Ledger:
         self.submitted = 0
         self.delivered = 0
         self.retried = 0
+        self.filtered = 0
         self.lost: dict[Loss, int] = {"dropped": 0, "failed": 0}
         self.last_error: str | None = None
         self.last_delivery = -float("inf")
@@ -91,13 +92,14 @@ class Ledger:
             delivered=self.delivered,
             pending=pending,
             retried=self.retried,
+            filtered=self.filtered,
             last_error=self.last_error,
             **self.lost,
         )
 
 
 def total(first: DeliveryStats, second: DeliveryStats) -> DeliveryStats:
-    counts = ("submitted", "delivered", "dropped", "failed", "pending", "retried")
+    counts = ("submitted", "delivered", "dropped", "failed", "pending", "retried", "filtered")
     return DeliveryStats(
         **{name: getattr(first, name) + getattr(second, name) for name in counts},
         last_error=second.last_error or first.last_error,

@@ -18,12 +18,16 @@ class Tap:
 
     def __init__(self, function: Callable[[Event], object]) -> None:
         self.seen: Seen = _NeverSeen()
+        self.accept: Callable[[Event], object] | None = None
         self._function = function
 
     def offer(self, event: Event, can_wait: bool = False) -> None:
         self._function(event)
 
     def refuse(self, why: str) -> None:
+        pass
+
+    def count_filtered(self) -> None:
         pass
 
 

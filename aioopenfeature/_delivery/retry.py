@@ -1,9 +1,9 @@
 """What to do when a call to a sink fails."""
 
-from aioopenfeature._delivery.failures import backoff, describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._support.encoding import UnsentError
+from aioopenfeature._support.failures import backoff, describe
 from aioopenfeature.errors import (
     BatchRejectedError,
     BatchTooLargeError,

@@ -7,7 +7,7 @@ _GENERATION = 50_000
 
 
 def key_of(event: ExposureEvent) -> int:
-    return hash((event.domain, event.flag_key, event.context._head, event._variation))
+    return hash((event.domain, event.flag_key, event.context._primary, event._variation))
 
 
 class Seen:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic, sleep
 
-from aioopenfeature._delivery.failures import describe
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry, Loss, Watch
 from aioopenfeature._delivery.spool_file import check_directory
@@ -18,6 +17,7 @@ from aioopenfeature._delivery.spool_records import pack
 from aioopenfeature._delivery.spool_shelf import Shelf
 from aioopenfeature._model.log import logger
 from aioopenfeature._support.encoding import UnsentError, encode_lines
+from aioopenfeature._support.failures import describe
 from aioopenfeature._support.signal import Doorbell, Signal
 
 _CHUNK = 500

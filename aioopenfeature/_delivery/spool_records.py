@@ -62,9 +62,9 @@ def unpack(chunk: bytes, shift: int) -> list[Entry]:
 
 def _record(number: int, event: Event) -> tuple[Any, ...]:
     context = event.context
-    head = number, event.id, event._time_ns, event.domain, context._head, context._fields
+    head = number, event.id, event._time_ns, event.domain, context._primary, context._fields
     if event.kind == "tracking":
-        return *head, event.name, event.details._head, event.details._fields
+        return *head, event.name, event.details._primary, event.details._fields
     answer = event.flag_key, event.value, event.variant, event.reason, event.error_code
     return *head, *answer, event.flag_metadata, event.provider_name
 

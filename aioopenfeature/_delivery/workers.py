@@ -6,10 +6,10 @@ from time import monotonic
 import anyio
 from anyio.lowlevel import checkpoint
 
-from aioopenfeature._delivery.failures import confirm_failure, describe, is_failure
 from aioopenfeature._delivery.lane import NEVER, Lane
 from aioopenfeature._delivery.ledger import Entry
 from aioopenfeature._delivery.retry import Recovery
+from aioopenfeature._support.failures import confirm_failure, describe, is_failure
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.signal import Turn
 from aioopenfeature._support.tasks import Helpers

@@ -80,7 +80,7 @@ class TrackingEvent(_Event, frozen=True, gc=False):
 
     def _wire(self) -> dict[str, Any]:
         attributes = self.context._fields
-        user = self.context._head or ""
+        user = self.context._primary or ""
         milliseconds = self._time_ns // 1_000_000
         return {
             "kind": "tracking",
@@ -119,7 +119,7 @@ class ExposureEvent(_Event, frozen=True, gc=False):
         return {
             "kind": "feature",
             "contextKind": "anonymousUser" if anonymous else "user",
-            "userKey": self.context._head or "",
+            "userKey": self.context._primary or "",
             "creationDate": milliseconds // 1000,
             "key": self.flag_key,
             "variation": self._variation,

@@ -281,3 +281,9 @@ def plain_copy(value: object) -> Any:
     copied = snapshot.field("value", value)
     snapshot.warn("a flag's value")
     return to_plain(copied)
+
+
+def as_name(given: object) -> str | None:
+    """Read the name of an event or a flag, which may be an `Enum`. None if it is no name."""
+    name = Snapshot().field("name", given) if not isinstance(given, bytes) else None
+    return name if type(name) is str and name.strip() else None

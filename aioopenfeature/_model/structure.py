@@ -17,18 +17,18 @@ class _Structure:
     properties: a frozen attrs class costs twice as much to construct.
     """
 
-    __slots__ = ("_fields", "_flaw", "_head")
+    __slots__ = ("_fields", "_primary", "_problem")
 
-    _head: Any  #: The targeting key, or the value.
+    _primary: Any  #: The targeting key, or the value.
     _fields: dict[str, Any]  #: Never changed after construction, so structures may share one.
-    _flaw: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
+    _problem: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
 
-    _HEAD_NAME: str
+    _PRIMARY_NAME: str
     _LABEL: str
 
-    def _fill(self, head: object, attributes: Any) -> None:
-        self._head = head
-        self._flaw = None
+    def _fill(self, primary: object, attributes: Any) -> None:
+        self._primary = primary
+        self._problem = None
         if type(attributes) is dict or attributes is EMPTY:
             # The usual case needs no more than a shallow copy: text keys and scalar values.
             self._fields = fields = attributes.copy()
@@ -52,31 +52,31 @@ class _Structure:
     def _report(self, snapshot: Snapshot) -> None:
         snapshot.warn(self._LABEL)
         if snapshot.nonfinite:
-            self._flaw = self._flaw or NONFINITE
+            self._problem = self._problem or NONFINITE
 
     @classmethod
-    def _of(cls, head: object, fields: dict[str, Any], flaw: str | None) -> Self:
+    def _of(cls, primary: object, fields: dict[str, Any], problem: str | None) -> Self:
         made = _new(cls)
-        made._head, made._fields, made._flaw = head, fields, flaw
+        made._primary, made._fields, made._problem = primary, fields, problem
         return made
 
     def _without(self, names: Set[str]) -> Self:
         if names.isdisjoint(self._fields):
             return self
         kept = {key: value for key, value in self._fields.items() if key not in names}
-        return self._of(self._head, kept, self._flaw)
+        return self._of(self._primary, kept, self._problem)
 
     def _as_mapping(self) -> dict[str, Any]:
-        if self._head is None:
+        if self._primary is None:
             return self._fields
-        return {**self._fields, self._HEAD_NAME: self._head}
+        return {**self._fields, self._PRIMARY_NAME: self._primary}
 
-    def _overlaid(self, other: Self, head: object) -> Self:
+    def _overlaid(self, other: Self, primary: object) -> Self:
         mine, theirs = self._fields, other._fields
         made = _new(type(self))
-        made._head = head
+        made._primary = primary
         made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
-        made._flaw = other._flaw or self._flaw
+        made._problem = other._problem or self._problem
         return made
 
     @property
@@ -90,15 +90,15 @@ class _Structure:
         return plain
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Structure) or other._HEAD_NAME != self._HEAD_NAME:
+        if not isinstance(other, _Structure) or other._PRIMARY_NAME != self._PRIMARY_NAME:
             return NotImplemented
-        return (self._head, self._fields) == (other._head, other._fields)
+        return (self._primary, self._fields) == (other._primary, other._fields)
 
     def __hash__(self) -> int:
-        return hash((self._head, frozenset(self._fields.items())))
+        return hash((self._primary, frozenset(self._fields.items())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._head, self._fields, self._flaw)
+        return self._of, (self._primary, self._fields, self._problem)
 
 
 NONFINITE = "nonfinite"
@@ -129,7 +129,7 @@ class EvaluationContext(_Structure):
     """Who or what a flag is evaluated for: a targeting key and custom attributes."""
 
     __slots__ = ()
-    _HEAD_NAME = "targetingKey"
+    _PRIMARY_NAME = "targetingKey"
     _LABEL = "an evaluation context"
 
     def __init__(self, targeting_key: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
@@ -138,12 +138,12 @@ class EvaluationContext(_Structure):
             if targeting_key is None:
                 # Left among the attributes, it would lose to the key of any other context.
                 targeting_key = _pop_key(self._fields)
-            self._head = None if targeting_key is None else _id_text(targeting_key)
+            self._primary = None if targeting_key is None else _id_text(targeting_key)
 
     @property
     def targeting_key(self) -> str | None:
         """The subject's identity, which joins its events to its exposures."""
-        key: str | None = self._head
+        key: str | None = self._primary
         return key
 
     def merge(self, other: "ContextLike | None") -> "EvaluationContext":
@@ -153,51 +153,54 @@ class EvaluationContext(_Structure):
         if self is NO_CONTEXT:
             return other
         # An empty key names nobody, so it does not replace one that does.
-        return self._overlaid(other, other._head or self._head or other._head)
+        return self._overlaid(other, other._primary or self._primary or other._primary)
 
     def __repr__(self) -> str:
-        return f"EvaluationContext(targeting_key={self._head!r}, attributes={self._fields!r})"
+        return f"EvaluationContext(targeting_key={self._primary!r}, attributes={self._fields!r})"
 
 
 class TrackingEventDetails(_Structure):
     """What a tracked action was worth: an optional number and custom attributes."""
 
     __slots__ = ()
-    _HEAD_NAME = "value"
+    _PRIMARY_NAME = "value"
     _LABEL = "tracking event details"
 
     def __init__(self, value: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
         self._fill(value, attributes)
         if type(value) is float:
             if value - value != 0.0:
-                self._flaw = NONFINITE
+                self._problem = NONFINITE
         elif value is not None and not (type(value) is int and MIN_INT < value < MAX_INT):
             snapshot = Snapshot()
-            self._head = snapshot.field("value", value)
-            if type(self._head) in (int, float):
+            self._primary = snapshot.field("value", value)
+            if type(self._primary) in (int, float):
                 self._report(snapshot)
             else:
-                self._head = None
-                self._flaw = f"its value is a {type(value).__name__}, not a number"
+                self._primary = None
+                self._problem = f"its value is a {type(value).__name__}, not a number"
                 if type(value) is int:
-                    self._flaw = "its value has too many digits"
+                    self._problem = "its value has too many digits"
 
     @property
     def value(self) -> float | None:
         """The number that goes with the event, such as a price."""
-        value: float | None = self._head
+        value: float | None = self._primary
         return value
 
     def merge(self, other: "DetailsLike | None") -> "TrackingEventDetails":
         """Return these details overlaid with `other`, whose fields win."""
         other = as_details(other)
-        merged = self._overlaid(other, self._head if other._head is None else other._head)
-        if self._flaw not in (None, NONFINITE):  # Only another value mends one that is no number.
-            merged._flaw = self._flaw if other._head is None else other._flaw
+        merged = self._overlaid(other, self._primary if other._primary is None else other._primary)
+        if self._problem not in (
+            None,
+            NONFINITE,
+        ):  # Only another value mends one that is no number.
+            merged._problem = self._problem if other._primary is None else other._problem
         return merged
 
     def __repr__(self) -> str:
-        return f"TrackingEventDetails(value={self._head!r}, attributes={self._fields!r})"
+        return f"TrackingEventDetails(value={self._primary!r}, attributes={self._fields!r})"
 
 
 ContextLike: TypeAlias = EvaluationContext | Mapping[str, Any]
@@ -254,12 +257,12 @@ def _is_a(given: object, kinds: type | tuple[type, ...]) -> bool:
         return False
 
 
-def _is_official(given: object, head: str) -> bool:
+def _is_official(given: object, primary: str) -> bool:
     kind = type(given)
     return (
         kind is not dict
         and any(base.__module__.startswith("openfeature.") for base in kind.__mro__)
-        and hasattr(given, head)
+        and hasattr(given, primary)
         and hasattr(given, "attributes")
     )
 

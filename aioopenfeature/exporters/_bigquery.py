@@ -157,7 +157,7 @@ class BigQueryExporter(RequestExporter[Any]):
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
         messages = []
-        for body in encode_each(events, self._settings.max_event_bytes):
+        for body in encode_each(events, self.effective_delivery.max_event_bytes):
             wire = json.loads(body)
             row = {
                 column: encode(wire[field]).decode() if type_ == "JSON" else wire[field]

@@ -71,7 +71,7 @@ class ClientExporter(Exporter, Generic[C]):
     @property
     def _timeout(self) -> float:
         """Seconds for the library: less than the lane's, so that the cause is known by then."""
-        return min(self._settings.timeout, _LONGEST_WAIT) * 0.8
+        return min(self.effective_delivery.timeout, _LONGEST_WAIT) * 0.8
 
     async def open(self) -> None:
         given_up = threading.Event()

@@ -99,7 +99,7 @@ class FileExporter(Exporter):
         fresh = self._not_stored(events)
         if len(fresh) == len(events):
             self._stored = []
-        parts = cut(fresh, self._names, self._settings.max_event_bytes)
+        parts = cut(fresh, self._names, self.effective_delivery.max_event_bytes)
         try:
             for part in parts:
                 for piece in self._files.write(part):

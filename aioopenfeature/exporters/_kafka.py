@@ -101,7 +101,7 @@ class KafkaExporter(RequestExporter[Any]):
     def _connect(self) -> Any:
         from confluent_kafka import Producer
 
-        settings = self._settings
+        settings = self.effective_delivery
         defaults: dict[str, Any] = {
             "client.id": "aioopenfeature",
             "enable.idempotence": True,
@@ -152,7 +152,7 @@ class KafkaExporter(RequestExporter[Any]):
             raise KafkaException(error)
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self._settings.max_event_bytes)
+        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
         return [
             Message(event.id, len(body), (body, user_key(event).encode() or None))
             for event, body in zip(events, bodies, strict=True)

@@ -74,7 +74,7 @@ class KinesisExporter(AWSExporter):
             self._max_message_bytes = summary.get("MaxRecordSizeInKiB", 1024) * 1024
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self._settings.max_event_bytes)
+        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
         keys = [routing_key(event, _PARTITION_KEY) for event in events]
         return [
             Message(event.id, len(body) + len(key.encode()), {"Data": body, "PartitionKey": key})

@@ -86,16 +86,18 @@ class ObjectStoreExporter(Exporter):
     async def open(self) -> None:
         if self._checked:
             return
-        with anyio.move_on_after(min(_CHECK_SECONDS, self._settings.timeout / 2)):
+        with anyio.move_on_after(min(_CHECK_SECONDS, self.effective_delivery.timeout / 2)):
             if mistake := await self._uploaders.run(self._bucket.find_mistake):
                 raise ValueError(f"cannot use {self._bucket}: {mistake}")
         self._checked = True
 
     async def export(self, events: Sequence[Event]) -> None:
         objects = self._objects
-        uploads = await self._encoder.run(objects.plan, events, self._settings.max_event_bytes)
+        uploads = await self._encoder.run(
+            objects.plan, events, self.effective_delivery.max_event_bytes
+        )
         for index, upload in enumerate(uploads):
-            objects.begin(upload, self._settings)
+            objects.begin(upload, self.effective_delivery)
             try:
                 await self._uploaders.run(self._bucket.put, upload.object.key, upload.object.data)
             except StoreError as error:

@@ -217,7 +217,7 @@ class PostgresExporter(ClientExporter[_Links]):
             connection.execute(self._insert)  # No rows, but it needs the columns, key and rights.
 
     def _store(self, client: _Links, events: Sequence[Event], in_use: list[_Link]) -> None:
-        rows = _for_copy(encode_lines(events, self._settings.max_event_bytes))
+        rows = _for_copy(encode_lines(events, self.effective_delivery.max_event_bytes))
         with client.transaction(in_use) as connection:
             self._begin(connection)
             with connection.cursor().copy(f"COPY {_STAGE} FROM STDIN (ENCODING 'UTF8')") as copy:

@@ -91,7 +91,7 @@ class PubSubExporter(RequestExporter[Any]):
             client.get_topic(topic=self._topic, retry=None, timeout=self._timeout)
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self._settings.max_event_bytes)
+        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
         extra = _FRAMING + len(self._emitter.encode())
         return [
             Message(event.id, len(body) + extra, (body, event.kind))

@@ -59,7 +59,7 @@ class RequestExporter(ClientExporter[C]):
     async def export(self, events: Sequence[Event]) -> None:
         # The lane's timeout would resend the whole batch, so this stops short of it. No request
         # starts in the second half, because one that is cut off may be stored all the same.
-        start, timeout = anyio.current_time(), self._settings.timeout
+        start, timeout = anyio.current_time(), self.effective_delivery.timeout
         retry = {event.id for event in events}
         count = len(retry)
         rejected: set[str] = set()
@@ -103,7 +103,7 @@ class LocalExporter(RequestExporter[C]):
     _ordered = True
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self._settings.max_event_bytes)
+        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
         return [
             Message(event.id, len(body), (event, body.decode()))
             for event, body in zip(events, bodies, strict=True)

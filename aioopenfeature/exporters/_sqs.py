@@ -90,7 +90,7 @@ class SQSExporter(AWSExporter):
             )
 
     def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self._settings.max_event_bytes)
+        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
         return [self._message(event, body) for event, body in zip(events, bodies, strict=True)]
 
     def _message(self, event: Event, body: bytes) -> Message:

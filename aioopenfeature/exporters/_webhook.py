@@ -55,7 +55,7 @@ class WebhookExporter(Exporter):
         if self._secret and _SIGNATURE.lower() in check_headers(headers):
             raise ValueError(f"headers must not set {_SIGNATURE}, which comes from the secret")
         meta = {"hostname": socket.gethostname(), **check_meta(meta)}
-        self._head = b'{"meta":%b,"events":[' % encode(meta)
+        self._primary = b'{"meta":%b,"events":[' % encode(meta)
         self._threads = ThreadPool("webhook")
 
     def _destination(self) -> str:
@@ -90,9 +90,9 @@ class WebhookExporter(Exporter):
         raise PermanentError(message)
 
     def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
-        lines = encode_lines(events, self._settings.max_event_bytes)
+        lines = encode_lines(events, self.effective_delivery.max_event_bytes)
         # JSON escapes every newline inside a string, so those that remain end events.
-        body = b"".join((self._head, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
+        body = b"".join((self._primary, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
         if self._secret is None:
             return body, []
         return body, [(_SIGNATURE, f"sha256={hmac.digest(self._secret, body, 'sha256').hex()}")]

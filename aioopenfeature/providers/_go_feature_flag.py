@@ -54,13 +54,13 @@ class GoFeatureFlagProvider(OFREPProvider):
         self._collector = WebhookExporter(url.geturl(), headers=headers, meta=self._meta)
 
     @property
-    def _settings(self) -> Delivery:
+    def effective_delivery(self) -> Delivery:
         """The lane sets this, and the collector needs its limit on an event's size."""
-        return self._collector._settings
+        return self._collector.effective_delivery
 
-    @_settings.setter
-    def _settings(self, settings: Delivery) -> None:
-        self._collector._settings = settings
+    @effective_delivery.setter
+    def effective_delivery(self, settings: Delivery) -> None:
+        self._collector.effective_delivery = settings
 
     async def initialize(
         self, evaluation_context: EvaluationContext, domain: str | None = None

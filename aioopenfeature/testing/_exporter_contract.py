@@ -195,7 +195,7 @@ class _Store:
         run = _Run(self.exporter)
         async with run.api:
             await run.send(5)
-            huge = "x" * (self.exporter._settings.max_event_bytes + 1)
+            huge = "x" * (self.exporter.effective_delivery.max_event_bytes + 1)
             if "tracking" in self.exporter.kinds:
                 await run.client.track("oversized", None, {"text": huge})
             else:

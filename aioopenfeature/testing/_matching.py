@@ -5,9 +5,8 @@ from typing import Any
 
 import attrs
 
-from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.events import Event
-from aioopenfeature._model.snapshot import Snapshot, to_plain
+from aioopenfeature._model.snapshot import Snapshot, as_name, to_plain
 from aioopenfeature._model.structure import as_context, as_details, is_context_like, is_details
 
 _MISSING: Any = type("Missing", (), {"__repr__": lambda _: "missing"})()

@@ -7,9 +7,8 @@ from weakref import WeakKeyDictionary
 
 from aioopenfeature._core.managed_provider import Resolve
 from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._delivery.dispatcher import as_name
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
-from aioopenfeature._model.snapshot import EMPTY
+from aioopenfeature._model.snapshot import EMPTY, as_name
 from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
 from aioopenfeature.testing._attachment import Api, Attachment
 

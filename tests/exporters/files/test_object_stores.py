@@ -141,7 +141,10 @@ async def test_a_client_of_the_users_own():
     exporter = ObjectStoreExporter(client=client, format="csv", filename="{kind}-{id}.csv")
     async with OpenFeature(exporters=[exporter]) as api:
         await api.get_client().track("purchase")
-        assert (exporter._settings.batch_size, exporter._settings.flush_interval) == (20_000, 60)
+        assert (
+            exporter.effective_delivery.batch_size,
+            exporter.effective_delivery.flush_interval,
+        ) == (20_000, 60)
     (item,) = client.list().collect()
     data = bytes(client.get(item["path"]).bytes())
     assert [row["key"] for row in parse(item["path"], data)] == ["purchase"]

@@ -143,8 +143,14 @@ async def test_parquet_batches_are_large_and_rare(tmp_path):
     needs_parquet()
     text, parquet = FileExporter(tmp_path), FileExporter(tmp_path, "Parquet")
     async with OpenFeature(exporters=[text, parquet]):
-        assert (parquet._settings.batch_size, parquet._settings.flush_interval) == (20_000, 60)
-        assert (text._settings.batch_size, text._settings.flush_interval) == (5_000, 1)
+        assert (
+            parquet.effective_delivery.batch_size,
+            parquet.effective_delivery.flush_interval,
+        ) == (20_000, 60)
+        assert (text.effective_delivery.batch_size, text.effective_delivery.flush_interval) == (
+            5_000,
+            1,
+        )
 
 
 @pytest.mark.anyio

@@ -59,4 +59,4 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
 
 def _contents(event: Event) -> tuple[object, ...]:
     rest = event.details._fields if event.kind == "tracking" else event.value
-    return event.context._head, event.context._fields, rest
+    return event.context._primary, event.context._fields, rest
