@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         FlagType,
         Reason,
     )
+    from aioopenfeature._model.split import Split
     from aioopenfeature._model.status import (
         EventDetails,
         Metadata,
@@ -46,6 +47,7 @@ else:
                 "FlagType",
                 "Reason",
             ),
+            "._model.split": ("Split",),
             "._model.status": (
                 "EventDetails",
                 "Metadata",
@@ -80,6 +82,7 @@ __all__ = [
     "ProviderEventDetails",
     "ProviderStatus",
     "Reason",
+    "Split",
     "TrackingEvent",
     "TrackingEventDetails",
     "load_exporter",

@@ -1,6 +1,7 @@
 """Checks of arguments at set-up, with errors that name the setting."""
 
 from collections.abc import Iterable, Mapping
+from inspect import iscoroutinefunction
 from math import inf
 from typing import TypeVar
 
@@ -48,6 +49,15 @@ def check_instance(role: str, value: object) -> None:
     if isinstance(value, type):
         name = value.__name__
         raise TypeError(f"{role} must be an instance, not the class {name}: write {name}(...)")
+
+
+def check_function(name: str, value: T) -> T:
+    """Return `value` if it is a plain function. One that runs in the caller cannot be awaited."""
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not a {type(value).__name__}")
+    if iscoroutinefunction(value) or iscoroutinefunction(type(value).__call__):
+        raise TypeError(f"{name} must be a plain def, not an async def")
+    return value
 
 
 def check_switch(name: str, value: object) -> bool:

@@ -1,14 +1,30 @@
 """What an exporter implements."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from fnmatch import translate
 from functools import cached_property
 from hashlib import sha256
+from typing import TypeAlias
 
-from aioopenfeature._contracts.checks import check_items, check_text
+from aioopenfeature._contracts.checks import check_function, check_items, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
-from aioopenfeature._model.events import ExposureEvent, TrackingEvent
+from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 
 KINDS = ("tracking", "feature")
+
+Accept: TypeAlias = Iterable[str] | Callable[[Event], object] | None
+
+
+def _as_predicate(accept: Iterable[str] | Callable[[Event], object]) -> Callable[[Event], object]:
+    if callable(accept):
+        return check_function("accept", accept)
+    patterns = check_items("accept", [accept] if isinstance(accept, str) else accept)
+    if not patterns:
+        raise ValueError("accept has no patterns, so it would take no event: leave it out for all")
+    globs = (translate(check_text("a pattern in accept", pattern)) for pattern in patterns)
+    match = re.compile("|".join(globs)).match
+    return lambda event: match(event.name if event.kind == "tracking" else event.flag_key)
 
 
 class Exporter:
@@ -18,6 +34,8 @@ class Exporter:
         name: The key in `stats()`, and the owner of a spooled backlog.
         kinds: The kinds of event to take: `"tracking"`, `"feature"` (exposures), or both.
         delivery: Settings for this exporter's lane, which win over the instance's.
+        accept: Glob patterns for the event names and flag keys to take, or a function that says
+            whether to take an event.
     """
 
     #: Settings that suit this kind of store. Whatever the user passes wins over them.
@@ -30,7 +48,7 @@ class Exporter:
     delivery: Delivery | None = None
     #: The settings that its lane came to, such as its timeout. They are set before `open`.
     effective_delivery: Delivery = Delivery()
-    _accept: Callable[[TrackingEvent | ExposureEvent], object] | None = None
+    _accept: Callable[[Event], object] | None = None
 
     def __init__(
         self,
@@ -38,6 +56,7 @@ class Exporter:
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
         if name is not None:
             self.name = check_text("name", name)
@@ -47,6 +66,8 @@ class Exporter:
                 raise ValueError(f"kinds must be one or both of {KINDS}, not {self.kinds}")
         if delivery is not None:
             self.delivery = check_delivery(delivery)
+        if accept is not None:
+            self._accept = _as_predicate(accept)
 
     @cached_property
     def name(self) -> str:

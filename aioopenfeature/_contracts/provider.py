@@ -69,6 +69,16 @@ class Provider:
         """Resolve a flag of any type. Report a failure by raising, or through `error_code`."""
         raise NotImplementedError(f"{type(self).__name__} does not resolve {flag_type} flags")
 
+    async def resolve_all(
+        self, evaluation_context: EvaluationContext
+    ) -> Mapping[str, FlagResolutionDetails[Any]]:
+        """Resolve every flag, for `get_all_details`. A provider that cannot need not define it.
+
+        A flag that fails alone has its `error_code`. One that leaves the value to the caller's
+        default has the value None.
+        """
+        raise NotImplementedError(f"{type(self).__name__} cannot list its flags")
+
     async def resolve_boolean_details(
         self,
         flag_key: str,

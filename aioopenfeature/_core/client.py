@@ -1,9 +1,11 @@
 """What application code calls: evaluation and tracking."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from threading import get_ident
 from time import time_ns
 from typing import Any, TypeVar
+from uuid import UUID
 
 import anyio
 
@@ -16,7 +18,7 @@ from aioopenfeature._core.managed_provider import Resolve
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import Entry
-from aioopenfeature._model.events import TrackingEvent, ids
+from aioopenfeature._model.events import ALIAS, TrackingEvent, ids, read_id, read_time
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.snapshot import EMPTY, as_name, freeze_mapping
@@ -27,6 +29,7 @@ from aioopenfeature._model.structure import (
     DetailsLike,
     EvaluationContext,
     TrackingEventDetails,
+    alias_details,
     as_context,
     as_details,
     is_context_like,
@@ -268,12 +271,25 @@ class AsyncClient:
         tracking_event_name: str,
         evaluation_context: ContextLike | TrackingEventDetails | None = None,
         tracking_event_details: DetailsLike | None = None,
+        *,
+        event_id: str | int | UUID | None = None,
+        timestamp: datetime | None = None,
     ) -> None:
         """Record that a user did something. This queues the event, and waits for no sink.
 
         The one exception is a full queue under `Delivery(overflow="wait")`.
+
+        `event_id` is the caller's own id, by which a repeated event counts once. `timestamp` is
+        when it happened, and a naive one is in UTC.
         """
-        full = self._submit(tracking_event_name, evaluation_context, tracking_event_details, True)
+        full = self._submit(
+            tracking_event_name,
+            evaluation_context,
+            tracking_event_details,
+            event_id,
+            timestamp,
+            True,
+        )
         if full:
             await _wait_for_room(full)
         pacer = self._runtime.dispatcher.pacer
@@ -286,12 +302,28 @@ class AsyncClient:
         tracking_event_name: str,
         evaluation_context: ContextLike | TrackingEventDetails | None = None,
         tracking_event_details: DetailsLike | None = None,
+        *,
+        event_id: str | int | UUID | None = None,
+        timestamp: datetime | None = None,
     ) -> None:
         """Do as `track` does, from sync code and from any thread. It never waits."""
-        self._submit(tracking_event_name, evaluation_context, tracking_event_details, False)
+        self._submit(
+            tracking_event_name,
+            evaluation_context,
+            tracking_event_details,
+            event_id,
+            timestamp,
+            False,
+        )
+
+    async def alias(
+        self, previous_key: object, evaluation_context: ContextLike | None = None
+    ) -> None:
+        """Say that an earlier targeting key, such as a visitor's cookie, is this same person."""
+        await self.track(ALIAS, evaluation_context, alias_details(previous_key))
 
     def _submit(
-        self, name: Any, context: Any, details: Any, can_wait: bool
+        self, name: Any, context: Any, details: Any, event_id: Any, timestamp: Any, can_wait: bool
     ) -> list[tuple[Lane, Entry]] | None:
         """Make the event and queue it. Returns the full lanes to wait for, if there are any."""
         runtime = self._runtime
@@ -316,6 +348,13 @@ class AsyncClient:
             name = runtime.dispatcher.vet(lanes, name, context, details)
             if name is None:
                 return None
+        try:
+            event_id = next(ids.stream) if event_id is None else read_id(event_id)
+            timestamp = time_ns() if timestamp is None else read_time(timestamp)
+        except ValueError as error:
+            for lane in lanes:
+                lane.refuse(f"invalid event {name[:100]!r}: {error}")
+            return None
         if private := runtime.dispatcher.private:
             context, details = context._without(private), details._without(private)
         event = TrackingEvent(
@@ -323,8 +362,8 @@ class AsyncClient:
             details,
             context=context,
             domain=self._domain,
-            id=next(ids.stream),
-            _time_ns=time_ns(),
+            id=event_id,
+            _time_ns=timestamp,
         )
         full = None
         for lane in lanes:

@@ -14,6 +14,7 @@ from aioopenfeature._model.flags import (
     Reason,
 )
 from aioopenfeature._model.snapshot import EMPTY, FrozenDict, as_name, freeze_mapping
+from aioopenfeature._model.split import Split
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import (
@@ -58,8 +59,7 @@ async def evaluate(
                 raise _unusable(provider)
             pending = resolve(key, default, context, kind)
             answer = await (pending if deadline is None else _by(deadline, pending))
-            if type(answer) is not FlagResolutionDetails and not hasattr(answer, "flag_metadata"):
-                raise GeneralError(f"the provider gave a {type(answer).__name__}, not details")
+            split = answer.split if type(answer) is FlagResolutionDetails else _split_of(answer)
             value, variant, metadata = answer.value, answer.variant, answer.flag_metadata
             if type(metadata) is not FrozenDict:
                 metadata = freeze_mapping(metadata, "flag metadata")
@@ -71,7 +71,12 @@ async def evaluate(
                 variant = as_name(variant) or str(variant)
             if not isinstance(reason := answer.reason, str) and reason is not None:
                 reason = as_name(reason) or Reason.UNKNOWN
-            details = FlagEvaluationDetails(key, value, variant, metadata, reason)
+            if split is None:
+                details = FlagEvaluationDetails(key, value, variant, metadata, reason)
+            elif type(split) is Split:
+                details = FlagEvaluationDetails(key, value, variant, metadata, reason, split=split)
+            else:
+                raise GeneralError(f"the provider's split is a {type(split).__name__}, not a Split")
             if hooks is not None:
                 after = hooks.after(details)
                 await (after if deadline is None else _by(deadline, after))
@@ -99,6 +104,14 @@ async def _by(deadline: float, pending: Awaitable[T]) -> T:
     with anyio.CancelScope(deadline=deadline):
         return await pending
     raise GeneralError("the evaluation timed out")
+
+
+def _split_of(answer: object) -> Split | None:
+    """Look at an answer of another class than ours, such as the official SDK's."""
+    if not hasattr(answer, "flag_metadata"):
+        raise GeneralError(f"the provider gave a {type(answer).__name__}, not details")
+    split = getattr(answer, "split", None)
+    return split if type(split) is Split else None
 
 
 def _unusable(provider: ManagedProvider) -> OpenFeatureError:

@@ -46,6 +46,7 @@ class OpenFeature:
         evaluation_timeout: Seconds after which an evaluation gives its default value.
         startup_timeout: Seconds for which a start waits for the plugins.
         shutdown_timeout: Seconds that a stop may take.
+        exposure_attributes: The context attributes that exported exposures hold, for segments.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class OpenFeature:
         evaluation_timeout: float | None = None,
         startup_timeout: float = 5.0,
         shutdown_timeout: float = 10.0,
+        exposure_attributes: Iterable[str] = (),
     ) -> None:
         self._runtime = Runtime()
         apply_settings(
@@ -75,6 +77,7 @@ class OpenFeature:
             evaluation_timeout=evaluation_timeout,
             startup_timeout=startup_timeout,
             shutdown_timeout=shutdown_timeout,
+            exposure_attributes=exposure_attributes,
         )
 
     @classmethod

@@ -26,6 +26,7 @@ class Settings(TypedDict, total=False):
     evaluation_timeout: float | None
     startup_timeout: float
     shutdown_timeout: float
+    exposure_attributes: Iterable[str]
 
 
 def _private(given: Iterable[str]) -> frozenset[str]:
@@ -38,6 +39,11 @@ def _private(given: Iterable[str]) -> frozenset[str]:
     return frozenset(names)
 
 
+def _exposure_attributes(given: Iterable[str]) -> tuple[str, ...]:
+    names = check_items("exposure_attributes", given)
+    return tuple(check_text("an exposure attribute", name) for name in names)
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "exporters": lambda given: [check_exporter(one) for one in check_items("exporters", given)],
     "hooks": stages_of,
@@ -48,6 +54,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "evaluation_timeout": lambda s: None if s is None else check_seconds("evaluation_timeout", s),
     "startup_timeout": partial(check_seconds, "startup_timeout", zero=True),
     "shutdown_timeout": partial(check_seconds, "shutdown_timeout", zero=True),
+    "exposure_attributes": _exposure_attributes,
 }
 
 
@@ -67,7 +74,8 @@ def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]
         # A lane's settings are fixed, so new ones give each sink a new lane while the old drains.
         relane, registry.delivery = delivery != registry.delivery, delivery
         dispatcher.private = settings.pop("private_attributes", dispatcher.private)
-        dispatcher.exposure_window = settings.pop("exposure_window", dispatcher.exposure_window)
+        for name in settings.keys() & {"exposure_window", "exposure_attributes"}:
+            setattr(dispatcher, name, settings.pop(name))
         for name, value in settings.items():
             setattr(runtime, name, value)
         if runtime.host:

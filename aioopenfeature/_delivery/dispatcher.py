@@ -25,6 +25,7 @@ class Dispatcher:
     def reset(self) -> None:
         self.private: frozenset[str] = frozenset()
         self.exposure_window = 3600.0
+        self.exposure_attributes: tuple[str, ...] = ()
         self.throttle = Throttle()
         self._warned_of_no_key = False
 
@@ -99,5 +100,7 @@ class Dispatcher:
                     provider_name,
                     context=context._without(self.private) if self.private else context,
                     domain=domain,
+                    split=details.split,
+                    _attribute_names=self.exposure_attributes,
                 )
             lane.offer(event)

@@ -1,17 +1,20 @@
-"""The two kinds of event, and their wire form: GO Feature Flag's, then the id and milliseconds."""
+"""The two kinds of event, and their wire form: GO Feature Flag's, then our own fields."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import product
+from numbers import Integral
 from time import time_ns
 from typing import Any, ClassVar, Literal, TypeAlias
+from uuid import UUID
 
 from msgspec import Struct, field
 
 from aioopenfeature._model.flags import Reason, no_metadata
-from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature._model.snapshot import clean_text, size_of, to_plain
+from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import (
     NO_CONTEXT,
     NO_DETAILS,
@@ -22,7 +25,13 @@ from aioopenfeature.errors import ErrorCode
 
 #: The variation of an evaluation that put the user in no arm: a failure, or a disabled flag.
 SDK_DEFAULT = "SdkDefault"
+#: The name of the tracking event that says that two targeting keys are one person.
+ALIAS = "$alias"
+#: The most characters in an id that the caller gives.
+MAX_ID_LENGTH = 200
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+#: Roughly what an event, its id, its time and its empty context and details take in memory.
+_EVENT_BYTES = 500
 
 
 class _Ids:
@@ -46,6 +55,34 @@ if hasattr(os, "register_at_fork"):
 
 def _new_id() -> str:
     return next(ids.stream)
+
+
+def read_id(given: object) -> str:
+    """Give a caller's own event id as text. Raises `ValueError`, which names the cause."""
+    if isinstance(given, str):
+        text = str.__str__(given)
+    elif isinstance(given, UUID):
+        text = str(given)
+    elif isinstance(given, Integral) and not isinstance(given, bool):
+        text = str(min(abs(int(given)), 10**MAX_ID_LENGTH) * (-1 if int(given) < 0 else 1))
+    else:
+        raise ValueError(f"its event_id is a {type(given).__name__}, not text, an int or a UUID")
+    if len(text) > MAX_ID_LENGTH:
+        raise ValueError(f"its event_id is too long: the limit is {MAX_ID_LENGTH} characters")
+    if not text.strip():
+        raise ValueError("its event_id is empty")
+    return clean_text(text)
+
+
+def read_time(given: object) -> int:
+    """Give a caller's own time in nanoseconds. Raises `ValueError`, which names the cause."""
+    if not isinstance(given, datetime):
+        raise ValueError(f"its timestamp is a {type(given).__name__}, not a datetime")
+    try:
+        aware = given.replace(tzinfo=UTC) if given.utcoffset() is None else given.astimezone(UTC)
+        return int((aware - _EPOCH) // timedelta(microseconds=1)) * 1000
+    except Exception:  # Such as pandas' NaT, or a time that is before the year 1 in UTC.
+        raise ValueError("its timestamp is not a time that UTC can express") from None
 
 
 class _Event(Struct, frozen=True, gc=False, kw_only=True):
@@ -78,6 +115,13 @@ class TrackingEvent(_Event, frozen=True, gc=False):
     name: str
     details: TrackingEventDetails = NO_DETAILS
 
+    @property
+    def _size(self) -> int:
+        """Roughly its bytes in memory. A shared part counts each time that it appears."""
+        context = self.context
+        text = len(self.name) + len(context._primary or "")
+        return _EVENT_BYTES + text + context._size + self.details._size
+
     def _wire(self) -> dict[str, Any]:
         attributes = self.context._fields
         user = self.context._primary or ""
@@ -95,7 +139,14 @@ class TrackingEvent(_Event, frozen=True, gc=False):
         }
 
 
-class ExposureEvent(_Event, frozen=True, gc=False):
+class _Assigned(_Event, frozen=True, gc=False, kw_only=True):
+    # A class of its own, because that is how msgspec makes only some fields keyword-only.
+    split: Split | None = None
+    #: The instance's `exposure_attributes`: those of the context that the wire form holds.
+    _attribute_names: tuple[str, ...] = ()
+
+
+class ExposureEvent(_Assigned, frozen=True, gc=False):
     """The answer that a user got from an evaluation."""
 
     kind: ClassVar[Literal["feature"]] = "feature"
@@ -111,6 +162,30 @@ class ExposureEvent(_Event, frozen=True, gc=False):
     @property
     def _variation(self) -> str:
         return variation_of(self.value, self.variant, self.reason, self.error_code)
+
+    @property
+    def _size(self) -> int:
+        """Roughly its bytes in memory. A shared part counts each time that it appears."""
+        context = self.context
+        text = len(self.flag_key) + len(self.variant or "") + len(self.reason or "")
+        size = _EVENT_BYTES + text + len(context._primary or "") + context._size
+        if self.flag_metadata:
+            size += size_of(self.flag_metadata)
+        if self.split is not None:
+            size += size_of(self.split.weights) + len(self.split.unit or "")
+        return size + size_of(self.value)
+
+    def _assignment(self) -> dict[str, Any]:
+        assignment: dict[str, Any] = {"reason": str(self.reason)} if self.reason else {}
+        if (split := self.split) is not None:
+            assignment["weights"] = split.weights
+            if split.unit is not None:
+                assignment["unit"] = split.unit
+        if self._attribute_names:
+            fields = self.context._fields
+            if found := {name: fields[name] for name in self._attribute_names if name in fields}:
+                assignment["attributes"] = found
+        return assignment
 
     def _wire(self) -> dict[str, Any]:
         anonymous = self.context._fields.get("anonymous") is True
@@ -129,6 +204,7 @@ class ExposureEvent(_Event, frozen=True, gc=False):
             "source": "SERVER",
             "eventId": self.id,
             "creationDateMs": milliseconds,
+            "assignment": self._assignment(),
         }
 
 

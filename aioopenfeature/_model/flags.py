@@ -9,8 +9,10 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
+from aioopenfeature._model.split import Split
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 
 T_co = TypeVar("T_co", covariant=True)
@@ -44,7 +46,22 @@ def no_metadata() -> Mapping[str, Any]:
     return EMPTY
 
 
-class FlagEvaluationDetails(Struct, Generic[T_co], frozen=True):
+class _Details(Struct, frozen=True, kw_only=True):
+    #: Set if chance chose the variant. It is the last field, and takes no part in equality.
+    split: Split | None = None
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return astuple(self)[:-1] == astuple(other)[:-1]
+
+    __ne__ = object.__ne__
+
+    def __hash__(self) -> int:
+        return hash(astuple(self)[:-1])
+
+
+class FlagEvaluationDetails(_Details, Generic[T_co], frozen=True):
     """A flag's value, and how the evaluation came to it."""
 
     flag_key: str
@@ -62,7 +79,7 @@ class FlagEvaluationDetails(Struct, Generic[T_co], frozen=True):
         return ErrorCode.to_exception(self.error_code, self.error_message)
 
 
-class FlagResolutionDetails(Struct, Generic[T_co], frozen=True):
+class FlagResolutionDetails(_Details, Generic[T_co], frozen=True):
     """A provider's answer."""
 
     value: T_co
@@ -87,4 +104,5 @@ class FlagResolutionDetails(Struct, Generic[T_co], frozen=True):
             self.reason,
             self.error_code,
             self.error_message,
+            split=self.split,
         )

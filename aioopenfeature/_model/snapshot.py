@@ -20,6 +20,8 @@ MAX_ITEMS = 1_000_000
 #: Python refuses to write an integer of more than 4,300 digits.
 MAX_INT = 10**4000
 MIN_INT = -MAX_INT
+#: What a size estimate allows for each key and each value, besides the length of its text.
+ITEM_BYTES = 32
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -55,10 +57,11 @@ class _Endless(_CannotCarry):
 class Snapshot:
     """One deep copy. It notes what it left out, and whether it met NaN or an infinity."""
 
-    __slots__ = ("_budget", "_left_out", "_open", "nonfinite")
+    __slots__ = ("_budget", "_left_out", "_open", "nonfinite", "size")
 
     def __init__(self) -> None:
         self.nonfinite = False
+        self.size = 0
         self._left_out: dict[str, str] = {}
         self._open: list[int] = []
         self._budget = MAX_ITEMS
@@ -92,8 +95,12 @@ class Snapshot:
 
     def _copy(self, value: Any, path: str) -> Any:
         self._budget -= 1
+        self.size += ITEM_BYTES
         kind = type(value)
-        if kind is str or kind is bool or value is None:
+        if kind is str:
+            self.size += len(value)
+            return value
+        if kind is bool or value is None:
             return value
         if kind is int:
             if not MIN_INT < value < MAX_INT:
@@ -133,6 +140,7 @@ class Snapshot:
             inner = f"{path}.{name}" if path else name or "''"
             if not path:
                 self._budget = MAX_ITEMS
+            self.size += ITEM_BYTES + len(name)
             if name in copied:
                 self.leave_out(inner, "a later key has the same text")
             try:
@@ -247,6 +255,17 @@ def freeze_mapping(source: object, owner: str) -> FrozenDict:
     frozen = FrozenDict(snapshot.fields(source))
     snapshot.warn(owner)
     return frozen
+
+
+def size_of(value: Any) -> int:
+    """Estimate the bytes of snapshot or plain data, as `Snapshot.size` does."""
+    if isinstance(value, str):
+        return ITEM_BYTES + len(value)
+    if isinstance(value, dict):
+        return ITEM_BYTES + sum(map(size_of, value)) + sum(map(size_of, value.values()))
+    if isinstance(value, tuple | list):
+        return ITEM_BYTES + sum(map(size_of, value))
+    return ITEM_BYTES
 
 
 def clean_text(text: str) -> str:

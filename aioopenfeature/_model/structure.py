@@ -5,9 +5,18 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
-from aioopenfeature._model.snapshot import EMPTY, MAX_INT, MIN_INT, Snapshot, to_plain
+from aioopenfeature._model.snapshot import (
+    EMPTY,
+    ITEM_BYTES,
+    MAX_INT,
+    MIN_INT,
+    Snapshot,
+    size_of,
+    to_plain,
+)
 
 _new = object.__new__
+_FIELD_BYTES = 2 * ITEM_BYTES
 
 
 class _Structure:
@@ -17,11 +26,12 @@ class _Structure:
     properties: a frozen attrs class costs twice as much to construct.
     """
 
-    __slots__ = ("_fields", "_primary", "_problem")
+    __slots__ = ("_fields", "_primary", "_problem", "_size")
 
     _primary: Any  #: The targeting key, or the value.
     _fields: dict[str, Any]  #: Never changed after construction, so structures may share one.
     _problem: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
+    _size: int  #: Roughly the custom fields' bytes. A shared part counts each time that it appears.
 
     _PRIMARY_NAME: str
     _LABEL: str
@@ -32,21 +42,28 @@ class _Structure:
         if type(attributes) is dict or attributes is EMPTY:
             # The usual case needs no more than a shallow copy: text keys and scalar values.
             self._fields = fields = attributes.copy()
+            size = len(fields) * _FIELD_BYTES
             for key in fields:
+                if type(key) is not str:
+                    break
                 value = fields[key]
                 kind = type(value)
-                if type(key) is not str or not (
-                    kind is str
-                    or (kind is int and MIN_INT < value < MAX_INT)
+                size += len(key)
+                if kind is str:
+                    size += len(value)
+                elif not (
+                    (kind is int and MIN_INT < value < MAX_INT)
                     or kind is bool
                     or (kind is float and value - value == 0.0)
                     or value is None
                 ):
                     break
             else:
+                self._size = size
                 return
         snapshot = Snapshot()
         self._fields = snapshot.fields(attributes)
+        self._size = snapshot.size
         self._report(snapshot)
 
     def _report(self, snapshot: Snapshot) -> None:
@@ -58,6 +75,7 @@ class _Structure:
     def _of(cls, primary: object, fields: dict[str, Any], problem: str | None) -> Self:
         made = _new(cls)
         made._primary, made._fields, made._problem = primary, fields, problem
+        made._size = size_of(fields)
         return made
 
     def _without(self, names: Set[str]) -> Self:
@@ -77,6 +95,7 @@ class _Structure:
         made._primary = primary
         made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
         made._problem = other._problem or self._problem
+        made._size = self._size + other._size
         return made
 
     @property
@@ -238,6 +257,15 @@ def as_details(given: Any) -> TrackingEventDetails:
             return TrackingEventDetails(given)
     fields = _flat_fields(given, TrackingEventDetails._LABEL)
     return TrackingEventDetails(fields.pop("value", None), fields)
+
+
+def alias_details(previous_key: object) -> TrackingEventDetails:
+    """Make the details of an alias. The key is read as a context's is, so that the two match."""
+    key = EvaluationContext(previous_key)._primary
+    details = TrackingEventDetails(None, {"previousKey": key})
+    if not key:
+        details._problem = "its previous_key is not a targeting key"
+    return details
 
 
 def is_context_like(given: object) -> bool:

@@ -22,7 +22,7 @@ PUBLIC_NAMES = """
     AsyncClient Delivery DeliveryStats ErrorCode EvaluationContext EventDetails Exporter
     ExposureEvent FlagEvaluationDetails FlagEvaluationOptions FlagResolutionDetails FlagType Hook
     HookContext Metadata OpenFeature Provider ProviderEvent ProviderEventDetails ProviderStatus
-    Reason TrackingEvent TrackingEventDetails load_exporter load_provider
+    Reason Split TrackingEvent TrackingEventDetails load_exporter load_provider
 """
 
 

@@ -25,11 +25,12 @@ def goff(reference_data):
 
 
 def assert_matches(folder, theirs):
-    """Ours are their fields in their order, and then two more. Only the time may differ."""
+    """Ours are their fields in their order, and then our own. Only the time may differ."""
     ours = sorted(lines_in(folder), key=lambda line: line["eventId"])
     assert len(ours) == len(theirs) > 0
     for mine, other in zip(ours, theirs, strict=True):
-        assert list(mine) == [*other, "eventId", "creationDateMs"]
+        last = ["assignment"] if mine["kind"] == "feature" else []
+        assert list(mine) == [*other, "eventId", "creationDateMs", *last]
         assert [type(mine[name]) for name in ("creationDate", "creationDateMs")] == [int, int]
         assert {**mine, **other, "creationDate": mine["creationDateMs"] // 1000} == mine
 
