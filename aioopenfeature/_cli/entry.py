@@ -43,9 +43,17 @@ class _Command(_Parser):
         arguments, strays = super().parse_known_args(args, namespace)
         if strays:
             meant = f"--{strays[0]}"
-            hint = f"; did you mean {meant}?" if meant in self._option_string_actions else ""
+            hint = f"; did you mean {meant}?" if self._has_option(meant) else ""
             self.error(f"unrecognized arguments: {' '.join(strays)}{hint}")
         return arguments, strays
+
+    def _has_option(self, option: str) -> bool:
+        """argparse does not list a parser's options, but it refuses to add one twice."""
+        try:
+            self.add_argument(option, dest="unused")
+        except argparse.ArgumentError:
+            return True
+        return False
 
 
 class _Version(argparse.Action):
@@ -64,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands: Any = parser.add_subparsers(
+    commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=_Command
     )
     for command in _COMMANDS:

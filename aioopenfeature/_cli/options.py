@@ -6,12 +6,17 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from math import inf, isfinite
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from aioopenfeature._model.structure import EvaluationContext
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+class Commands(Protocol):
+    """What `add_subparsers` returns, whose class argparse keeps private."""
+
+    @property
+    def add_parser(self) -> Callable[..., argparse.ArgumentParser]: ...
 
 
 def add_command(
