@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
-from importlib.metadata import Distribution, EntryPoint, distributions
+from importlib.metadata import Distribution, EntryPoint, EntryPoints, distributions
 from inspect import Parameter, signature
+from itertools import chain
 from typing import Any
 
 import attrs
@@ -54,15 +56,15 @@ def installed_plugins() -> list[InstalledPlugin]:
     """List every plugin, providers first. This imports them all, but builds none."""
     listed = []
     for group in _ROLES:
-        claims, unreadable = _scan(group)
-        for name, rivals in sorted(claims.items()):
-            for distribution, _ in rivals:
-                try:
-                    _load(group, name, rivals)
-                except (ImportError, ValueError) as error:
-                    listed.append(InstalledPlugin(name, group, distribution, str(error)))
-                else:
-                    listed.append(InstalledPlugin(name, group, distribution))
+        installed, unreadable = _scan(group)
+        for entry_point in sorted(installed, key=lambda one: one.name):
+            problem = None
+            try:
+                _load(installed.select(name=entry_point.name))
+            except (ImportError, ValueError) as error:
+                problem = str(error)
+            owner = _name_of(entry_point.dist)
+            listed.append(InstalledPlugin(entry_point.name, group, owner, problem))
         why = "its entry_points.txt cannot be read"
         listed += [InstalledPlugin("?", group, distribution, why) for distribution in unreadable]
     return listed
@@ -101,10 +103,10 @@ class Plugin:
 def find(group: str, name: str) -> Plugin:
     """Import the plugin with this name."""
     check_text("plugin", name)
-    claims, unreadable = _scan(group)
-    if name in claims:
-        return _load(group, name, claims[name])
-    message = unknown(f"{_ROLES[group]} plugin", name, sorted(claims))
+    installed, unreadable = _scan(group)
+    if claims := installed.select(name=name):
+        return _load(claims)
+    message = unknown(f"{_ROLES[group]} plugin", name, sorted(installed.names))
     if unreadable:
         message += f". The entry points of {', '.join(unreadable)} cannot be read"
     raise ValueError(message)
@@ -144,51 +146,45 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {what} {name!r}{guess}; known: {', '.join(known) or 'none'}"
 
 
-def _load(group: str, name: str, rivals: list[tuple[str, EntryPoint]]) -> Plugin:
-    title = f"the {_ROLES[group]} plugin {name!r}"
-    if len(rivals) > 1:
-        owners = " and ".join(sorted(distribution for distribution, _ in rivals))
+def _load(claims: EntryPoints) -> Plugin:
+    """Import a plugin, given every entry point that has its name."""
+    entry_point, *rivals = claims
+    title = f"the {_ROLES[entry_point.group]} plugin {entry_point.name!r}"
+    owners = " and ".join(sorted(_name_of(claim.dist) for claim in claims))
+    if rivals:
         raise ValueError(f"{title} is claimed by {owners}: uninstall one, or import its class")
-    [(distribution, entry_point)] = rivals
-    title += f" of {distribution}"
+    title += f" of {owners}"
     try:
         factory = entry_point.load()
     except (Exception, SystemExit) as error:
         raise ImportError(f"{title} cannot be imported: {_describe(error)}") from error
     if not callable(factory):
         raise ImportError(f"{title} is broken: {entry_point.value} is not a class or a function")
-    return Plugin(group, title, factory)
+    return Plugin(entry_point.group, title, factory)
 
 
-def _scan(group: str) -> tuple[dict[str, list[tuple[str, EntryPoint]]], list[str]]:
-    """Return the claims on each name, and the distributions whose claims cannot be read.
-
-    `importlib.metadata.entry_points` would fail for all because of one malformed file.
-    """
-    claims: dict[str, list[tuple[str, EntryPoint]]] = {}
-    unreadable, seen = [], set()
+def _scan(group: str) -> tuple[EntryPoints, list[str]]:
+    """Return a group's entry points, and the distributions whose entry points cannot be read."""
+    # `importlib.metadata.entry_points` raises if any distribution has a malformed file, and one
+    # broken package must not hide every plugin. So each distribution is asked in turn.
+    found: dict[str, Iterable[EntryPoint]] = {}
+    unreadable = []
     for distribution in distributions():
         try:
-            if group not in (distribution.read_text("entry_points.txt") or ""):
-                continue
-            entry_points = list(distribution.entry_points.select(group=group))
+            if group in (distribution.read_text("entry_points.txt") or ""):
+                # Of two copies of a distribution, the first on the path is the one imported.
+                project = re.sub(r"[-_.]+", "-", _name_of(distribution)).lower()
+                found.setdefault(project, distribution.entry_points.select(group=group))
         except Exception:
             unreadable.append(_name_of(distribution))
-            continue
-        name = _name_of(distribution)
-        normal = re.sub(r"[-_.]+", "-", name).lower()
-        if normal not in seen:  # One that is on the path twice is not its own rival.
-            seen.add(normal)
-            for entry_point in entry_points:
-                claims.setdefault(entry_point.name, []).append((name, entry_point))
-    return claims, unreadable
+    return EntryPoints(chain.from_iterable(found.values())), unreadable
 
 
-def _name_of(distribution: Distribution) -> str:
-    try:
-        return distribution.name or "a nameless distribution"
-    except Exception:
-        return "a nameless distribution"
+def _name_of(distribution: Distribution | None) -> str:
+    with suppress(Exception):  # Its metadata may be missing or malformed.
+        if distribution and distribution.name:
+            return distribution.name
+    return "a nameless distribution"
 
 
 def _describe(error: BaseException) -> str:
