@@ -2,11 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import lazy_exports as _lazy_exports
+from aioopenfeature._lazy import defer_imports as _defer_imports
 
-if TYPE_CHECKING:
-    from aioopenfeature.bridge._provider import BridgedProvider
-else:
-    __getattr__, __dir__ = _lazy_exports(__name__, {"._provider": ("BridgedProvider",)})
-
-__all__ = ["BridgedProvider"]
+if TYPE_CHECKING or not _defer_imports(__name__):
+    from aioopenfeature.bridge._provider import BridgedProvider as BridgedProvider

@@ -2,31 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import lazy_exports as _lazy_exports
+from aioopenfeature._lazy import defer_imports as _defer_imports
 
-if TYPE_CHECKING:
-    from aioopenfeature.providers._file import FileProvider
-    from aioopenfeature.providers._go_feature_flag import GoFeatureFlagProvider
-    from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
-    from aioopenfeature.providers._multi import MultiProvider
-    from aioopenfeature.providers._ofrep import OFREPProvider
-else:
-    __getattr__, __dir__ = _lazy_exports(
-        __name__,
-        {
-            "._file": ("FileProvider",),
-            "._go_feature_flag": ("GoFeatureFlagProvider",),
-            "._in_memory": ("InMemoryFlag", "InMemoryProvider"),
-            "._multi": ("MultiProvider",),
-            "._ofrep": ("OFREPProvider",),
-        },
+if TYPE_CHECKING or not _defer_imports(__name__):
+    from aioopenfeature.providers._file import FileProvider as FileProvider
+    from aioopenfeature.providers._go_feature_flag import (
+        GoFeatureFlagProvider as GoFeatureFlagProvider,
     )
-
-__all__ = [
-    "FileProvider",
-    "GoFeatureFlagProvider",
-    "InMemoryFlag",
-    "InMemoryProvider",
-    "MultiProvider",
-    "OFREPProvider",
-]
+    from aioopenfeature.providers._in_memory import InMemoryFlag as InMemoryFlag
+    from aioopenfeature.providers._in_memory import InMemoryProvider as InMemoryProvider
+    from aioopenfeature.providers._multi import MultiProvider as MultiProvider
+    from aioopenfeature.providers._ofrep import OFREPProvider as OFREPProvider

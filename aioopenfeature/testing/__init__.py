@@ -2,22 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import lazy_exports as _lazy_exports
+from aioopenfeature._lazy import defer_imports as _defer_imports
 
-if TYPE_CHECKING:
-    from aioopenfeature.testing._exporter_contract import check_exporter
-    from aioopenfeature.testing._overrides import FlagOverrides
-    from aioopenfeature.testing._provider_contract import check_provider
-    from aioopenfeature.testing._recorder import Recorder
-else:
-    __getattr__, __dir__ = _lazy_exports(
-        __name__,
-        {
-            "._exporter_contract": ("check_exporter",),
-            "._overrides": ("FlagOverrides",),
-            "._provider_contract": ("check_provider",),
-            "._recorder": ("Recorder",),
-        },
-    )
-
-__all__ = ["FlagOverrides", "Recorder", "check_exporter", "check_provider"]
+if TYPE_CHECKING or not _defer_imports(__name__):
+    from aioopenfeature.testing._exporter_contract import check_exporter as check_exporter
+    from aioopenfeature.testing._overrides import FlagOverrides as FlagOverrides
+    from aioopenfeature.testing._provider_contract import check_provider as check_provider
+    from aioopenfeature.testing._recorder import Recorder as Recorder

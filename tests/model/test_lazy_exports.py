@@ -1,0 +1,50 @@
+"""A package lists its exports once, as imports that run at first use."""
+
+import compileall
+import shutil
+import sys
+
+import pytest
+
+from tests.support.pages import ROOT, run
+
+PACKAGES = ["bridge", "exporters", "hooks", "providers", "testing"]
+
+
+def test_a_package_imports_only_the_name_that_is_used(tmp_path):
+    script = f"""
+import sys
+from aioopenfeature import {", ".join(PACKAGES)}
+def loaded():
+    return [name for name in sys.modules if name.startswith("aioopenfeature.exporters.")]
+assert "KafkaExporter" in exporters.__all__ and "KafkaExporter" in dir(exporters)
+assert "anyio" not in sys.modules and not loaded()
+exporters.LogExporter
+assert "aioopenfeature.exporters._log" in loaded()
+assert "aioopenfeature.exporters._kafka" not in loaded()
+from aioopenfeature.testing import *
+print(Recorder.__name__)
+"""
+    assert run([sys.executable, "-c", script], tmp_path) == "Recorder\n"
+
+
+@pytest.mark.parametrize("form", ["zipped", "compiled"])
+def test_exports_work_without_source_files(form, tmp_path):
+    site = tmp_path / "site"
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "aioopenfeature", site / "aioopenfeature", ignore=ignore)
+    if form == "zipped":
+        site = shutil.make_archive(site, "zip", site)
+    else:
+        compileall.compile_dir(site, legacy=True, quiet=1)
+        for source in list(site.rglob("*.py")):
+            source.unlink()
+    script = """
+from aioopenfeature import OpenFeature, exporters
+from aioopenfeature.bridge import BridgedProvider
+from aioopenfeature.providers import MultiProvider
+from aioopenfeature.testing import Recorder
+print(exporters.FileExporter.__name__, exporters.__file__)
+"""
+    output = run([sys.executable, "-c", script], tmp_path, {"PYTHONPATH": str(site)})
+    assert output.startswith(f"FileExporter {site}")
