@@ -29,6 +29,7 @@ class _FeatureRow(_Row, gc=False):
     default: bool
     version: str
     source: str
+    assignment: Raw
 
 
 class _TrackingRow(_Row, gc=False):

@@ -14,7 +14,7 @@ ColumnChoice: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]]
 _FIRST = ("kind", "contextKind", "userKey", "creationDate", "key")
 _LAST = ("eventId", "creationDateMs")
 _DEFAULT_COLUMNS = {
-    "feature": (*_FIRST, "variation", "value", "default", "source", *_LAST),
+    "feature": (*_FIRST, "variation", "value", "default", "source", *_LAST, "assignment"),
     "tracking": (*_FIRST, "value", "evaluationContext", "trackingEventDetails", *_LAST),
 }
 
@@ -47,6 +47,17 @@ class Csv:
 
     def header(self, kind: str) -> bytes:
         return self._join([self._quoted(list(self._columns[kind]))]) if self._header else b""
+
+    def is_as_wide(self, kind: str, lines: Iterable[bytes]) -> bool:
+        """Whether the row that these lines start with has as many cells as ours."""
+        delimiters, quoted = 0, False
+        for line in lines:
+            for index, piece in enumerate(line.split(b'"')):
+                quoted ^= index > 0
+                delimiters += 0 if quoted else piece.count(self._delimiter.encode())
+            if not quoted:
+                break
+        return delimiters + 1 == len(self._columns[kind])
 
     def rows(self, kind: str, lines: Sequence[bytes]) -> bytes:
         table = Columns(kind, lines)

@@ -5,10 +5,11 @@ No file stays open between writes, so a fork, or a file that was moved away, nee
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from typing import BinaryIO
 
 if sys.platform == "win32":
     import msvcrt
@@ -25,11 +26,17 @@ else:
 
 
 def append(
-    path: Path, head: bytes, body: bytes, ending: bytes, max_bytes: int, shared: bool
+    path: Path,
+    head: bytes,
+    body: bytes,
+    ending: bytes,
+    can_continue: Callable[[BinaryIO], bool],
+    max_bytes: int,
+    shared: bool,
 ) -> bool:
     """Add `body` to a file, after `head` if it is new. False if it must go to another file."""
     with _opened(path, shared) as (file, size):
-        if size and (size + len(body) > max_bytes or not _is_sound(file, size, head, ending)):
+        if size and (size + len(body) > max_bytes or not _is_sound(file, ending, can_continue)):
             return False
         try:
             _write(file, body if size else head + body)
@@ -60,14 +67,14 @@ def _opened(path: Path, shared: bool) -> Iterator[tuple[FileIO, int]]:
                         _set_lock(file, False)
 
 
-def _is_sound(file: FileIO, size: int, head: bytes, ending: bytes) -> bool:
-    """Whether a file has our header, and was not cut short by the death of its last writer."""
-    if head:
-        file.seek(0)
-        if file.read(len(head)) != head:
+def _is_sound(file: FileIO, ending: bytes, can_continue: Callable[[BinaryIO], bool]) -> bool:
+    """Whether a file has our columns, and was not cut short by the death of its last writer."""
+    with open(file.fileno(), "rb", closefd=False) as reader:
+        reader.seek(max(0, reader.seek(0, os.SEEK_END) - len(ending)))
+        if reader.read(len(ending)) != ending:
             return False
-    file.seek(max(0, size - len(ending)))
-    return file.read(len(ending)) == ending
+        reader.seek(0)
+        return can_continue(reader)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The file formats: from the JSON of events of one kind to the bytes of a file."""
 
 import gzip
+import zlib
 from collections.abc import Sequence
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
@@ -30,6 +31,9 @@ class Format(Protocol):
 
     def body(self, kind: str, lines: Sequence[bytes]) -> bytes: ...
 
+    def can_continue(self, kind: str, file: BinaryIO) -> bool:
+        """Whether a file, which is read from its start, has the columns that `body` gives."""
+
 
 class _Text:
     """JSON Lines, or CSV. With gzip, each body is a whole member, readable once it is written."""
@@ -52,6 +56,16 @@ class _Text:
             data = b"\n".join([*lines, b""])
         return _compress(data) + _EMPTY_GZIP if self._gzip else data
 
+    def can_continue(self, kind: str, file: BinaryIO) -> bool:
+        if self._csv is None:
+            return True  # Each line of JSON names its own fields.
+        if head := self.head(kind):
+            return file.read(len(head)) == head
+        try:
+            return self._csv.is_as_wide(kind, gzip.GzipFile(fileobj=file) if self._gzip else file)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            return False
+
 
 def _compress(data: bytes) -> bytes:
     return gzip.compress(data, compresslevel=6, mtime=0)
@@ -73,6 +87,9 @@ class _Parquet:
 
     def body(self, kind: str, lines: Sequence[bytes]) -> bytes:
         return self._to_parquet(kind, lines, self._compression)
+
+    def can_continue(self, kind: str, file: BinaryIO) -> bool:
+        return False
 
 
 def make_format(

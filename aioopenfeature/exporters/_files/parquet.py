@@ -33,6 +33,7 @@ _TYPES = {
         "source": _TEXT,
         **_LAST,
         "numericValue": _FLOAT,
+        "assignment": _TEXT,
     },
     "tracking": {
         **_FIRST,

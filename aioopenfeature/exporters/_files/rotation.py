@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -53,7 +54,8 @@ class RotatingFiles:
                     path = self._next(first, taken=True)
         else:
             path = self._ongoing(first) or self._next(first)
-            while not disk.append(path, head, body, ending, self._max_bytes, shared):
+            fits = partial(self._format.can_continue, part.kind)
+            while not disk.append(path, head, body, ending, fits, self._max_bytes, shared):
                 path = self._next(first, taken=True)
         yield part.events
 

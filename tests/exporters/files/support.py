@@ -91,7 +91,8 @@ def _number(value):
 def as_parquet(wire):
     """The row that the docs promise for an event's wire form."""
     if wire["kind"] == "feature":
-        return {**wire, "value": _json(wire["value"]), "numericValue": _number(wire["value"])}
+        nested = {name: _json(wire[name]) for name in ("value", "assignment") if name in wire}
+        return {**wire, **nested, "numericValue": _number(wire["value"])}
     nested = {name: _json(wire[name]) for name in ("evaluationContext", "trackingEventDetails")}
     return {**wire, **nested, "value": _number(wire["trackingEventDetails"].get("value"))}
 

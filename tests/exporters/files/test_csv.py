@@ -48,8 +48,8 @@ def test_the_default_columns():
     seen, bought = exposure(when=when), purchase(value=-2.5, when=when, note="a;b")
     assert written([seen, bought]).splitlines() == [
         "kind;contextKind;userKey;creationDate;key;variation;value;default;source;"
-        "eventId;creationDateMs",
-        f"feature;user;user-1;1772323200;flag;on;true;false;SERVER;{seen.id};1772323200000",
+        "eventId;creationDateMs;assignment",
+        f"feature;user;user-1;1772323200;flag;on;true;false;SERVER;{seen.id};1772323200000;{{}}",
         "kind;contextKind;userKey;creationDate;key;value;evaluationContext;trackingEventDetails;"
         "eventId;creationDateMs",
         'tracking;user;user-1;1772323200;purchase;-2.5;"{""targetingKey"":""user-1""}";'

@@ -19,7 +19,7 @@ FIRST = "kind:string contextKind:string userKey:string creationDate:int64 key:st
 LAST = "eventId:string creationDateMs:int64"
 SCHEMAS = {
     "feature": f"{FIRST} variation:string value:string default:bool version:string source:string "
-    f"{LAST} numericValue:double",
+    f"{LAST} numericValue:double assignment:string",
     "tracking": f"{FIRST} evaluationContext:string trackingEventDetails:string {LAST} value:double",
 }
 
