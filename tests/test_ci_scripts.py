@@ -1,5 +1,6 @@
 """The checks in .ci can fail. Each is tried on a small package that stands in for ours."""
 
+import os
 import subprocess
 import sys
 
@@ -116,3 +117,25 @@ def test_the_fields_of_a_generated_constructor_count(tmp_path):
     status, found = compare(tmp_path, ("rows: int", "lines: int"))
     assert status == 1
     assert "aioopenfeature.Limits: the parameter 'rows' is gone" in found
+
+
+def test_the_reference_lists_inherited_methods_and_notices_a_change(tmp_path):
+    page = tmp_path / "reference.md"
+
+    def reference(tree, *options):
+        command = [sys.executable, ROOT / ".ci/reference.py", "--page", page, *options]
+        env = {**os.environ, "PYTHONPATH": str(tree)}
+        return subprocess.run(command, capture_output=True, text=True, env=env)
+
+    old = package(tmp_path / "old")
+    assert "aioopenfeature.Client.close has no docstring" in reference(old).stdout
+    text = page.read_text()
+    assert "`Client.flush`\n\n    def flush(timeout: float = 1.5) -> bool\n\nWait for the" in text
+    assert "class Limits(seats: int = 1, rows: int = 2)" in text
+    assert not any(private in text for private in ("_Base", "_helper", "_secret"))
+    assert reference(old, "--check").returncode == 0
+
+    stale = reference(package(tmp_path / "new", [("= 1.5", "= 2.5")]), "--check")
+    assert stale.returncode == 1
+    assert "Run `python .ci/reference.py`" in stale.stderr
+    assert page.read_text() == text
