@@ -5,6 +5,10 @@ if ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql
 fi
+if [ ! -x /usr/sbin/pgbouncer ]; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq pgbouncer
+fi
 
 # Each emulator has a venv of its own, so that its pins do not choose the clients under test.
 install_emulator() {
@@ -17,6 +21,6 @@ install_emulator() {
 install_emulator moto 'moto[server]==5.2.7'
 export AIOOPENFEATURE_TEST_MOTO="$TOOLS/moto/bin/moto_server"
 
-# Pinned, because tests/exporters/run_bqemulator.py replaces two of its private methods.
+# Pinned, because tests/exporters/run_bqemulator.py replaces some of its private functions.
 install_emulator bqemulator 'bqemulator==1.4.0' numpy
 export AIOOPENFEATURE_TEST_BQEMULATOR="$TOOLS/bqemulator/bin/python"

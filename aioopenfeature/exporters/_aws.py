@@ -8,14 +8,19 @@ from urllib.parse import SplitResult, urlsplit
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import Accept
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
-from aioopenfeature.exporters._client import SetupError, check_client
+from aioopenfeature.exporters._client import CredentialsError, SetupError, check_client
 from aioopenfeature.exporters._requests import RequestExporter
 
 #: Codes that AWS sends with a status of 400, although trying again may help.
-TRANSIENT = re.compile(r"Throttl|LimitExceeded|ThroughputExceeded|Timeout|Expired|Internal")
-_BAD_EVENT = re.compile(r"InvalidMessageContents|InvalidParameterValue|InvalidArgument|Validation")
+_TRANSIENT = re.compile(r"Throttl|LimitExceeded|ThroughputExceeded|Timeout|Internal")
+BAD_EVENT = re.compile(r"InvalidMessageContents|InvalidParameterValue|InvalidArgument|Validation")
+#: Credentials that have expired, and an identity provider that STS could not reach.
+_RENEWABLE = re.compile(r"Expired|IDPCommunicationError|InvalidIdentityToken")
+#: An error may also name another operation, by which botocore was getting credentials for ours.
+_OPERATIONS = ("SendMessageBatch", "GetQueueAttributes", "PutRecords", "DescribeStreamSummary")
 
 
 class AWSExporter(RequestExporter[Any]):
@@ -33,8 +38,9 @@ class AWSExporter(RequestExporter[Any]):
         name: str | None,
         kinds: Iterable[str],
         delivery: Delivery | None,
+        accept: Accept,
     ) -> None:
-        super().__init__(client, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(client, name=name, kinds=kinds, delivery=delivery, accept=accept)
         with needs_extra(self._service, type(self).__name__):
             import boto3  # noqa: F401
         options = {"region": region, "endpoint_url": endpoint_url, "profile": profile}
@@ -69,24 +75,37 @@ class AWSExporter(RequestExporter[Any]):
         from botocore import exceptions
 
         if isinstance(error, exceptions.ClientError):
-            code, status = _code(error), error.response["ResponseMetadata"]["HTTPStatusCode"]
-            text = f"{self._service} answered {error.operation_name} with {code} (HTTP {status})"
-            if status >= 500 or status in (408, 429) or TRANSIENT.search(code):
-                return RetryableError(text)
-            if status == 413 or code.endswith("BatchRequestTooLong"):
-                return BatchTooLargeError(text)
-            if _BAD_EVENT.search(code):  # The message may quote the event.
-                return BatchRejectedError(text)
-            return SetupError(f"{text}: check the destination, the region and the credentials")
+            return self._translate_answer(error)
         if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
             return RetryableError(f"no answer from {self._service} ({type(error).__name__})")
-        if isinstance(error, exceptions.CredentialRetrievalError):
-            return RetryableError("the source of the AWS credentials did not give any")
-        if isinstance(error, exceptions.ParamValidationError):
-            return BatchRejectedError(f"boto3 refused a request to {self._service}")
-        if isinstance(error, exceptions.BotoCoreError):
+        # A machine's metadata service may start later than the application does.
+        if isinstance(error, exceptions.NoCredentialsError):
+            return CredentialsError("there are no AWS credentials yet")
+        if isinstance(
+            error, exceptions.CredentialRetrievalError | exceptions.MetadataRetrievalError
+        ):
+            return CredentialsError("the source of the AWS credentials did not give any")
+        if isinstance(error, exceptions.ParamValidationError):  # Its message quotes the request.
+            return SetupError(f"boto3 refused a request to {self._service}: check its version")
+        if isinstance(error, exceptions.BotoCoreError | FileNotFoundError | PermissionError):
             return SetupError(f"{self._service}: {error}")
         return None
+
+    def _translate_answer(self, error: Any) -> Exception:
+        code, operation = _code(error), error.operation_name
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+        text = f"AWS answered {operation} with {code} (HTTP {status})"
+        if _RENEWABLE.search(code):
+            return CredentialsError(text)
+        if status >= 500 or status in (408, 429) or _TRANSIENT.search(code):
+            return RetryableError(text)
+        if operation not in _OPERATIONS:
+            return SetupError(f"{text}: check the role and the credentials")
+        if status == 413 or code.endswith("BatchRequestTooLong"):
+            return BatchTooLargeError(text)
+        if BAD_EVENT.search(code):  # The message may quote the event.
+            return BatchRejectedError(text)
+        return SetupError(f"{text}: check the destination, the region and the credentials")
 
 
 @contextmanager
@@ -98,7 +117,8 @@ def if_permitted() -> Iterator[None]:
         yield
     except ClientError as error:
         # Kinesis allows few such calls a second, which a fleet that starts together exceeds.
-        if not _code(error).startswith(("AccessDenied", "LimitExceeded")):
+        refused = _code(error).startswith(("AccessDenied", "LimitExceeded"))
+        if not (refused and error.operation_name in _OPERATIONS):
             raise
 
 

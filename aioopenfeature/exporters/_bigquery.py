@@ -4,50 +4,37 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from math import inf
+from time import monotonic
 from typing import Any
 
 from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode, encode_each
+from aioopenfeature._support.encoding import encode
 from aioopenfeature._support.extras import needs_extra
-from aioopenfeature.errors import PartialError
-from aioopenfeature.exporters._client import SetupError, check_client
+from aioopenfeature.exporters._bigquery_schema import (
+    ASSIGNMENT,
+    COLUMNS,
+    column_types,
+    types_in,
+    why_unfit,
+)
+from aioopenfeature.exporters._client import CredentialsError, SetupError, check_client
 from aioopenfeature.exporters._google import translate
-from aioopenfeature.exporters._requests import Message, RequestExporter
+from aioopenfeature.exporters._requests import Message, RequestExporter, Unstored, fit_key
 
-# Each column's type, and its field in the wire form.
-_FIRST = {
-    "kind": ("STRING", "kind"),
-    "context_kind": ("STRING", "contextKind"),
-    "user_key": ("STRING", "userKey"),
-    "creation_date": ("INTEGER", "creationDate"),
-    "key": ("STRING", "key"),
-}
-_LAST = {"event_id": ("STRING", "eventId"), "creation_date_ms": ("INTEGER", "creationDateMs")}
-_COLUMNS = {
-    "feature": {
-        **_FIRST,
-        "variation": ("STRING", "variation"),
-        "value": ("JSON", "value"),
-        "default": ("BOOLEAN", "default"),
-        "version": ("STRING", "version"),
-        "source": ("STRING", "source"),
-        "metadata": ("JSON", "metadata"),
-        **_LAST,
-    },
-    "tracking": {
-        **_FIRST,
-        "tracking_details": ("JSON", "trackingEventDetails"),
-        "evaluation_context": ("JSON", "evaluationContext"),
-        **_LAST,
-    },
-}
 _DATASET = re.compile(r"(?:(?P<project>[\w.:-]+)[.:])?(?P<dataset>\w+)", re.ASCII)
 _TABLE = re.compile(r"[\w -]+")
 #: More than the insert id and the punctuation around a row.
 _FRAMING = 192
+_INSERT_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+#: BigQuery gives these the reason `invalid`, as it does for a bad row. They are about the table,
+#: and may go on for some minutes after it has been mended.
+_ABOUT_THE_TABLE = re.compile(r"no such field|Missing required field|has no schema")
+#: Seconds until rows are tried again with the column `assignment`, which someone may have added.
+_ASSIGNMENT_INTERVAL = 60.0
 
 
 class BigQueryExporter(RequestExporter[Any]):
@@ -80,8 +67,9 @@ class BigQueryExporter(RequestExporter[Any]):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(client, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(client, name=name, kinds=kinds, delivery=delivery, accept=accept)
         with needs_extra("bigquery", "BigQueryExporter"):
             import google.cloud.bigquery  # noqa: F401
         check_client(client, "insert_rows_json", "a google.cloud.bigquery.Client")
@@ -99,11 +87,15 @@ class BigQueryExporter(RequestExporter[Any]):
             if not _TABLE.fullmatch(check_text(f"{kind}_table", table)):
                 raise ValueError(f"{kind}_table must be a table's own name, not {table!r}")
         self._create_tables = check_switch("create_tables", create_tables)
+        #: The time from which rows hold the column `assignment`.
+        self._assignment_from = -inf
 
     def _destination(self) -> str:
         return ".".join([self._project or "", self._dataset, *self._tables.values()])
 
     def _connect(self) -> Any:
+        import google.auth
+        from google.auth import compute_engine
         from google.auth.credentials import AnonymousCredentials
         from google.cloud.bigquery import Client
 
@@ -112,6 +104,8 @@ class BigQueryExporter(RequestExporter[Any]):
         try:
             return Client(self._project)
         except OSError as error:
+            if isinstance(google.auth.default()[0], compute_engine.Credentials):
+                raise CredentialsError("BigQuery: the metadata service named no project") from None
             raise SetupError("BigQuery: the credentials name no project, so pass one") from error
 
     def _disconnect(self, client: Any) -> None:
@@ -122,20 +116,27 @@ class BigQueryExporter(RequestExporter[Any]):
 
         return DatasetReference(self._project or client.project, self._dataset).table(table)
 
-    def _check(self, client: Any) -> None:
-        tables: dict[str, dict[str, str]] = {}
-        for kind in self.kinds:
-            columns = tables.setdefault(self._tables[kind], {})
-            columns |= {column: type_ for column, (type_, _) in _COLUMNS[kind].items()}
-        for table, columns in tables.items():
-            self._check_table(client, self._reference(client, table), columns)
+    def _kinds_in(self, table: str) -> list[str]:
+        return [kind for kind in self.kinds if self._tables[kind] == table]
 
-    def _check_table(self, client: Any, reference: Any, columns: dict[str, str]) -> None:
-        from google.api_core.exceptions import NotFound
+    def _check(self, client: Any) -> None:
+        for name in dict.fromkeys(self._tables[kind] for kind in self.kinds):
+            present = types_in(self._prepare_table(client, name))
+            if "feature" not in self._kinds_in(name):
+                continue
+            if ASSIGNMENT not in present:
+                self._assignment_from = monotonic() + _ASSIGNMENT_INTERVAL
+            else:  # One of another type is the user's own.
+                self._assignment_from = -inf if present[ASSIGNMENT] in ("JSON", "STRING") else inf
+
+    def _prepare_table(self, client: Any, name: str) -> Any:
+        """Give the table, made or extended if the user allows it. Raise if it can take no rows."""
+        from google.api_core.exceptions import Forbidden, NotFound
         from google.cloud.bigquery import SchemaField, Table
 
+        reference, kinds = self._reference(client, name), self._kinds_in(name)
         once = {"retry": None, "timeout": self._timeout}
-        schema = [SchemaField(column, type_) for column, type_ in columns.items()]
+        schema = [SchemaField(column, type_) for column, type_ in column_types(kinds).items()]
         try:
             table = client.get_table(reference, **once)
         except NotFound:
@@ -144,61 +145,115 @@ class BigQueryExporter(RequestExporter[Any]):
                     f"BigQuery has no table {reference}: create it, or pass create_tables=True"
                 ) from None
             table = client.create_table(Table(reference, schema), exists_ok=True, **once)
-        present = {field.name.lower() for field in table.schema}
+        found, present = table.schema, types_in(table)
         missing = [field for field in schema if field.name not in present]
-        if missing and not self._create_tables:
-            raise SetupError(
-                f"the BigQuery table {reference} lacks {', '.join(f.name for f in missing)}: "
-                "add the columns, or pass create_tables=True"
-            )
-        if missing:
-            table.schema = [*table.schema, *missing]
-            client.update_table(table, ["schema"], **once)
+        if missing and self._create_tables:
+            table.schema = [*found, *missing]
+            try:
+                client.update_table(table, ["schema"], **once)
+            except Forbidden:
+                if [field.name for field in missing] != [ASSIGNMENT]:
+                    raise
+                table.schema = found
+        if why := why_unfit(table, kinds):
+            raise SetupError(f"the BigQuery table {reference} {why}")
+        return table
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
-        messages = []
-        for body in encode_each(events, self.effective_delivery.max_event_bytes):
-            wire = json.loads(body)
-            row = {
-                column: encode(wire[field]).decode() if type_ == "JSON" else wire[field]
-                for column, (type_, field) in _COLUMNS[wire["kind"]].items()
-                if field in wire
-            }
-            # The client writes the request with `json.dumps`, whose escapes make text longer.
-            messages.append(Message(wire["eventId"], len(json.dumps(row)) + _FRAMING, row))
-        return messages
+    def _message(self, event: Event, body: bytes) -> Message:
+        wire = json.loads(body)
+        row = {
+            column: encode(wire[field]).decode() if type_ == "JSON" else wire[field]
+            for column, (type_, field) in COLUMNS[event.kind].items()
+            if field in wire
+        }
+        # The client writes the request with `json.dumps`, whose escapes make text longer.
+        return Message(event.id, len(json.dumps(row)) + _FRAMING, row)
 
     def _groups(self, messages: list[Message]) -> list[list[Message]]:
         return [[m for m in messages if m.content["kind"] == kind] for kind in KINDS]
 
-    def _send(self, client: Any, messages: Sequence[Message]) -> None:
-        failures = client.insert_rows_json(
-            self._reference(client, self._tables[messages[0].content["kind"]]),
-            [message.content for message in messages],
-            row_ids=[message.id for message in messages],
-            skip_invalid_rows=True,
-            retry=None,
-            timeout=self._timeout,
-        )
-        retry: set[str] = set()
-        rejected: set[str] = set()
-        causes = set()
-        for failure in failures:
-            errors = failure["errors"]
-            # A column that was just added takes minutes to be known wherever rows arrive.
-            invalid = any(
-                error.get("reason") == "invalid" and "no such field" not in error.get("message", "")
-                for error in errors
+    def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
+        kind = messages[0].content["kind"]
+        if kind == "feature" and monotonic() < self._assignment_from:
+            messages = self._without_assignment(messages)
+        failures = self._insert(client, messages)
+        if len(failures) == len(messages) and all(map(_lacks_assignment, failures.values())):
+            self._assignment_from = monotonic() + _ASSIGNMENT_INTERVAL
+            failures = self._insert(client, self._without_assignment(messages))
+        if not failures:
+            return None
+        rejected = {position for position, errors in failures.items() if _is_invalid(errors)}
+        errors = [error for errors in failures.values() for error in errors]
+        if len(failures) == len(messages) and any(e.get("reason") == "invalid" for e in errors):
+            self._suspect_table(client, kind, errors)
+        # The message quotes the value, and a location within a JSON column might.
+        causes = {
+            str(error.get("reason"))
+            + (f" in {error['location']}" if error.get("location") in COLUMNS[kind] else "")
+            for error in errors
+        }
+        why = f"BigQuery did not take some rows: {', '.join(sorted(causes))}"
+        return Unstored(why, failures.keys() - rejected, rejected)
+
+    def _insert(self, client: Any, messages: Sequence[Message]) -> dict[int, list[Any]]:
+        """Make the request, and give the errors of each row that failed."""
+        from google.api_core.exceptions import BadRequest
+
+        kind = messages[0].content["kind"]
+        try:
+            failures = client.insert_rows_json(
+                self._reference(client, self._tables[kind]),
+                [message.content for message in messages],
+                row_ids=[fit_key(message.id, _INSERT_ID) for message in messages],
+                skip_invalid_rows=True,
+                retry=None,
+                timeout=self._timeout,
             )
-            (rejected if invalid else retry).add(messages[failure["index"]].id)
-            # The message quotes the value, and a location within a JSON column might.
-            for error in errors:
-                column = error.get("location")
-                where = f" in {column}" if column in messages[0].content else ""
-                causes.add(f"{error.get('reason')}{where}")
-        if failures:
-            why = f"BigQuery did not take some rows: {', '.join(sorted(causes))}"
-            raise PartialError(why, retry=retry, rejected=rejected)
+        except BadRequest as error:
+            self._suspect_table(client, kind, [])
+            if cause := _ABOUT_THE_TABLE.search(error.message):
+                raise SetupError(f"BigQuery, table {self._tables[kind]}: {cause[0]}") from None
+            raise
+        return {failure["index"]: failure["errors"] for failure in failures}
+
+    def _suspect_table(self, client: Any, kind: str, errors: list[Any]) -> None:
+        """Before all the rows of a request are blamed, raise if it is the table that changed."""
+        name = self._tables[kind]
+        present, ours = types_in(self._prepare_table(client, name)), column_types([kind])
+        for error in errors:
+            column = error.get("location")
+            # A column that partitions the table by time refuses only the times out of its range.
+            out_of_range = "allowed bounds" in error.get("message", "")
+            if column in ours and present.get(column) != ours[column] and not out_of_range:
+                raise SetupError(
+                    f"the BigQuery table {name} refuses rows: {column} must be {ours[column]}"
+                )
+
+    def _without_assignment(self, messages: Sequence[Message]) -> list[Message]:
+        self._warn_once(
+            f"exposures are stored without the column {ASSIGNMENT} (JSON) until the table "
+            f"{self._tables['feature']} takes it: add it, or pass create_tables=True with a role "
+            "that may"
+        )
+        return [
+            message._replace(content={c: v for c, v in message.content.items() if c != ASSIGNMENT})
+            for message in messages
+        ]
 
     def _translate(self, error: Exception) -> Exception | None:
         return translate("BigQuery", error)
+
+
+def _lacks_assignment(errors: list[Any]) -> bool:
+    return any(
+        "no such field" in (message := error.get("message", ""))
+        and (error.get("location") == ASSIGNMENT or ASSIGNMENT in message)
+        for error in errors
+    )
+
+
+def _is_invalid(errors: list[Any]) -> bool:
+    return any(
+        error.get("reason") == "invalid" and not _ABOUT_THE_TABLE.search(error.get("message", ""))
+        for error in errors
+    )

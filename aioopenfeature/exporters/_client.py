@@ -1,5 +1,6 @@
 """The base of exporters that send through a blocking client library."""
 
+import logging
 import os
 import threading
 import weakref
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._contracts.exporter import Accept, Exporter
 from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import (
     BatchRejectedError,
@@ -33,21 +34,33 @@ class SetupError(PermanentError):
     """
 
 
+class CredentialsError(RetryableError):
+    """The credentials have expired, or are not there yet. It is an outage even in `open`."""
+
+
 class ClientExporter(Exporter, Generic[C]):
     """Owns a client from `open` to `close`, and calls it in threads.
 
-    The methods that subclasses define are blocking, and run in those threads.
+    The methods that subclasses define are blocking, and run in those threads. A client reads its
+    credentials only once, so it is replaced after a `SetupError` or a `CredentialsError`.
     """
 
     max_concurrency: int | None = 16
 
     def __init__(
-        self, given: C | None, *, name: str | None, kinds: Iterable[str], delivery: Delivery | None
+        self,
+        given: C | None,
+        *,
+        name: str | None,
+        kinds: Iterable[str],
+        delivery: Delivery | None,
+        accept: Accept,
     ) -> None:
-        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        super().__init__(name=name, kinds=kinds, delivery=delivery, accept=accept)
         self._given = given
         self._own: C | None = None
         self._lock = threading.Lock()
+        self._warned = False
         # One more than the lane can use, so that `close` does not wait behind calls that hang.
         self._threads = ThreadPool(type(self).__name__, (self.max_concurrency or 1) + 1)
         _exporters[id(self)] = self
@@ -73,6 +86,12 @@ class ClientExporter(Exporter, Generic[C]):
         """Seconds for the library: less than the lane's, so that the cause is known by then."""
         return min(self.effective_delivery.timeout, _LONGEST_WAIT) * 0.8
 
+    def _warn_once(self, message: str) -> None:
+        with self._lock:
+            warned, self._warned = self._warned, True
+        if not warned:
+            logging.getLogger("aioopenfeature").warning("%s: %s", self.name, message)
+
     async def open(self) -> None:
         given_up = threading.Event()
         try:
@@ -91,16 +110,20 @@ class ClientExporter(Exporter, Generic[C]):
             raise RetryableError(str(error)) from None
 
     def _translated(self, function: Callable[[C, *Ts], T], *args: *Ts) -> T:
+        client = None
         try:
-            return function(self._client(), *args)
-        except (SetupError, *_SINK_ERRORS):
-            raise
+            client = self._client()
+            return function(client, *args)
+        except (SetupError, *_SINK_ERRORS) as error:
+            failure: Exception = error
         except Exception as error:
-            translated = self._translate(error)
-            if translated is None:
+            if (translated := self._translate(error)) is None:
                 raise
+            failure = translated
+        if client is not None and isinstance(failure, SetupError | CredentialsError):
+            self._discard(client)
         # Outside the `except`, so that no traceback shows the library's text.
-        raise translated
+        raise failure
 
     def _client(self) -> C:
         if self._given is not None:
@@ -123,10 +146,18 @@ class ClientExporter(Exporter, Generic[C]):
             self._close()
 
     def _close(self) -> None:
-        with self._lock:
-            client, self._own = self._own, None
+        with self._lock:  # Waits for a client that is being made.
+            client = self._own
         if client is not None:
-            self._disconnect(client)
+            self._discard(client)
+
+    def _discard(self, client: C) -> None:
+        """Close a client of our own, unless another thread has. The next call makes another."""
+        with self._lock:
+            if client is not self._own:
+                return
+            self._own = None
+        self._disconnect(client)
 
     def _abandon(self) -> None:
         """In a forked child: forget the parent's client, and keep its finaliser from running."""

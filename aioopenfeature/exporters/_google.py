@@ -1,7 +1,9 @@
 """The errors of Google Cloud's client libraries, for the Pub/Sub and BigQuery exporters."""
 
+import os
+
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
-from aioopenfeature.exporters._client import SetupError
+from aioopenfeature.exporters._client import CredentialsError, SetupError
 
 #: Reasons that BigQuery sends with a status of 400 or 403, although trying again may help.
 _TRANSIENT = {"rateLimitExceeded", "quotaExceeded", "backendError", "timeout", "tableUnavailable"}
@@ -22,7 +24,8 @@ def translate(service: str, error: Exception) -> Exception | None:
         if isinstance(error, api.FailedPrecondition) or error.code in (401, 403, 404):
             return SetupError(f"{text}: {error.message}")
         if error.code == 503:  # gRPC says here why it could not connect or get a token.
-            return RetryableError(f"{text}: {error.message}")
+            no_token = "metadata from plugin" in error.message
+            return (CredentialsError if no_token else RetryableError)(f"{text}: {error.message}")
         # The message of a bad request may quote the event.
         return BatchRejectedError(text) if error.code == 400 else RetryableError(text)
     if isinstance(error, auth.GoogleAuthError):
@@ -30,6 +33,10 @@ def translate(service: str, error: Exception) -> Exception | None:
             return RetryableError(text)
         if isinstance(error.__cause__, auth.TransportError):
             return RetryableError(text)
+        # With no file named, they come from a metadata service, which may still be starting.
+        named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+        if type(error) is auth.DefaultCredentialsError and not named:
+            return CredentialsError(f"{text}: there are no Application Default Credentials yet")
         return SetupError(f"{text}: check the Application Default Credentials")
     if isinstance(error, OSError):  # The errors of `requests` are among these.
         return RetryableError(f"no answer from {text}")

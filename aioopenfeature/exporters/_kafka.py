@@ -7,24 +7,21 @@ from typing import Any
 
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode_each
 from aioopenfeature._support.extras import needs_extra
-from aioopenfeature.errors import (
-    BatchRejectedError,
-    BatchTooLargeError,
-    PartialError,
-    RetryableError,
-)
+from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 from aioopenfeature.exporters._client import SetupError, check_client
-from aioopenfeature.exporters._requests import Message, RequestExporter, user_key
+from aioopenfeature.exporters._requests import Message, RequestExporter, Unstored, user_key
 
 _TOPIC = re.compile(r"[\w.-]{1,249}", re.ASCII)
 _SERVERS = "bootstrap.servers"
 #: Errors for a whole set of records, which the broker may give because of one among them.
 _TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
-_INVALID = {"INVALID_RECORD"}
+_INVALID = "INVALID_RECORD"
+#: What librdkafka reports for the good records that shared a request with an invalid one.
+_INNOCENT = "_INVALID_DIFFERENT_RECORD"
+_NO_LOGIN = ("_AUTHENTICATION", "_SSL")
 _REFUSED = re.compile(r"AUTHENTICATION|AUTHORIZATION|TOPIC_EXCEPTION|UNSUPPORTED_SASL|_INVALID_ARG")
 
 
@@ -69,8 +66,9 @@ class KafkaExporter(RequestExporter[Any]):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(client, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(client, name=name, kinds=kinds, delivery=delivery, accept=accept)
         with needs_extra("kafka", "KafkaExporter"):
             import confluent_kafka  # noqa: F401
         options = {"bootstrap_servers": bootstrap_servers, "config": config}
@@ -92,8 +90,9 @@ class KafkaExporter(RequestExporter[Any]):
             raise ValueError("config must not set transactional.id or delivery.report.only.error")
         #: The producer's latest complaint, which says why reports do not come.
         self._trouble: Any = None
-        #: The producer, and its records that had no report when the last call ended.
-        self._awaited: tuple[object, dict[str, _Report]] = (None, {})
+        #: The producer, and its records that had no report when their call ended.
+        self._holder: object = None
+        self._awaited: dict[int, _Report] = {}
 
     def _destination(self) -> str:
         return f"{self._config.get(_SERVERS, '')}/{self._topic}"
@@ -131,7 +130,7 @@ class KafkaExporter(RequestExporter[Any]):
     def _disconnect(self, client: Any) -> None:
         client.purge()  # The lane has counted what is left, and has kept it if there is a spool.
         self._poll(client, 0)
-        self._awaited, self._trouble = (None, {}), None
+        self._holder, self._awaited, self._trouble = None, {}, None
 
     def _check(self, client: Any) -> None:
         from confluent_kafka import KafkaException
@@ -151,65 +150,80 @@ class KafkaExporter(RequestExporter[Any]):
         if error is not None:
             raise KafkaException(error)
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
-        return [
-            Message(event.id, len(body), (body, user_key(event).encode() or None))
-            for event, body in zip(events, bodies, strict=True)
-        ]
+    def _message(self, event: Event, body: bytes) -> Message:
+        return Message(event.id, len(body), (body, user_key(event).encode() or None))
 
-    def _send(self, client: Any, messages: Sequence[Message]) -> None:
+    def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
         deadline = monotonic() + self._timeout
         reports, oversized = self._produce(client, messages)
         for report in reports.values():
             while not report.arrived and monotonic() < deadline:
                 self._poll(client, 0.05)
-        awaited = {id: report for id, report in reports.items() if not report.arrived}
-        self._awaited = (client, awaited)
-        stored = {id for id, report in reports.items() if id not in awaited and not report.error}
-        retry = {message.id for message in messages} - stored - oversized
+        awaited = {position for position, report in reports.items() if not report.arrived}
+        self._remember({_identity(messages[position]): reports[position] for position in awaited})
+        failed = {
+            position: report.error.name()
+            for position, report in reports.items()
+            if report.error and position not in awaited
+        }
+        stored = reports.keys() - awaited - failed.keys()
+        retry = set(range(len(messages))) - stored - oversized
         if not retry:
             self._trouble = None
-            if oversized:
-                raise PartialError("too large: over Kafka's message.max.bytes", rejected=oversized)
-            return
-        errors = {report.error.name() for report in reports.values() if report.error}
+            why = "too large: over Kafka's message.max.bytes"
+            return Unstored(why, rejected=oversized) if oversized else None
+        errors = set(failed.values())
         why = f"Kafka: {', '.join(sorted(errors)) or 'no delivery report in time'}"
         if trouble := self._trouble:
             why += f" ({trouble.str()})"
-        if "_FATAL" in errors or (trouble and trouble.fatal()):
-            self._close()  # It will never produce again. The next call makes another.
+        if "_FATAL" in errors or (trouble and (trouble.fatal() or trouble.name() in _NO_LOGIN)):
+            self._discard(client)  # It will never produce again, or never read new key files.
+        elif _INNOCENT in errors:
+            # The broker has said which records it refuses, so the rest need no bisection.
+            invalid = {position for position, name in failed.items() if name == _INVALID}
+            return Unstored(why, retry - invalid, oversized | invalid)
         elif errors and not (stored or oversized or awaited):
             if errors <= _TOO_LARGE:
                 raise BatchTooLargeError(why)
-            if errors <= _TOO_LARGE | _INVALID:
+            if errors <= {*_TOO_LARGE, _INVALID}:
                 raise BatchRejectedError(why)
-        raise PartialError(why, retry=retry, rejected=oversized)
+        return Unstored(why, retry, oversized)
+
+    def _remember(self, reports: dict[int, _Report]) -> None:
+        """Keep the reports that have not come, since other batches may be sent before a retry."""
+        self._awaited |= reports
+        for identity in list(self._awaited)[: -2 * self._max_count]:
+            del self._awaited[identity]
 
     def _produce(
         self, client: Any, messages: Sequence[Message]
-    ) -> tuple[dict[str, _Report], set[str]]:
-        """Hand over what the producer does not hold yet. Give the reports and oversized ids."""
+    ) -> tuple[dict[int, _Report], set[int]]:
+        """Hand over what the producer does not hold yet. Give the reports, and what is too large.
+
+        A record gets no timestamp from us. A broker may refuse one that is far from its own
+        clock, and deletes old records by it, so the event's time is only in the JSON.
+        """
         from confluent_kafka import KafkaException
 
-        holder, awaited = self._awaited
-        reports: dict[str, _Report] = {}
+        if self._holder is not client:
+            self._holder, self._awaited = client, {}
+        reports: dict[int, _Report] = {}
         oversized = set()
-        for id, _, (body, key) in messages:
-            report = awaited.get(id) if holder is client else None
+        for position, message in enumerate(messages):
+            report = self._awaited.pop(_identity(message), None) if self._awaited else None
             if report is None or report.error:
                 report = _Report()
                 try:
-                    client.produce(self._topic, body, key, on_delivery=report)
+                    client.produce(self._topic, *message.content, on_delivery=report)
                 except BufferError:
                     self._poll(client, 0)
                     break
                 except KafkaException as error:
                     if error.args[0].name() in _TOO_LARGE:
-                        oversized.add(id)
+                        oversized.add(position)
                         continue
                     report(error.args[0], None)
-            reports[id] = report
+            reports[position] = report
         return reports, oversized
 
     def _translate(self, error: Exception) -> Exception | None:
@@ -220,6 +234,11 @@ class KafkaExporter(RequestExporter[Any]):
         cause = error.args[0]
         text = f"Kafka, topic {self._topic}: {cause.name()} ({cause.str()})"
         return SetupError(text) if _REFUSED.search(cause.name()) else RetryableError(text)
+
+
+def _identity(message: Message) -> int:
+    """Tell records apart by their content, since two events may share an id."""
+    return hash(message.content)
 
 
 def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

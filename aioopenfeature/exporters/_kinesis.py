@@ -6,12 +6,10 @@ from typing import Any
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode_each
-from aioopenfeature.errors import PartialError
 from aioopenfeature.exporters._aws import AWSExporter, if_permitted
-from aioopenfeature.exporters._requests import Message, routing_key
+from aioopenfeature.exporters._requests import Message, Unstored, routing_key
 
 _STREAM = re.compile(r"(?:arn:aws[\w-]*:kinesis:([\w-]+):\d{12}:stream/)?[\w.-]{1,128}", re.ASCII)
 #: Up to 256 characters. One outside the Basic Multilingual Plane might count as two.
@@ -49,6 +47,7 @@ class KinesisExporter(AWSExporter):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
         match = _STREAM.fullmatch(check_text("stream", stream))
         if match is None:
@@ -62,6 +61,7 @@ class KinesisExporter(AWSExporter):
             name=name,
             kinds=kinds,
             delivery=delivery,
+            accept=accept,
         )
         self._stream = {"StreamARN" if match[1] else "StreamName": stream}
 
@@ -73,23 +73,18 @@ class KinesisExporter(AWSExporter):
             summary = client.describe_stream_summary(**self._stream)["StreamDescriptionSummary"]
             self._max_message_bytes = summary.get("MaxRecordSizeInKiB", 1024) * 1024
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
-        keys = [routing_key(event, _PARTITION_KEY) for event in events]
-        return [
-            Message(event.id, len(body) + len(key.encode()), {"Data": body, "PartitionKey": key})
-            for event, body, key in zip(events, bodies, keys, strict=True)
-        ]
+    def _message(self, event: Event, body: bytes) -> Message:
+        key = routing_key(event, _PARTITION_KEY)
+        return Message(event.id, len(body) + len(key.encode()), {"Data": body, "PartitionKey": key})
 
-    def _send(self, client: Any, messages: Sequence[Message]) -> None:
+    def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
         records = [message.content for message in messages]
         results = client.put_records(Records=records, **self._stream)["Records"]
         # A record fails alone only for throttling or an internal failure: both pass.
         failed = {
-            message.id: result["ErrorCode"]
-            for message, result in zip(messages, results, strict=True)
+            position: result["ErrorCode"]
+            for position, result in zip(range(len(messages)), results, strict=True)
             if result.get("ErrorCode")
         }
-        if failed:
-            codes = ", ".join(sorted(set(failed.values())))
-            raise PartialError(f"kinesis did not take some records: {codes}", retry=failed)
+        codes = ", ".join(sorted(set(failed.values())))
+        return Unstored(f"kinesis did not take some records: {codes}", failed) if failed else None

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from aioopenfeature._contracts.checks import check_count, check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
 from aioopenfeature.errors import PermanentError
-from aioopenfeature.exporters._requests import LocalExporter, Message, one_by_one
+from aioopenfeature.exporters._requests import LocalExporter, Message, Unstored, one_by_one
 
 
 class LogExporter(LocalExporter[logging.Logger]):
@@ -28,10 +28,11 @@ class LogExporter(LocalExporter[logging.Logger]):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
         if not isinstance(logger, logging.Logger):
             logger = logging.getLogger(check_text("logger", logger))
-        super().__init__(logger, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(logger, name=name, kinds=kinds, delivery=delivery, accept=accept)
         if isinstance(level, str):
             levels = logging.getLevelNamesMapping()
             if level.upper() not in levels:
@@ -43,7 +44,7 @@ class LogExporter(LocalExporter[logging.Logger]):
     def _destination(self) -> str:
         return self._logger_name
 
-    def _send(self, client: logging.Logger, messages: Sequence[Message]) -> None:
+    def _send(self, client: logging.Logger, messages: Sequence[Message]) -> Unstored | None:
         if not _is_heard(client, self._level):
             level = logging.getLevelName(self._level)
             raise PermanentError(
@@ -55,7 +56,7 @@ class LogExporter(LocalExporter[logging.Logger]):
             _, text = content
             client.log(self._level, text, extra={"openfeature_event": json.loads(text)})
 
-        one_by_one(messages, log, "a logging handler")
+        return one_by_one(messages, log, "a logging handler")
 
 
 def _is_heard(logger: logging.Logger, level: int) -> bool:

@@ -1,19 +1,27 @@
 """Events as OpenTelemetry log events."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from typing import Any
 
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event, ExposureEvent
 from aioopenfeature._support import semconv
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import RetryableError
-from aioopenfeature.exporters._requests import LocalExporter, Message, one_by_one, user_key
+from aioopenfeature.exporters._requests import (
+    LocalExporter,
+    Message,
+    Unstored,
+    one_by_one,
+    user_key,
+)
 
 #: The semantic conventions have no event for tracking, so this is outside their namespace.
 _TRACKING_EVENT = "openfeature.tracking"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class OpenTelemetryExporter(LocalExporter[Any]):
@@ -30,8 +38,9 @@ class OpenTelemetryExporter(LocalExporter[Any]):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(logger_provider, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(logger_provider, name=name, kinds=kinds, delivery=delivery, accept=accept)
         with needs_extra("opentelemetry", "OpenTelemetryExporter"):
             try:
                 self._logs = import_module("opentelemetry.logs")
@@ -49,7 +58,7 @@ class OpenTelemetryExporter(LocalExporter[Any]):
             )
         return provider
 
-    def _send(self, client: Any, messages: Sequence[Message]) -> None:
+    def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
         logger = client.get_logger("aioopenfeature")
 
         def emit(content: tuple[Event, str]) -> None:
@@ -57,17 +66,25 @@ class OpenTelemetryExporter(LocalExporter[Any]):
             name, attributes = _describe(event)
             logger.emit(
                 event_name=name,
-                timestamp=event._time_ns,
+                timestamp=_nanoseconds(event.timestamp),
                 severity_number=self._logs.SeverityNumber.INFO,
                 attributes={**attributes, "log.record.uid": event.id},
                 body=text,
             )
 
-        one_by_one(messages, emit, "the logger provider")
+        if unstored := one_by_one(messages, emit, "the logger provider"):
+            return unstored
         # The SDK's batch processor drops what does not fit in its queue, so wait for it to empty.
         flush = getattr(client, "force_flush", None)
         if flush is not None and flush(int(self._timeout * 1000)) is False:
             raise RetryableError("the OpenTelemetry logger provider could not flush")
+        return None
+
+
+def _nanoseconds(time: datetime) -> int | None:
+    """Give a time as OTLP has it, or None for one that would fail the SDK's whole batch."""
+    nanoseconds = (time - _EPOCH) // timedelta(microseconds=1) * 1000
+    return nanoseconds if 0 < nanoseconds < 2**63 else None
 
 
 def _describe(event: Event) -> tuple[str, semconv.Attributes]:

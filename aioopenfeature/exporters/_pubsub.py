@@ -8,9 +8,8 @@ from typing import Any
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode_each
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.exporters._client import check_client
 from aioopenfeature.exporters._google import translate
@@ -48,8 +47,9 @@ class PubSubExporter(RequestExporter[Any]):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(client, name=name, kinds=kinds, delivery=delivery)
+        super().__init__(client, name=name, kinds=kinds, delivery=delivery, accept=accept)
         with needs_extra("pubsub", "PubSubExporter"):
             from google.pubsub_v1 import PublisherClient
         if client is not None and not isinstance(client, PublisherClient):
@@ -90,13 +90,9 @@ class PubSubExporter(RequestExporter[Any]):
         with suppress(PermissionDenied, MethodNotImplemented):  # The publisher role may not look.
             client.get_topic(topic=self._topic, retry=None, timeout=self._timeout)
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
-        extra = _FRAMING + len(self._emitter.encode())
-        return [
-            Message(event.id, len(body) + extra, (body, event.kind))
-            for event, body in zip(events, bodies, strict=True)
-        ]
+    def _message(self, event: Event, body: bytes) -> Message:
+        size = len(body) + _FRAMING + len(self._emitter.encode())
+        return Message(event.id, size, (body, event.kind))
 
     def _send(self, client: Any, messages: Sequence[Message]) -> None:
         from google.pubsub_v1 import PublisherClient, PublishRequest

@@ -7,14 +7,13 @@ from typing import Any
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.exporter import KINDS, Accept
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode_each
-from aioopenfeature.errors import PartialError
-from aioopenfeature.exporters._aws import TRANSIENT, AWSExporter, check_url, if_permitted
-from aioopenfeature.exporters._requests import Message, routing_key
+from aioopenfeature.exporters._aws import BAD_EVENT, AWSExporter, check_url, if_permitted
+from aioopenfeature.exporters._requests import Message, Unstored, fit_key, routing_key
 
-_GROUP_ID = re.compile(r"[!-~]{1,128}")
+#: What a FIFO queue takes as a group id or a deduplication id.
+_FIFO_ID = re.compile(r"[!-~]{1,128}")
 _AWS_HOST = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws)$")
 _REGION = re.compile(r"(?:^|\.)([a-z]{2}(?:-[a-z]+)+-\d+)\.")
 
@@ -51,6 +50,7 @@ class SQSExporter(AWSExporter):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
         url = check_url("queue_url", queue_url)
         if not url.path.strip("/"):
@@ -66,6 +66,7 @@ class SQSExporter(AWSExporter):
             name=name,
             kinds=kinds,
             delivery=delivery,
+            accept=accept,
         )
         # boto3 ignores the queue's host, and would send an emulator's events to AWS.
         if not (
@@ -89,10 +90,6 @@ class SQSExporter(AWSExporter):
                 answer.get("Attributes", {}).get(size, self._max_request_bytes)
             )
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
-        bodies = encode_each(events, self.effective_delivery.max_event_bytes)
-        return [self._message(event, body) for event, body in zip(events, bodies, strict=True)]
-
     def _message(self, event: Event, body: bytes) -> Message:
         # SQS takes only what XML allows, and JSON has already escaped the rest of that.
         text = body.decode().replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
@@ -105,29 +102,23 @@ class SQSExporter(AWSExporter):
             },
         }
         if self._ordered:
-            entry["MessageGroupId"] = routing_key(event, _GROUP_ID)
-            entry["MessageDeduplicationId"] = event.id
+            entry["MessageGroupId"] = routing_key(event, _FIFO_ID)
+            entry["MessageDeduplicationId"] = fit_key(event.id, _FIFO_ID)
         counted = text + "".join(f"{name}String{value}" for name, value in attributes.items())
         return Message(event.id, len(counted.encode()), entry)
 
-    def _send(self, client: Any, messages: Sequence[Message]) -> None:
+    def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
         entries = [{"Id": str(index), **message.content} for index, message in enumerate(messages)]
         answer = client.send_message_batch(QueueUrl=self._queue_url, Entries=entries)
+        stored = {int(entry["Id"]) for entry in answer.get("Successful", [])}
+        if not (unstored := set(range(len(messages))) - stored):
+            return None
         failed = answer.get("Failed", [])
+        # A refused key or policy is the sender's fault too, but not the message's.
         rejected = {
-            messages[int(entry["Id"])].id
+            int(entry["Id"])
             for entry in failed
-            if entry["SenderFault"] and not _may_pass_later(entry["Code"])
+            if entry["SenderFault"] and BAD_EVENT.search(entry["Code"])
         }
-        stored = {messages[int(entry["Id"])].id for entry in answer.get("Successful", [])}
-        if unstored := {message.id for message in messages} - stored:
-            codes = ", ".join(sorted({entry["Code"] for entry in failed})) or "no reason given"
-            raise PartialError(
-                f"sqs did not take some messages: {codes}",
-                retry=unstored - rejected,
-                rejected=rejected,
-            )
-
-
-def _may_pass_later(code: str) -> bool:
-    return bool(TRANSIENT.search(code)) or code.lower().startswith(("kms", "accessdenied"))
+        codes = ", ".join(sorted({entry["Code"] for entry in failed})) or "no reason given"
+        return Unstored(f"sqs did not take some messages: {codes}", unstored - rejected, rejected)

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -25,6 +26,16 @@ async def deliver(exporter, events, **delivery):
             await api.get_client().track(name, {"targetingKey": user}, *details)
         await api.flush(60)
     return api.stats()[exporter.name]
+
+
+@asynccontextmanager
+async def opened(exporter):
+    """For a test that calls `export` itself, to see exactly what the lane would."""
+    await exporter.open()
+    try:
+        yield exporter
+    finally:
+        await exporter.close()
 
 
 def installed(variable):

@@ -64,9 +64,9 @@ class TestContract(RemoteExporterContract):
 
 
 @pytest.mark.asyncio
-async def test_the_tables_have_go_feature_flags_columns_and_two_more(client, dataset):
+async def test_the_tables_have_go_feature_flags_columns_and_then_ours(client, dataset):
     await deliver(BigQueryExporter(dataset, create_tables=True), [])
-    assert columns(client, f"{dataset}.{TABLES[0]}") == f"{FIRST} {FEATURE} {LAST}"
+    assert columns(client, f"{dataset}.{TABLES[0]}") == f"{FIRST} {FEATURE} {LAST} assignment:JSON"
     assert columns(client, f"{dataset}.{TABLES[1]}") == f"{FIRST} {TRACKING} {LAST}"
 
 

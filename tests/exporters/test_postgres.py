@@ -37,7 +37,8 @@ def wire_form(row):
     }
     if row["kind"] == "feature":
         same = {name: row[name] for name in ("variation", "value", "version", "source")}
-        return wire | same | {"default": row["is_default"]}
+        assignment = {} if row.get("assignment") is None else {"assignment": row["assignment"]}
+        return wire | same | {"default": row["is_default"]} | assignment
     assert row["tracking_value"] == row["tracking_details"].get("value")
     return wire | {
         "evaluationContext": row["evaluation_context"],
