@@ -1,13 +1,13 @@
-"""Flags in a file of flagd's format, reloaded when it changes."""
+"""Flags in a file of flagd's or GO Feature Flag's format, reloaded when it changes."""
 
 import os
-from importlib import import_module
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 
-from aioopenfeature._contracts.checks import check_seconds, check_text
+from aioopenfeature._contracts.checks import check_seconds, check_switch, check_text
 from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.log import logger
@@ -18,27 +18,44 @@ from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import ProviderFatalError, ProviderNotReadyError
 
 if TYPE_CHECKING:
-    from aioopenfeature.providers._flagd import FlagSet
+    from aioopenfeature.providers._engine.flag_set import FlagSet
 
 #: A changed file must read the same after this long: half of a YAML file can be valid YAML.
 _SETTLE_SECONDS = 0.05
 
 
 class FileProvider(Provider):
-    """Serves flagd-format flags from a JSON or YAML file. Needs the extra `file`.
+    """Serves a JSON, YAML or TOML file of flagd's or GO Feature Flag's format.
 
-    A broken file fails the start. A broken edit keeps the last good flags, with the status STALE.
+    Needs the extra `file`. A broken file fails the start. A broken edit keeps the last good flags,
+    with the status STALE.
 
     Args:
         path: The file. Symbolic links are followed afresh at each look.
         poll_interval: Seconds between looks at the file. With 0 it is read only at the start.
+        fractional: The hash of flagd's splits. With "v2", users get the arms that the flagd server
+            gives them.
+        strict: With False, mistakes are served as the format's own engine serves them, and a
+            broken flag fails alone.
     """
 
     name = "File Provider"
+    _answers_from_memory = True
 
-    def __init__(self, path: str | os.PathLike[str], *, poll_interval: float = 1.0) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        poll_interval: float = 1.0,
+        fractional: Literal["v2", "v3"] = "v3",
+        strict: bool = True,
+    ) -> None:
         with needs_extra("file", "FileProvider"):
-            import_module("aioopenfeature.providers._flagd")
+            from aioopenfeature.providers._engine.fractional import Hashing
+            from aioopenfeature.providers._file_formats import FlagReader
+        if fractional not in list(Hashing):
+            raise ValueError(f'fractional must be "v2" or "v3", not {fractional!r}')
+        self._reader = FlagReader(Hashing(fractional), check_switch("strict", strict))
         text = check_text("path", os.fspath(path) if isinstance(path, os.PathLike) else path)
         self._path = Path(text).expanduser().absolute()
         self._poll_interval = check_seconds(
@@ -87,6 +104,14 @@ class FileProvider(Provider):
             raise ProviderNotReadyError(f"{self._path} has not been read yet")
         return flags.resolve(flag_key, default_value, evaluation_context, flag_type)
 
+    async def resolve_all(
+        self, evaluation_context: EvaluationContext
+    ) -> Mapping[str, FlagResolutionDetails[Any]]:
+        flags = self._flags
+        if flags is None:
+            raise ProviderNotReadyError(f"{self._path} has not been read yet")
+        return flags.resolve_all(evaluation_context)
+
     async def _reload(self, content: bytes | str, stale: bool) -> bool:
         try:
             flags = await self._threads.run(self._load, content)
@@ -112,13 +137,12 @@ class FileProvider(Provider):
             return str(error)
 
     def _load(self, content: bytes | str) -> "FlagSet":
-        from aioopenfeature.providers._file_syntax import parse
-        from aioopenfeature.providers._flagd import FlagSet
+        from aioopenfeature.providers._file_syntax import decode
 
         if isinstance(content, str):
             raise ValueError(f"{self._path}: {content}")
         try:
-            return FlagSet(parse(content, self._path.suffix))
+            return self._reader.compile(decode(content), self._path.suffix, self._flags)
         except RecursionError:
             raise ValueError(f"{self._path}: nested too deeply") from None
         except Exception as error:  # Whatever a file provokes, the last good flags must stay.

@@ -1,16 +1,20 @@
-"""Reading a JSON or YAML file as plain data. A fault is a `ValueError` that names its place."""
+"""Reading JSON, YAML or TOML as plain data. A fault is a `ValueError` that names its place."""
 
 import json
 import re
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
+from enum import Enum
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
-MAX_BYTES = 16 * 2**20
+from aioopenfeature.providers._engine.fields import MAX_BYTES
+
 _MAX_DEPTH = 100
 
 # YAML 1.2's scalars. PyYAML's own are YAML 1.1's, where `on` and the country `NO` are booleans.
@@ -22,8 +26,8 @@ _WORDS = {
 }
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-#: What stands under these keys is text even if it looks like a number: version 1.10 is not 1.1.
-_TEXT_KEYS = ("defaultVariant", "sem_ver", "starts_with", "ends_with")
+_TOML_START = re.compile(r"""(\s*+#.*+)*+\s*+(\[[-\w."' ]+\]\s|[-\w."']+ *=)""")
+_GOFF_DATA = ("variations", "metadata")
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {None, *(_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
@@ -34,6 +38,21 @@ _JSON_HINTS = {
     **dict.fromkeys("'\u201c\u201d", "JSON needs straight double quotes"),
     "`": "remove the Markdown fence",
 }
+
+
+class Names(Enum):
+    """The keys under which a format's YAML holds text, even if it looks like a number.
+
+    Version 1.10 is not 1.1. GO Feature Flag also keeps a name such as `True` as it is written.
+    """
+
+    FLAGD = ("defaultVariant", "sem_ver", "starts_with", "ends_with")
+    GOFF = ("variation", "name", "version", "bucketingKey", "query")
+
+
+def is_resource(document: object) -> bool:
+    """Say whether this is an object of Kubernetes."""
+    return isinstance(document, dict) and "apiVersion" in document and "kind" in document
 
 
 def read_bytes(path: Path) -> bytes:
@@ -50,27 +69,36 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def parse(data: bytes, suffix: str) -> Any:
-    """Parse as the suffix says, or else as the first character suggests."""
+def decode(data: bytes) -> str:
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise ValueError(f"line {line}: not valid {encoding}; save the file as UTF-8") from None
-    text = text.lstrip("\ufeff")
+    return text.lstrip("\ufeff")
+
+
+def parse(text: str, suffix: str, names: Names, *, strict: bool) -> Any:
+    """Parse as the suffix says, or else as the start suggests."""
     if not text.strip():
         raise ValueError("the file is empty")
     suffix = suffix.lower()
-    if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip()[0] == "{"):
-        return _parse_json(text)
-    return _parse_yaml(text)
+    if suffix not in (".json", ".toml", ".yaml", ".yml"):
+        suffix = ".json" if text.lstrip()[0] == "{" else ".toml" if _TOML_START.match(text) else ""
+    if suffix == ".json":
+        return _parse_json(text, strict)
+    if suffix == ".toml":
+        return msgspec.to_builtins(tomllib.loads(text, parse_float=_finite))  # Dates become text.
+    return _parse_yaml(text, names)
 
 
-def _parse_json(text: str) -> Any:
+def _parse_json(text: str, strict: bool) -> Any:
+    # Either hook is Python code, so the event loop's thread gets its turns during a long parse.
+    build = _unique if strict else lambda pairs: dict(pairs)
     try:
         return json.loads(
-            text, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite
+            text, object_pairs_hook=build, parse_float=_finite, parse_constant=_finite
         )
     except json.JSONDecodeError as error:
         problem = error.msg + _hint(text, error.lineno - 1, error.colno - 1, _JSON_HINTS)
@@ -100,10 +128,10 @@ def _finite(text: str) -> float:
     return number
 
 
-def _parse_yaml(text: str) -> Any:
+def _parse_yaml(text: str, names: Names) -> Any:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        return _YamlBuilder(yaml.parse(text, loader), len(text)).document()
+        return _YamlBuilder(yaml.parse(text, loader), len(text), names).document()
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
         problem = f"{error.problem} {error.context or ''}".strip()
@@ -118,9 +146,14 @@ def _fault(mark: Any, problem: str) -> ValueError:
 
 
 class _YamlBuilder:
-    """Builds data from the parser's events, so that it stops as soon as a limit is passed."""
+    """Builds data from the events of PyYAML's parser."""
 
-    def __init__(self, events: Iterator[Any], file_size: int) -> None:
+    # No library's loader will do. Those for YAML 1.2 read the id 01234 as 1234 and the version 1.10
+    # as 1.1, and none limits what aliases expand to. PyYAML's fast one also recurses in C, so deep
+    # nesting ends the process, and its slow one takes several times as long as this.
+
+    def __init__(self, events: Iterator[Any], file_size: int, names: Names) -> None:
+        self._names = names
         self._events = events
         #: Each anchor's value, and about how long that is when written out.
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -128,15 +161,19 @@ class _YamlBuilder:
         self._room = MAX_BYTES - file_size
 
     def document(self) -> Any:
-        found = None
+        """Give the one document. Several objects of Kubernetes come as a list of its own kind."""
+        found: list[Any] = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (value := self._node(event, 0)) is not None:
-                if found is not None:
+                if found and not (is_resource(found[0]) and is_resource(value)):
                     raise _fault(event.start_mark, "a second document; the file must have one")
-                found = value
-        return found
+                found.append(value)
+        if len(found) > 1:
+            return {"apiVersion": "v1", "kind": "List", "items": found}
+        return found[0] if found else None
 
-    def _node(self, event: Any, depth: int, as_text: bool = False) -> Any:
+    def _node(self, event: Any, depth: int, as_text: bool = False, data: bool = False) -> Any:
+        """Build one value. In `data`, a flag's own values, no key makes text of what it holds."""
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if depth > _MAX_DEPTH:
@@ -149,11 +186,12 @@ class _YamlBuilder:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self._size += len(event.value)
-            value = _scalar(event, as_text)
+            verbatim = as_text and self._names is Names.GOFF and _WORDS.get(event.value) is not None
+            value = event.value if verbatim else _scalar(event, as_text)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._node(item, depth + 1, as_text) for item in self._children()]
+            value = [self._node(item, depth + 1, as_text, data) for item in self._children()]
         else:
-            value = self._mapping(depth + 1)
+            value = self._mapping(depth + 1, data)
         if event.anchor:
             self._anchors[event.anchor] = (value, self._size - before)
         return value
@@ -172,7 +210,7 @@ class _YamlBuilder:
             raise _fault(event.start_mark, "aliases expand the file past the limit of 16 MB")
         return value
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _mapping(self, depth: int, data: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for event in self._children():
@@ -182,7 +220,9 @@ class _YamlBuilder:
             if key is None and isinstance(event, yaml.ScalarEvent):
                 key = event.value
             key = key if isinstance(key, str) else json.dumps(key)
-            value = self._node(next(self._events), depth, key in _TEXT_KEYS)
+            opens_data = self._names is Names.GOFF and depth > 1 and key in _GOFF_DATA
+            as_text = not data and key in self._names.value
+            value = self._node(next(self._events), depth, as_text, data or opens_data)
             if key == "<<":
                 for base in value if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):

@@ -10,7 +10,7 @@ from aioopenfeature import EvaluationContext
 from aioopenfeature.providers import FileProvider
 from tests.providers.flag_files import SPLIT, document, flag, serving
 
-pytest.importorskip("openfeature.contrib.tools.flagd.core")
+pytest.importorskip("aioopenfeature.providers._file_formats")
 pytestmark = pytest.mark.anyio
 
 
@@ -140,7 +140,7 @@ def test_bad_settings_raise_at_once(options, message):
         FileProvider(**options)
 
 
-@pytest.mark.parametrize("library", ["yaml", "openfeature"])
+@pytest.mark.parametrize("library", ["yaml", "mmh3", "cbor2", "semver", "fnv_hash_fast"])
 def test_a_missing_extra_is_named(library):
     script = (
         f"import sys; sys.modules[{library!r}] = None\n"

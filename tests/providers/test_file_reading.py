@@ -10,7 +10,7 @@ from aioopenfeature.providers import FileProvider
 from tests.providers.flag_files import document, flag, save, serving
 from tests.providers.support import client_of
 
-pytest.importorskip("openfeature.contrib.tools.flagd.core")
+pytest.importorskip("aioopenfeature.providers._file_formats")
 yaml = pytest.importorskip("yaml")
 pytestmark = pytest.mark.asyncio
 

@@ -1,0 +1,356 @@
+"""Turning a JsonLogic rule into a closure.
+
+A closure takes its scope. That is the evaluation context, or inside `map` and its like a pair of
+the scope outside and the current item.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import compress
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature.errors import ParseError
+from aioopenfeature.providers._engine.dialect import Absent, Dialect, MalformedError, Operator
+from aioopenfeature.providers._engine.flag_set import Warn, always, failing
+
+Node: TypeAlias = Callable[[Any], Any]
+
+#: Evaluation takes a frame or two of the caller's stack for each level.
+MAX_DEPTH = 128
+TOO_DEEP = f"nested too deeply: the limit is {MAX_DEPTH} levels"
+
+#: A context holds tuples, dates and NaN, which a rule must see as JSON. These need no conversion.
+_PLAIN = frozenset({str, int, bool})
+
+
+def is_constant(rule: Any) -> bool:
+    if type(rule) is list:
+        return all(map(is_constant, rule))
+    return type(rule) is not dict or len(rule) != 1
+
+
+def call_of(rule: Any) -> tuple[str | None, list[Any]]:
+    """Give a rule's operator and operands. Anything else has no operator."""
+    if type(rule) is not dict or len(rule) != 1:
+        return None, []
+    [(name, operands)] = rule.items()
+    return name, operands if type(operands) is list else [operands]
+
+
+def parts_of(rule: Any) -> Iterator[Any]:
+    """Give every operation and list in a rule. Raise `ValueError` if they nest too deeply."""
+    level, depth = [rule], 0
+    while level := [part for part in level if type(part) in (list, dict)]:
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        yield from level
+        level = [i for part in level for i in (part if type(part) is list else call_of(part)[1])]
+
+
+class Logic(Struct, frozen=True):
+    """Compiles the rules of one flag, in one scope."""
+
+    dialect: Dialect
+    #: The names that the format defines, which hide attributes of the same name.
+    builtins: Mapping[str, Node]
+    warn: Warn
+    #: The format's own operators that need more than their operands' values.
+    forms: Mapping[str, Callable[["Logic", list[Any]], Node]]
+    #: Whether text or a number that is made from an absent attribute is absent too.
+    keeps_absence: bool = True
+    #: The compiler of the scope outside this one, if there is one.
+    outer: "Logic | None" = None
+    sees_outward: bool = False
+
+    def value(self, rule: Any) -> Node:
+        if is_constant(rule):
+            return always(rule)
+        name, operands = call_of(rule)
+        if name is None:
+            items = list(map(self.value, rule))
+            return lambda scope: [item(scope) for item in items]
+        if form := FORMS.get(name) or self.forms.get(name):
+            return form(self, operands)
+        operator = self.dialect.operators.get(name)
+        if operator is None:
+            what = f"$ref {rule[name]!r}" if name == "$ref" else f"operator {name!r}"
+            return failing(ParseError, f"A rule has the unknown {what}")
+        if self.dialect.spreads and type(rule[name]) is dict:
+            return self._spread(operator, self.value(rule[name]))
+        if name == "in" and (member := self._member(operands)):
+            return member
+        return self._call(operator, operands)
+
+    def condition(self, rule: Any) -> Node:
+        """Compile a rule to something whose truth in Python is the rule's truth."""
+        name, operands = call_of(rule)
+        if name in ("and", "or") and operands:
+            return joined(name, list(map(self.condition, operands)))
+        node, truthy = self.value(rule), self.dialect.truthy
+        operator = self.dialect.operators.get(name or "")
+        if truthy is bool or (operator and operator.is_test):
+            return node
+        return lambda scope: truthy(node(scope))
+
+    def choice(self, operands: list[Any], branch: Callable[[Any], Node]) -> Node:
+        """Compile an `if`, whose branches `branch` compiles."""
+        conditions = map(self.condition, operands[:-1:2])
+        cases = list(zip(conditions, map(branch, operands[1::2]), strict=True))
+        otherwise = branch(operands[-1] if len(operands) % 2 else None)
+        if len(cases) == 1:
+            [(holds, then)] = cases
+            return lambda scope: then(scope) if holds(scope) else otherwise(scope)
+
+        def choose(scope: Any) -> Any:
+            for holds, then in cases:
+                if holds(scope):
+                    return then(scope)
+            return otherwise(scope)
+
+        return choose
+
+    def variable(self, name: Any, default: Any = None) -> Node:
+        """Compile the reading of a dotted name. An empty one reads the whole scope."""
+        parts = [] if name in (None, "") else self.dialect.text(name).split(".")
+        read = self._item(parts) if self.outer else self._attribute(parts)
+        if default is not None:
+            read = _first_present(read, always(default))
+        if self.outer and self.sees_outward and parts and parts[0]:
+            read = _first_present(self.outer._from_inside(name, default), read)
+        return read
+
+    def _from_inside(self, name: Any, default: Any) -> Node:
+        read = self.variable(name, default)
+        return lambda scope: read(scope[0])
+
+    def _item(self, parts: list[str]) -> Node:
+        walk = self.dialect.walk
+        return lambda scope: walk(scope[1], parts)
+
+    def _attribute(self, parts: list[str]) -> Node:
+        builtins, walk = self.builtins, self.dialect.walk
+        if not parts:
+            return lambda context: (
+                to_plain(context._fields) | {name: read(context) for name, read in builtins.items()}
+            )
+        if builtin := builtins.get(".".join(parts)):
+            return builtin
+        name, rest = parts[0], parts[1:]
+
+        def attribute(context: Any) -> Any:
+            value = context._fields.get(name)
+            return value if type(value) in _PLAIN or value is None else to_plain(value)
+
+        if not rest:
+            return attribute
+        if builtin := builtins.get(name):
+            return lambda context: walk(builtin(context), rest)
+        return lambda context: to_plain(walk(context._fields, parts))
+
+    def _member(self, operands: list[Any]) -> Node | None:
+        if len(operands) != 2 or type(items := operands[1]) is not list:
+            return None
+        if not {list, dict}.isdisjoint(map(type, items)):
+            return None
+        needle, contains = self.value(operands[0]), self.dialect.index(items)
+        return contains and (lambda scope: contains(needle(scope)))
+
+    def _absence(self, operator: Operator) -> tuple[bool, bool | None]:
+        """Say whether an absent operand decides an operator's result, and what that is."""
+        if operator.absent is Absent.NO_MATCH:
+            return True, False
+        return operator.absent is Absent.STAYS_ABSENT and self.keeps_absence, None
+
+    def _call(self, operator: Operator, operands: list[Any]) -> Node:
+        function, warn = operator.function, self.warn
+        decides, when_absent = self._absence(operator)
+        computed = [
+            (n, self.value(rule)) for n, rule in enumerate(operands) if not is_constant(rule)
+        ]
+        if len(operands) == 2 and [place for place, _ in computed] == [0]:
+            first, second = computed[0][1], operands[1]
+
+            def with_constant(scope: Any) -> Any:
+                value = first(scope)
+                if value is None and decides:
+                    return when_absent
+                try:
+                    return function(value, second)
+                except MalformedError as error:
+                    warn(str(error))
+                    return error.result
+
+            return with_constant
+
+        def call(scope: Any) -> Any:
+            values = operands.copy()
+            for place, node in computed:
+                values[place] = value = node(scope)
+                if value is None and decides:
+                    return when_absent
+            try:
+                return function(*values)
+            except MalformedError as error:
+                warn(str(error))
+                return error.result
+
+        return call
+
+    def _spread(self, operator: Operator, operand: Node) -> Node:
+        function, warn = operator.function, self.warn
+        decides, when_absent = self._absence(operator)
+
+        def call(scope: Any) -> Any:
+            value = operand(scope)
+            if value is None and decides:
+                return when_absent
+            try:
+                return function(*value) if type(value) is list else function(value)
+            except MalformedError as error:
+                warn(str(error))
+                return error.result
+
+        return call
+
+
+def joined(word: str, tests: list[Node]) -> Node:
+    """Join tests with `and` or `or`."""
+    if len(tests) == 2:
+        a, b = tests
+        return (lambda s: a(s) and b(s)) if word == "and" else (lambda s: a(s) or b(s))
+    decisive = word == "or"
+
+    def test(scope: Any) -> bool:
+        for holds in tests:
+            if bool(holds(scope)) is decisive:
+                return decisive
+        return not decisive
+
+    return test
+
+
+def _first_present(first: Node, second: Node) -> Node:
+    return lambda scope: second(scope) if (value := first(scope)) is None else value
+
+
+def _var(logic: Logic, operands: list[Any]) -> Node:
+    name, default = [*operands, None, None][:2]
+    if is_constant(name) and is_constant(default):
+        return logic.variable(name, default)
+    named, fallback = logic.value(name), logic.value(default)
+    return lambda scope: logic.variable(named(scope), fallback(scope))(scope)
+
+
+def _absent_among(logic: Logic, names: list[Any], scope: Any) -> list[Any]:
+    return [name for name in names if logic.variable(name)(scope) in logic.dialect.blanks]
+
+
+def _missing(logic: Logic, operands: list[Any]) -> Node:
+    listed = logic.value(operands)
+
+    def missing(scope: Any) -> list[Any]:
+        names = listed(scope)
+        return _absent_among(logic, names[0] if names and type(names[0]) is list else names, scope)
+
+    return missing
+
+
+def _missing_some(logic: Logic, operands: list[Any]) -> Node:
+    listed, add = logic.value([*operands, 0, 0][:2]), logic.dialect.operators["+"].function
+
+    def missing_some(scope: Any) -> list[Any]:
+        needed, names = listed(scope)
+        if type(names) is not list:
+            return []
+        absent = _absent_among(logic, names, scope)
+        return [] if len(names) - len(absent) >= add(needed) else absent
+
+    return missing_some
+
+
+def _first_that_is(decisive: bool) -> Callable[[Logic, list[Any]], Node]:
+    """Make `or` or `and`, which give the operand that decides."""
+
+    def form(logic: Logic, operands: list[Any]) -> Node:
+        nodes, truthy = list(map(logic.value, operands)), logic.dialect.truthy
+
+        def first(scope: Any) -> Any:
+            value = None
+            for node in nodes:
+                if truthy(value := node(scope)) is decisive:
+                    break
+            return value
+
+        return first
+
+    return form
+
+
+def _items(logic: Logic, operands: list[Any]) -> Node:
+    listed = logic.value(operands[0] if operands else None)
+    return lambda scope: items if type(items := listed(scope)) is list else []
+
+
+def _over_items(
+    combine: Callable[[list[Any], Iterator[Any]], Any],
+) -> Callable[[Logic, list[Any]], Node]:
+    """Make an operator from a function of a list's items, and of whether each passes a test."""
+
+    def form(logic: Logic, operands: list[Any]) -> Node:
+        listed = _items(logic, operands)
+        inner = replace(logic, outer=logic, sees_outward=logic.dialect.sees_outward)
+        holds = inner.condition(operands[1] if len(operands) > 1 else None)
+
+        def over_items(scope: Any) -> Any:
+            items = listed(scope)
+            return combine(items, (holds((scope, item)) for item in items))
+
+        return over_items
+
+    return form
+
+
+def _map(logic: Logic, operands: list[Any]) -> Node:
+    listed = _items(logic, operands)
+    change = replace(logic, outer=logic, sees_outward=False).value([*operands, None, None][1])
+    return lambda scope: [change((scope, item)) for item in listed(scope)]
+
+
+def _reduce(logic: Logic, operands: list[Any]) -> Node:
+    # A total that starts from null, or one item without a price, must not make the sum absent.
+    inner = replace(logic, outer=logic, sees_outward=False, keeps_absence=False)
+    listed, step = _items(logic, operands), inner.value([*operands, None, None][1])
+    initial = logic.value(operands[2] if len(operands) > 2 else None)
+
+    def reduce(scope: Any) -> Any:
+        total = initial(scope)
+        for item in listed(scope):
+            total = step((scope, {"accumulator": total, "current": item}))
+        return total
+
+    return reduce
+
+
+def _if(logic: Logic, operands: list[Any]) -> Node:
+    return logic.choice(operands, logic.value)
+
+
+#: The operators that decide for themselves which operands to evaluate, and in which scope.
+FORMS: dict[str, Callable[[Logic, list[Any]], Node]] = {
+    "var": _var,
+    "missing": _missing,
+    "missing_some": _missing_some,
+    "if": _if,
+    "?:": _if,
+    "and": _first_that_is(False),
+    "or": _first_that_is(True),
+    "map": _map,
+    "reduce": _reduce,
+    "filter": _over_items(lambda items, passes: list(compress(items, passes))),
+    "all": _over_items(lambda items, passes: bool(items) and all(passes)),
+    "some": _over_items(lambda _, passes: any(passes)),
+    "none": _over_items(lambda _, passes: not any(passes)),
+}
