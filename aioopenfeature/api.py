@@ -1,5 +1,6 @@
 """The process-wide instance. Each function here is the `OpenFeature` method of the same name."""
 
+from os import PathLike as _PathLike
 from typing import Unpack as _Unpack
 
 from aioopenfeature._core.instance import OpenFeature as _OpenFeature
@@ -15,6 +16,20 @@ def configure(provider: object = None, **settings: _Unpack[_Settings]) -> None:
     Each argument that is passed replaces its earlier value; the others stay.
     """
     _apply_settings(_instance._runtime, provider, **settings)
+
+
+def load_config(path: str | _PathLike[str]) -> None:
+    """Set the instance up from a TOML file, as `OpenFeature.from_config` builds one.
+
+    Each key that the file has replaces its earlier value; the others stay.
+    """
+    from aioopenfeature._core.config import errors_in, read_config
+
+    config = read_config(path)
+    settings = dict(config.arguments)
+    provider = settings.pop("provider", None)
+    with errors_in(path):
+        _apply_settings(_instance._runtime, provider, config.domains, **settings)
 
 
 start = _instance.start
@@ -54,6 +69,7 @@ __all__ = [
     "get_provider",
     "get_provider_metadata",
     "get_transaction_context",
+    "load_config",
     "persist",
     "remove_exporter",
     "remove_handler",

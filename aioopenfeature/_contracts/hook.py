@@ -7,6 +7,7 @@ import attrs
 from msgspec import Struct, field
 
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
+from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import ContextLike, EvaluationContext
 
@@ -22,6 +23,8 @@ class HookContext(Struct, frozen=True):
     provider_metadata: Metadata | None = None
     #: This hook's own notes, kept from stage to stage of one evaluation.
     hook_data: dict[str, Any] = field(default_factory=dict)
+    #: The instance's private attributes, for the built-in hooks.
+    _private: PrivateAttributes | None = None
 
 
 class Hook:
@@ -64,7 +67,14 @@ class Hook:
 
 @attrs.frozen
 class FlagEvaluationOptions:
-    """Hooks for one evaluation, and hints that every hook of that evaluation receives."""
+    """Options for one evaluation.
+
+    Args:
+        hooks: Hooks for this evaluation alone.
+        hook_hints: What every hook of this evaluation receives as `hints`.
+        record_exposure: False records no exposure, and leaves that to `client.record_exposure`.
+    """
 
     hooks: Sequence[Any] = ()
     hook_hints: Mapping[str, Any] = attrs.field(factory=dict)
+    record_exposure: bool = attrs.field(default=True, kw_only=True)

@@ -1,19 +1,23 @@
 """Reading an instance's set-up from a TOML file."""
 
+import ast
 import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
+import msgspec
 
 from aioopenfeature._contracts.checks import check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._core import plugins
+from aioopenfeature._model.log import logger
 from aioopenfeature._model.structure import EvaluationContext, as_context
 
 T = TypeVar("T")
@@ -27,14 +31,13 @@ _SECONDS = {
     "startup_timeout": True,
     "shutdown_timeout": True,
 }
-_SETTINGS = ("private_attributes", *_SECONDS)
+_SETTINGS = ("private_attributes", "exposure_attributes", *_SECONDS)
 _TABLES = ("provider", "domains", "exporters", "delivery", "context")
 
 _VARIABLE = re.compile(
     r"\$(?P<escape>\$)\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?", re.ASCII
 )
 _BY_DOMAIN = "write [provider] for the default provider, and [domains.NAME] for each domain's"
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 @attrs.frozen
@@ -52,6 +55,15 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     return _Reader(Path(path)).read()
 
 
+@contextmanager
+def errors_in(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in an error that comes of applying what it asks for."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -62,6 +74,8 @@ class _Reader:
 
     def read(self) -> Config:
         document = self._fill(self._at((), _parse, self._path.read_bytes()), ())
+        if not document:
+            logger.warning("%s is empty, so it sets no provider and no exporter", self._path)
         if self._unset:
             names = ", ".join(f"{name} (for {_name(at)})" for name, at in self._unset.items())
             raise ValueError(f"{self._path}: environment variables that are not set: {names}")
@@ -278,17 +292,18 @@ def _scalar(name: str, text: str, types: set[str]) -> object:
     """Read a number or a boolean from text, which is all that a variable can hold."""
     if not types.isdisjoint({"str", "Any", "object"}):
         return text
+    # msgspec reads only JSON's numbers, and variables also hold such as "007", ".5" and "8\n".
     readers: list[tuple[str, str, Callable[[str], object]]] = [
         ("int", "a whole number", int),
         ("float", "a number", float),
-        ("bool", "true or false", lambda text: _BOOLEANS[text.strip().lower()]),
+        ("bool", "true or false", lambda text: msgspec.convert(text.strip(), bool, strict=False)),
     ]
     wanted = None
     for type_name, words, read in readers:
         if type_name in types:
             try:
                 return read(text)
-            except (ValueError, KeyError):
+            except (ValueError, msgspec.ValidationError):
                 wanted = words
     if wanted:
         raise ValueError(f"{name} must be {wanted}")
@@ -299,13 +314,25 @@ def _type_names(annotation: Any) -> set[str]:
     """Return the names of all the types in an annotation, which may be text."""
     annotation = getattr(annotation, "__forward_arg__", annotation)
     if isinstance(annotation, str):
-        return set(re.findall(r"\w+", annotation))
+        return _names_in(annotation)
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return {type(argument).__name__ for argument in arguments}
     if type(annotation).__name__ == "TypeAliasType":
         return _type_names(annotation.__value__)
     return {getattr(origin or annotation, "__name__", "")}.union(*map(_type_names, arguments))
+
+
+def _names_in(annotation: str) -> set[str]:
+    # Not `get_type_hints`, which fails for a name that is imported only for type checkers.
+    try:
+        nodes = list(ast.walk(ast.parse(annotation.strip(), mode="eval")))
+    except (SyntaxError, ValueError):
+        return set()
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    names |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    quoted = (node.value for node in nodes if isinstance(node, ast.Constant))
+    return names.union(*(_names_in(text) for text in quoted if isinstance(text, str)))
 
 
 def _name(place: Place) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import anyio
+from msgspec.structs import replace
 
 from aioopenfeature._core.hooks import HookRun, as_failure
 from aioopenfeature._core.managed_provider import ManagedProvider, Resolve, message_of
@@ -17,6 +18,7 @@ from aioopenfeature._model.snapshot import EMPTY, FrozenDict, as_name, freeze_ma
 from aioopenfeature._model.split import Split
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature._model.typed import Flag, as_flag_value
 from aioopenfeature.errors import (
     ErrorCode,
     GeneralError,
@@ -46,19 +48,25 @@ async def evaluate(
     context: EvaluationContext,
     hooks: HookRun | None,
     deadline: float | None,
+    flag: Flag[Any] | None = None,
 ) -> FlagEvaluationDetails[Any]:
-    """Evaluate one flag. Only cancellation raises. An unusable provider has no `resolve`."""
+    """Evaluate one flag. Only cancellation raises. An unusable provider has no `resolve`.
+
+    With a `flag`, the result has its type, while the provider and the hooks see plain data.
+    """
     metadata: Mapping[str, Any] = EMPTY
     provider.evaluations += 1
     try:
         try:
             if hooks is not None:
-                await (hooks.before() if deadline is None else _by(deadline, hooks.before()))
+                await (
+                    hooks.before() if deadline is None else by_deadline(deadline, hooks.before())
+                )
                 context = hooks.context
             if resolve is None:
-                raise _unusable(provider)
+                raise unusable(provider)
             pending = resolve(key, default, context, kind)
-            answer = await (pending if deadline is None else _by(deadline, pending))
+            answer = await (pending if deadline is None else by_deadline(deadline, pending))
             split = answer.split if type(answer) is FlagResolutionDetails else _split_of(answer)
             value, variant, metadata = answer.value, answer.variant, answer.flag_metadata
             if type(metadata) is not FrozenDict:
@@ -66,11 +74,13 @@ async def evaluate(
             if answer.error_code:
                 raise ErrorCode.to_exception(answer.error_code, answer.error_message)
             if type(value) is not _USUAL_TYPE[kind]:
-                value = _fit(value, kind, default, answer.reason)
+                value = _fit(as_flag_value(value) if flag else value, kind, default, answer.reason)
             if type(variant) is not str and variant is not None:
                 variant = as_name(variant) or str(variant)
             if not isinstance(reason := answer.reason, str) and reason is not None:
                 reason = as_name(reason) or Reason.UNKNOWN
+            if flag is not None:
+                typed = flag._read(value, reason)
             if split is None:
                 details = FlagEvaluationDetails(key, value, variant, metadata, reason)
             elif type(split) is Split:
@@ -79,7 +89,7 @@ async def evaluate(
                 raise GeneralError(f"the provider's split is a {type(split).__name__}, not a Split")
             if hooks is not None:
                 after = hooks.after(details)
-                await (after if deadline is None else _by(deadline, after))
+                await (after if deadline is None else by_deadline(deadline, after))
         except BaseException as raised:
             error = as_failure(raised)
             details = failure(key, default, error, metadata)
@@ -90,7 +100,9 @@ async def evaluate(
                 await hooks.finally_after(details)
             else:
                 await hooks.within(deadline, hooks.finally_after, details)
-        return details
+        if flag is None:
+            return details
+        return replace(details, value=flag.default if details.error_code else typed)
     except BaseException as raised:
         if hooks is not None and not isinstance(raised, GeneratorExit):
             details = failure(key, default, GeneralError("cancelled"))
@@ -100,7 +112,7 @@ async def evaluate(
         provider.evaluations -= 1
 
 
-async def _by(deadline: float, pending: Awaitable[T]) -> T:
+async def by_deadline(deadline: float, pending: Awaitable[T]) -> T:
     with anyio.CancelScope(deadline=deadline):
         return await pending
     raise GeneralError("the evaluation timed out")
@@ -114,7 +126,7 @@ def _split_of(answer: object) -> Split | None:
     return split if type(split) is Split else None
 
 
-def _unusable(provider: ManagedProvider) -> OpenFeatureError:
+def unusable(provider: ManagedProvider) -> OpenFeatureError:
     if provider.status is ProviderStatus.FATAL:
         return ProviderFatalError(provider.status_details.message)
     return ProviderNotReadyError(f"{provider.label} is not ready")

@@ -13,6 +13,8 @@ from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._contracts.provider import overrides
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.official import is_official
+from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import EvaluationContext, is_context_like
 from aioopenfeature._support.failures import describe
@@ -48,7 +50,7 @@ def stages_of(hooks: Any) -> tuple[Stages, ...]:
 def _stages(given: Any) -> Stages:
     check_instance("a hook", given)
     hook = given
-    if any(base.__module__.startswith("openfeature.") for base in type(given).__mro__):
+    if is_official(given):
         from aioopenfeature.bridge._hook import BridgedHook
 
         hook = BridgedHook(given)
@@ -77,6 +79,7 @@ class HookRun:
         context: EvaluationContext,
         client: ClientMetadata | None,
         provider: Metadata,
+        private: PrivateAttributes | None = None,
     ) -> None:
         self.context = context
         self._hints = hints
@@ -85,7 +88,7 @@ class HookRun:
         self._unfinished: Iterator[tuple[Stages, HookContext]] | None = None
         for hook in hooks:
             if kind in hook.types:
-                about = HookContext(key, kind, default, context, client, provider, {})
+                about = HookContext(key, kind, default, context, client, provider, {}, private)
                 self._pairs.append((hook, about))
 
     async def before(self) -> None:

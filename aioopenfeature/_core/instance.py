@@ -12,17 +12,22 @@ from aioopenfeature._contracts.checks import check_instance, check_seconds, chec
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._core.binding import Binding
-from aioopenfeature._core.client import AsyncClient, check_context
+from aioopenfeature._core.client import AsyncClient
 from aioopenfeature._core.handlers import Handler, Subscription
 from aioopenfeature._core.hooks import stages_of
 from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._core.settings import apply_settings
+from aioopenfeature._core.settings import BeforeSend, apply_settings
 from aioopenfeature._core.transaction import Propagator, TransactionScope
 from aioopenfeature._delivery import waiting
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.snapshot import as_name
 from aioopenfeature._model.status import Metadata, ProviderEvent, ProviderStatus
-from aioopenfeature._model.structure import ContextLike, EvaluationContext, as_context
+from aioopenfeature._model.structure import (
+    ContextLike,
+    EvaluationContext,
+    as_context,
+    check_context,
+)
 from aioopenfeature.errors import ProviderNotReadyError
 
 #: How long `set_provider` waits for the old provider to shut down before leaving it to finish.
@@ -41,12 +46,15 @@ class OpenFeature:
         hooks: Run around every evaluation.
         context: Merged into every call, with the lowest precedence.
         delivery: Settings for every lane.
-        private_attributes: Attributes that evaluation may use, and that no event holds.
+        private_attributes: Attributes that evaluation may use, and that no event holds. A dotted
+            path, such as `shipping.phone`, reaches into mappings and sequences of them.
         exposure_window: Seconds within which a repeated exposure is skipped; 0 records all.
         evaluation_timeout: Seconds after which an evaluation gives its default value.
         startup_timeout: Seconds for which a start waits for the plugins.
         shutdown_timeout: Seconds that a stop may take.
         exposure_attributes: The context attributes that exported exposures hold, for segments.
+        before_send: A plain function from an event to an event, or to None to drop it. It runs in
+            the caller, before any queue. If it raises, the event counts as failed.
     """
 
     def __init__(
@@ -63,6 +71,7 @@ class OpenFeature:
         startup_timeout: float = 5.0,
         shutdown_timeout: float = 10.0,
         exposure_attributes: Iterable[str] = (),
+        before_send: BeforeSend | None = None,
     ) -> None:
         self._runtime = Runtime()
         apply_settings(
@@ -78,20 +87,18 @@ class OpenFeature:
             startup_timeout=startup_timeout,
             shutdown_timeout=shutdown_timeout,
             exposure_attributes=exposure_attributes,
+            before_send=before_send,
         )
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> Self:
         """Build an instance from a TOML file."""
-        from aioopenfeature._core.config import read_config
+        from aioopenfeature._core.config import errors_in, read_config
 
         config = read_config(path)
-        try:
+        with errors_in(path):
             instance = cls(**config.arguments)
-            for domain, provider in config.domains.items():
-                instance._runtime.bind(provider, domain)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{os.fspath(path)}: {error}") from None
+            apply_settings(instance._runtime, None, config.domains)
         return instance
 
     # Lifetime.

@@ -1,19 +1,26 @@
 """Checking and applying the arguments of `OpenFeature(...)` and `api.configure(...)`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from time import monotonic
 from typing import Any, TypedDict, Unpack
 
-from aioopenfeature._contracts.checks import check_items, check_seconds, check_text
+from aioopenfeature._contracts.checks import check_function, check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
-from aioopenfeature._core.client import check_context
 from aioopenfeature._core.hooks import stages_of
 from aioopenfeature._core.managed_exporter import check_exporter, check_together
 from aioopenfeature._core.managed_provider import as_provider
 from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._model.structure import ContextLike
+from aioopenfeature._model.events import Event
+from aioopenfeature._model.private import PrivateAttributes
+from aioopenfeature._model.snapshot import EMPTY
+from aioopenfeature._model.structure import ContextLike, check_context
+
+#: It is given an event of either kind. `Any` lets a function be annotated for only one.
+BeforeSend = Callable[[Any], Event | None]
+#: The settings that the dispatcher keeps, under the same names.
+_ON_DISPATCHER = {"before_send", "private_attributes", "exposure_window", "exposure_attributes"}
 
 
 class Settings(TypedDict, total=False):
@@ -27,16 +34,17 @@ class Settings(TypedDict, total=False):
     startup_timeout: float
     shutdown_timeout: float
     exposure_attributes: Iterable[str]
+    before_send: BeforeSend | None
 
 
-def _private(given: Iterable[str]) -> frozenset[str]:
+def _private(given: Iterable[str]) -> PrivateAttributes | None:
     names = check_items("private_attributes", given)
     if {"targetingKey", "targeting_key"} & {check_text("a private attribute", n) for n in names}:
         raise ValueError(
             "the targeting key cannot be private, because it joins events to exposures: "
             "pass a pseudonym as the key"
         )
-    return frozenset(names)
+    return PrivateAttributes(names) if names else None
 
 
 def _exposure_attributes(given: Iterable[str]) -> tuple[str, ...]:
@@ -55,10 +63,17 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "startup_timeout": partial(check_seconds, "startup_timeout", zero=True),
     "shutdown_timeout": partial(check_seconds, "shutdown_timeout", zero=True),
     "exposure_attributes": _exposure_attributes,
+    "before_send": lambda given: None if given is None else check_function("before_send", given),
 }
 
 
-def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]) -> None:
+def apply_settings(
+    runtime: Runtime,
+    provider: object,
+    domains: Mapping[str, object] = EMPTY,
+    /,
+    **given: Unpack[Settings],
+) -> None:
     """Check everything first, and then replace what was passed. The rest stays as it is."""
     if unknown := given.keys() - _CHECKS.keys():
         raise TypeError(f"unknown setting {min(unknown)!r}; the settings are {', '.join(_CHECKS)}")
@@ -73,8 +88,7 @@ def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]
         check_together(exporters, delivery)
         # A lane's settings are fixed, so new ones give each sink a new lane while the old drains.
         relane, registry.delivery = delivery != registry.delivery, delivery
-        dispatcher.private = settings.pop("private_attributes", dispatcher.private)
-        for name in settings.keys() & {"exposure_window", "exposure_attributes"}:
+        for name in settings.keys() & _ON_DISPATCHER:
             setattr(dispatcher, name, settings.pop(name))
         for name, value in settings.items():
             setattr(runtime, name, value)
@@ -87,9 +101,10 @@ def apply_settings(runtime: Runtime, provider: object, **given: Unpack[Settings]
         for exporter in exporters:
             if registry.find(exporter) is None:
                 registry.add_exporter(exporter)
-        for domain, route in list(registry.routes.items()):
-            wanted = provider if domain is None and provider is not None else route.binding.given
-            if relane or wanted is not route.binding.given:
+        bound = {domain: route.binding.given for domain, route in registry.routes.items()}
+        default = bound[None] if provider is None else provider
+        for domain, wanted in (bound | {None: default} | dict(domains)).items():
+            if relane or wanted is not bound.get(domain):
                 runtime.bind(wanted, domain)
                 registry.route(domain).provider.awaited_until = (
                     monotonic() + runtime.startup_timeout

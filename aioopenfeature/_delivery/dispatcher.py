@@ -1,21 +1,31 @@
-"""What callers share on the way to the lanes: vetting events, and exposures."""
+"""What callers share on the way to the lanes: vetting, filtering and routing events.
 
-from collections.abc import Iterable
+An event passes `before_send`, loses its private attributes, and then meets each lane's `accept`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.mistakes import Mistakes, without_values
 from aioopenfeature._delivery.outlet import Outlet
 from aioopenfeature._delivery.pacing import Pacer
-from aioopenfeature._model.events import ExposureEvent, variation_of
-from aioopenfeature._model.flags import FlagEvaluationDetails
-from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._delivery.seen import answer_of
+from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent, variation_of
+from aioopenfeature._model.flags import TRACK_EVENTS, FlagEvaluationDetails
+from aioopenfeature._model.log import Throttle
+from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import as_name, plain_copy
 from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
 
+E = TypeVar("E", TrackingEvent, ExposureEvent)
+
 
 class Dispatcher:
-    """The caller's side of delivery. Nothing here waits for a sink."""
+    """The caller's side of delivery. Nothing here waits for a sink, and nothing raises."""
 
     def __init__(self) -> None:
         self.exposure_lanes: tuple[Outlet, ...] = ()
@@ -23,48 +33,72 @@ class Dispatcher:
         self.reset()
 
     def reset(self) -> None:
-        self.private: frozenset[str] = frozenset()
+        self.before_send: Callable[[Any], object] | None = None
+        self.private_attributes: PrivateAttributes | None = None
         self.exposure_window = 3600.0
         self.exposure_attributes: tuple[str, ...] = ()
+        self.mistakes = Mistakes()
         self.throttle = Throttle()
-        self._warned_of_no_key = False
 
     def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Outlet]) -> None:
         self.exposure_lanes = tuple(for_exposures)
         self.pacer.set_lanes(every)
 
-    def vet(
-        self,
-        lanes: tuple[Outlet, ...],
-        given: object,
-        context: EvaluationContext,
-        details: TrackingEventDetails,
-    ) -> str | None:
-        """Look at an unusual event: return its name as plain text, or count it as failed."""
-        name = given if type(given) is str and given else as_name(given)
-        if name is None:
-            why = "invalid event: its name must be a string that is not empty"
-        elif details._problem in (None, NONFINITE):
-            if details._problem or context._problem:
-                message = "Event %.100r holds NaN or an infinity, which is written as null"
-                self.throttle.warn(name[:100], message, name)
-            if not context._primary:
-                self._warn_of_no_key(name)
-            return name
-        else:
-            why = f"invalid event {name[:100]!r}: {details._problem}"
-        for lane in lanes:
-            lane.refuse(why)
-        return None
+    def vet(self, event: TrackingEvent, lanes: Sequence[Outlet]) -> TrackingEvent | None:
+        """Look at an unusual event: return it with its name as plain text, or fail it."""
+        name = event.name
+        if type(name) is not str or not name:
+            if not (name := as_name(name) or ""):
+                for lane in lanes:
+                    lane.refuse("invalid event: its name must be a string that is not empty")
+                return None
+            event = replace(event, name=name)
+        if (problem := event.details._problem) not in (None, NONFINITE):
+            self.fail(event, lanes, f"invalid event {name[:100]!r}: {problem}")
+            return None
+        if problem or event.context._problem:
+            message = "Event %.100r holds NaN or an infinity, which is written as null"
+            self.throttle.warn(name[:100], message, name)
+        if not event.context._primary:
+            self.mistakes.no_targeting_key(name)
+        return event
 
-    def _warn_of_no_key(self, name: str) -> None:
-        if not self._warned_of_no_key:
-            self._warned_of_no_key = True
-            logger.warning(
-                "An event (%.100r) has no targeting key, so it cannot be joined to an experiment. "
-                "Pass a context, or set a transaction context. This is said once.",
-                name,
-            )
+    def fail(self, event: Event, lanes: Sequence[Outlet], why: str) -> None:
+        """Count an event as failed, in each lane that would have taken it."""
+        for lane in lanes:
+            if self.accepts(lane, event):
+                lane.refuse(why)
+
+    def screen(self, event: E, lanes: Sequence[Outlet]) -> E | None:
+        """Apply `before_send` and `private_attributes`. An event that stops here is counted."""
+        if (before_send := self.before_send) is not None:
+            try:
+                result = _checked(before_send(event), event)
+            except Exception as error:
+                self.fail(event, lanes, _failure("before_send", error, event))
+                return None
+            if result is None:
+                for lane in lanes:
+                    lane.count_filtered()
+                return None
+            event = result
+        if (private := self.private_attributes) is None:
+            return event
+        context = private.remove_from(event.context)
+        if isinstance(event, TrackingEvent):
+            return replace(event, context=context, details=private.remove_from(event.details))
+        return replace(event, context=context)
+
+    def accepts(self, lane: Outlet, event: Event) -> bool:
+        """Ask a lane's `accept`. An event that it does not take is counted."""
+        try:
+            if lane.accept is None or lane.accept(event):
+                return True
+        except Exception as error:
+            lane.refuse(_failure("accept", error, event))
+        else:
+            lane.count_filtered()
+        return False
 
     def expose(
         self,
@@ -74,33 +108,69 @@ class Dispatcher:
         provider_name: str,
     ) -> None:
         """Queue an exposure for each exporter that has not had the same one lately."""
-        value, variation = details.value, details.variant
-        if not variation or details.reason == "DISABLED":
-            value = plain_copy(value)
-            variation = variation_of(value, details.variant, details.reason, details.error_code)
-        key = hash((domain, details.flag_key, context._primary, variation))
+        variation, reason, metadata = details.variant, details.reason, details.flag_metadata
+        if not variation or reason == "DISABLED":
+            value = plain_copy(details.value)
+            variation = variation_of(value, variation, reason, details.error_code)
+        version = None
+        if metadata:
+            if metadata.get(TRACK_EVENTS) is False:
+                return
+            version = metadata.get("version")
+        # What `answer_of` gives, without the cost of an event: most exposures are repeats.
+        answer = domain, details.flag_key, context._primary, variation, details.split, version
+        key = hash((answer, reason))
         now = monotonic()
-        event = None
+        lanes: tuple[Outlet, ...] = ()
         for lane in self.exposure_lanes:
-            seen = lane.seen
-            if seen.recent.get(key, now) > now:
-                continue
-            if self.exposure_window and not seen.add(key, now, self.exposure_window):
-                continue
-            if event is None:
-                if not context._primary:
-                    self._warn_of_no_key(details.flag_key)
-                event = ExposureEvent(
-                    details.flag_key,
-                    plain_copy(value),
-                    details.variant,
-                    details.reason,
-                    details.error_code,
-                    details.flag_metadata,
-                    provider_name,
-                    context=context._without(self.private) if self.private else context,
-                    domain=domain,
-                    split=details.split,
-                    _attribute_names=self.exposure_attributes,
-                )
-            lane.offer(event)
+            if lane.seen.recent.get(key, now) <= now and not lane.seen.has(answer, reason, now):
+                lanes += (lane,)
+        if lanes:
+            event = ExposureEvent(
+                details.flag_key,
+                plain_copy(details.value),
+                details.variant,
+                reason,
+                details.error_code,
+                metadata,
+                provider_name,
+                context=context,
+                domain=domain,
+                split=details.split,
+                _attribute_names=self.exposure_attributes,
+            )
+            self._offer_exposure(event, answer, lanes, now)
+
+    def _offer_exposure(
+        self, made: ExposureEvent, answer: tuple[object, ...], lanes: Sequence[Outlet], now: float
+    ) -> None:
+        event: ExposureEvent | None = made
+        if self.before_send is not None or self.private_attributes is not None:
+            event = self.screen(made, lanes)
+        if event is None:
+            return
+        if self.before_send is not None:  # It may have changed the user, as a pseudonym does.
+            answer = answer_of(event)
+            lanes = [lane for lane in lanes if not lane.seen.has(answer, event.reason, now)]
+        for lane in lanes:
+            if lane.accept is None or self.accepts(lane, event):
+                if self.exposure_window:
+                    lane.seen.add(answer, event.reason, now + self.exposure_window)
+                if not event.context._primary:
+                    self.mistakes.no_targeting_key(event.flag_key)
+                lane.offer(event)
+
+
+def _checked(result: object, given: E) -> E | None:
+    """Check what `before_send` returned. An event that it built itself has not been checked yet."""
+    if result is None:
+        return None
+    if not isinstance(result, type(given)):
+        raise TypeError(f"it returned a {type(result).__name__}, not a {type(given).__name__}")
+    return given if result is given else result._checked()
+
+
+def _failure(function: str, error: Exception, event: Event) -> str:
+    details: TrackingEventDetails | None = getattr(event, "details", None)
+    held = event.context._as_mapping(), details and details._as_mapping()
+    return f"{function} failed: {type(error).__name__}: {without_values(error, *held)}"

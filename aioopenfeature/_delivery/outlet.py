@@ -9,8 +9,8 @@ from aioopenfeature._model.events import Event
 
 
 class _NeverSeen(Seen):
-    def add(self, key: int, now: float, window: float) -> bool:
-        return True
+    def add(self, answer: tuple[object, ...], reason: str | None, until: float) -> None:
+        pass
 
 
 class Tap:

@@ -2,24 +2,34 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import product
 from numbers import Integral
 from time import time_ns
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 from uuid import UUID
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
-from aioopenfeature._model.flags import Reason, no_metadata
-from aioopenfeature._model.snapshot import clean_text, size_of, to_plain
+from aioopenfeature._model.flags import FlagEvaluationDetails, Reason, no_metadata
+from aioopenfeature._model.snapshot import (
+    as_name,
+    clean_text,
+    freeze_mapping,
+    plain_copy,
+    size_of,
+    to_plain,
+)
 from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import (
     NO_CONTEXT,
     NO_DETAILS,
+    NONFINITE,
     EvaluationContext,
     TrackingEventDetails,
+    as_details,
+    check_context,
 )
 from aioopenfeature.errors import ErrorCode
 
@@ -85,6 +95,76 @@ def read_time(given: object) -> int:
         raise ValueError("its timestamp is not a time that UTC can express") from None
 
 
+def _name(given: object) -> str:
+    if type(given) is str and given:
+        return given
+    if (name := as_name(given)) is None:
+        raise TypeError("it must be a string that is not empty")
+    return name
+
+
+def _text(given: object) -> str:
+    return given if isinstance(given, str) else _name(given)
+
+
+def _details(given: object) -> TrackingEventDetails:
+    details = as_details(given)
+    if details._problem not in (None, NONFINITE):
+        raise ValueError(details._problem)
+    return details
+
+
+def _split(given: object) -> Split:
+    if type(given) is not Split:
+        raise TypeError(f"it must be a Split, not a {type(given).__name__}")
+    return given
+
+
+def _optional(read: Callable[[Any], object]) -> Callable[[Any], object]:
+    return lambda given: None if given is None else read(given)
+
+
+#: How each public field of an event is read when it comes from the application.
+_READERS: dict[str, Callable[[Any], object]] = {
+    "context": check_context,
+    "domain": _optional(_text),
+    "name": _name,
+    "details": _details,
+    "flag_key": _text,
+    "value": plain_copy,
+    "variant": _optional(_text),
+    "reason": _optional(_text),
+    "error_code": _optional(ErrorCode),
+    "flag_metadata": lambda given: freeze_mapping(given, "flag metadata"),
+    "provider_name": _text,
+    "split": _optional(_split),
+}
+
+
+def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
+    read = {}
+    for name, given in fields.items():
+        try:
+            read[name] = _READERS[name](given)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
+    return read
+
+
+def _public_fields(holder: Struct) -> dict[str, Any]:
+    return {name: getattr(holder, name) for name in holder.__struct_fields__ if name in _READERS}
+
+
+def read_answer(details: object) -> FlagEvaluationDetails[Any]:
+    """Check details that are to become an exposure. The application may have built them itself."""
+    if not isinstance(details, FlagEvaluationDetails):
+        raise TypeError(f"it takes FlagEvaluationDetails, not a {type(details).__name__}")
+    fields = _read(_public_fields(details))
+    if details.error_code:  # A failure puts nobody in an arm.
+        fields["variant"] = None
+    return FlagEvaluationDetails(**fields)
+
+
 class _Event(Struct, frozen=True, gc=False, kw_only=True):
     # An event holds snapshots, which have no cycles, so the garbage collector can skip it.
     context: EvaluationContext = NO_CONTEXT
@@ -96,6 +176,22 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
     def timestamp(self) -> datetime:
         """When the call was made, in UTC."""
         return _EPOCH + timedelta(microseconds=self._time_ns // 1000)
+
+    def replace(self, **fields: Any) -> Self:
+        """Return a copy with other values for these fields, and the same id and time.
+
+        A mapping may stand for `context` or `details`. A field that the event lacks, or a value
+        that it cannot hold, raises `TypeError` or `ValueError`.
+        """
+        for name in fields:
+            if name not in _READERS or name not in self.__struct_fields__:
+                known = ", ".join(_public_fields(self))
+                raise TypeError(f"{name!r} cannot be replaced; the fields that can are {known}")
+        return structs.replace(self, **_read(fields))
+
+    def _checked(self) -> Self:
+        """Return this event with every field read again, because its constructor checks none."""
+        return structs.replace(self, id=read_id(self.id), **_read(_public_fields(self)))
 
     def _wire(self) -> dict[str, Any]:
         """The wire form, with values as the snapshot holds them. Shares its dicts: do not edit."""

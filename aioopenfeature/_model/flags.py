@@ -17,6 +17,9 @@ from aioopenfeature.errors import ErrorCode, OpenFeatureError
 
 T_co = TypeVar("T_co", covariant=True)
 
+#: A flag whose metadata has False under this key records no exposures.
+TRACK_EVENTS = "gofeatureflag_trackEvents"
+
 
 class FlagType(StrEnum):
     """The type of value that the caller asked for."""
@@ -26,6 +29,17 @@ class FlagType(StrEnum):
     OBJECT = "OBJECT"
     FLOAT = "FLOAT"
     INTEGER = "INTEGER"
+
+
+def type_of(value: object) -> FlagType:
+    """Name the type of flag that has such a value."""
+    if isinstance(value, bool):
+        return FlagType.BOOLEAN
+    if isinstance(value, str):
+        return FlagType.STRING
+    if isinstance(value, int):
+        return FlagType.INTEGER
+    return FlagType.FLOAT if isinstance(value, float) else FlagType.OBJECT
 
 
 class Reason(StrEnum):

@@ -1,10 +1,11 @@
 """The evaluation context and the tracking details, and the custom fields that both have."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
+from aioopenfeature._model.official import is_official
 from aioopenfeature._model.snapshot import (
     EMPTY,
     ITEM_BYTES,
@@ -72,17 +73,13 @@ class _Structure:
             self._problem = self._problem or NONFINITE
 
     @classmethod
-    def _of(cls, primary: object, fields: dict[str, Any], problem: str | None) -> Self:
+    def _of(
+        cls, primary: object, fields: dict[str, Any], problem: str | None, size: int | None = None
+    ) -> Self:
         made = _new(cls)
         made._primary, made._fields, made._problem = primary, fields, problem
-        made._size = size_of(fields)
+        made._size = size_of(fields) if size is None else size
         return made
-
-    def _without(self, names: Set[str]) -> Self:
-        if names.isdisjoint(self._fields):
-            return self
-        kept = {key: value for key, value in self._fields.items() if key not in names}
-        return self._of(self._primary, kept, self._problem)
 
     def _as_mapping(self) -> dict[str, Any]:
         if self._primary is None:
@@ -259,6 +256,14 @@ def as_details(given: Any) -> TrackingEventDetails:
     return TrackingEventDetails(fields.pop("value", None), fields)
 
 
+def check_context(given: object) -> EvaluationContext:
+    """Read a context at set-up, where a wrong one raises."""
+    if given is not None and not is_context_like(given):
+        kind = type(given).__name__
+        raise TypeError(f"a context must be an EvaluationContext or a mapping, not a {kind}")
+    return as_context(given)
+
+
 def alias_details(previous_key: object) -> TrackingEventDetails:
     """Make the details of an alias. The key is read as a context's is, so that the two match."""
     key = EvaluationContext(previous_key)._primary
@@ -286,13 +291,7 @@ def _is_a(given: object, kinds: type | tuple[type, ...]) -> bool:
 
 
 def _is_official(given: object, primary: str) -> bool:
-    kind = type(given)
-    return (
-        kind is not dict
-        and any(base.__module__.startswith("openfeature.") for base in kind.__mro__)
-        and hasattr(given, primary)
-        and hasattr(given, "attributes")
-    )
+    return is_official(given) and hasattr(given, primary) and hasattr(given, "attributes")
 
 
 def _flat_fields(given: object, label: str) -> dict[str, Any]:

@@ -10,10 +10,15 @@ from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.snapshot import plain_copy
-from aioopenfeature._model.structure import NO_CONTEXT
+from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
 from aioopenfeature._support.encoding import encode
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 from aioopenfeature.hooks._safe import masked
+
+
+def _loggable(about: HookContext) -> EvaluationContext:
+    context = about.evaluation_context
+    return context if about._private is None else about._private.paths().remove_from(context)
 
 
 class LoggingHook(Hook):
@@ -23,7 +28,8 @@ class LoggingHook(Hook):
     holds them as a dict.
 
     Args:
-        include_evaluation_context: Whether to log the whole context, private attributes included.
+        include_evaluation_context: Whether to log the context. It includes the top-level private
+            attributes, and leaves out those that are named by a dotted path.
         logger: A logger or its name. By default `aioopenfeature.evaluations`.
     """
 
@@ -60,7 +66,9 @@ class LoggingHook(Hook):
             code = ErrorCode.GENERAL
             if isinstance(exception, OpenFeatureError):
                 code = exception.error_code
-            hidden = NO_CONTEXT if self._with_context else hook_context.evaluation_context
+            hidden = hook_context.evaluation_context
+            if self._with_context and _loggable(hook_context) == hidden:
+                hidden = NO_CONTEXT
             message = masked(exception, hidden) or type(exception).__name__
             self._log(logging.ERROR, "error", hook_context, error_code=code, error_message=message)
 
@@ -76,7 +84,7 @@ class LoggingHook(Hook):
         try:
             fields = {name: plain_copy(value) for name, value in fields.items()}
             if self._with_context:
-                fields["evaluation_context"] = about.evaluation_context.to_dict()
+                fields["evaluation_context"] = _loggable(about).to_dict()
             extra = {"openfeature_evaluation": fields}
             self._logger.log(level, "Flag evaluation %s", encode(fields).decode(), extra=extra)
         except Exception as error:  # A broken filter or handler must not change a flag's value.

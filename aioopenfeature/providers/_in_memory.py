@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from aioopenfeature._contracts.provider import Provider
-from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
+from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason, type_of
 from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
-from aioopenfeature.errors import ErrorCode, GeneralError
+from aioopenfeature.errors import ErrorCode, GeneralError, OpenFeatureError
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -149,6 +149,22 @@ class InMemoryProvider(Provider):
         if target is not None and type(target) is not str and isawaitable(target):
             target = await target
         return flag._answer(target, default_value)
+
+    async def resolve_all(
+        self, evaluation_context: EvaluationContext
+    ) -> Mapping[str, FlagResolutionDetails[Any]]:
+        answers = {}
+        for key, flag in self._flags.items():
+            kind = type_of(next(iter(flag.variants.values()), None))
+            try:
+                answers[key] = await self.resolve(key, None, evaluation_context, kind)
+            except Exception as error:  # One flag's targeting must not cost the others.
+                code = (
+                    error.error_code if isinstance(error, OpenFeatureError) else ErrorCode.GENERAL
+                )
+                message = str(error) or type(error).__name__
+                answers[key] = FlagResolutionDetails(None, code, message, Reason.ERROR)
+        return answers
 
     def flag(self, flag_key: str) -> InMemoryFlag[Any] | None:
         """Return a flag's definition, or None."""

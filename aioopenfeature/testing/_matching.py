@@ -1,13 +1,17 @@
 """Comparing a recorded event with what a test expects, and saying how they differ."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from enum import Enum
+from typing import Any, TypeAlias
 
 import attrs
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import Snapshot, as_name, to_plain
 from aioopenfeature._model.structure import as_context, as_details, is_context_like, is_details
+from aioopenfeature._model.typed import Flag
+
+FlagKey: TypeAlias = str | Enum | Flag[Any]
 
 _MISSING: Any = type("Missing", (), {"__repr__": lambda _: "missing"})()
 _LONGEST = 300
@@ -16,6 +20,11 @@ _CRITERIA = {
     "tracking": ("targeting_key", "value", "details", "context", "domain"),
     "feature": ("targeting_key", "variant", "value", "reason", "error_code", "context", "domain"),
 }
+
+
+def key_of(given: object) -> str | None:
+    """Read a name, which may be an `Enum` or a `Flag`. None if it is no name."""
+    return given.key if isinstance(given, Flag) else as_name(given)
 
 
 def name_of(event: Event) -> str:
@@ -41,7 +50,7 @@ class Pattern:
 
     @classmethod
     def of(cls, kind: str, given_name: object, given: Mapping[str, Any]) -> "Pattern":
-        name = as_name(given_name)
+        name = key_of(given_name)
         if name is None and given_name is not None:
             raise TypeError(f"a name must be a string that is not empty, not {given_name!r}")
         if unknown := given.keys() - set(_CRITERIA[kind]):
@@ -114,7 +123,8 @@ def _equal(actual: Any, expected: Any) -> bool:
     if isinstance(expected, int | float) and isinstance(actual, bool) != isinstance(expected, bool):
         return False
     held = Snapshot().field("expected", expected)
-    return bool(expected == actual if held is None else held == actual or expected == actual)
+    # An exposure's value is plain data, where a context's attributes are a snapshot.
+    return bool((held is not None and actual in (held, to_plain(held))) or expected == actual)
 
 
 def show(event: Event) -> str:

@@ -8,51 +8,54 @@ from weakref import WeakKeyDictionary
 from aioopenfeature._core.managed_provider import Resolve
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
-from aioopenfeature._model.snapshot import EMPTY, as_name
+from aioopenfeature._model.snapshot import EMPTY
+from aioopenfeature._model.typed import as_flag_value
 from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
 from aioopenfeature.testing._attachment import Api, Attachment
+from aioopenfeature.testing._matching import FlagKey, key_of
 
 #: The answers of each block that is open on an instance, by the block's id, the newest last.
 #: Blocks in concurrent tasks may end in any order, so none can just put back what it found.
 _layers: WeakKeyDictionary[Runtime, dict[int, dict[str, Resolve]]] = WeakKeyDictionary()
 
 
-class FlagOverrides(Attachment, MutableMapping[str, Any]):
+class FlagOverrides(Attachment, MutableMapping[Any, Any]):
     """Answers some flags in place of the providers, for the length of a `with` block.
 
     It holds for every domain, task and thread of the instance, and can be changed like a dict.
     Hooks, type checks and exposures work as usual.
 
     Args:
-        flags: For each key: a value; an `InMemoryFlag`, for variants and targeting; whole
-            `FlagResolutionDetails`; or an exception, which makes the evaluation fail.
+        flags: For each key or `Flag`: a value, which may be an `Enum` or a model; an
+            `InMemoryFlag`, for variants and targeting; whole `FlagResolutionDetails`; or an
+            exception, which makes the evaluation fail.
         api: The instance. The default is the process-wide one.
     """
 
-    def __init__(self, flags: Mapping[str, Any] = EMPTY, api: Api = None) -> None:
+    def __init__(self, flags: Mapping[Any, Any] = EMPTY, api: Api = None) -> None:
         if not isinstance(flags, Mapping):
             raise TypeError(f"flags must map keys to values, not be a {type(flags).__name__}")
         super().__init__(api)
-        self._given: dict[str, Any] = {}
+        self._given: dict[Any, Any] = {}
         self._answers: dict[str, Resolve] = {}
         self.update(flags)
 
-    def __setitem__(self, flag_key: str, value: Any) -> None:
-        key = as_name(flag_key)
+    def __setitem__(self, flag_key: FlagKey, value: Any) -> None:
+        key = key_of(flag_key)
         if key is None:
             raise TypeError(f"a flag's key must be a string that is not empty, not {flag_key!r}")
         self._answers = {**self._answers, key: _resolver(key, value)}
         self._given[key] = value
         self._update()
 
-    def __delitem__(self, flag_key: str) -> None:
-        key = as_name(flag_key) or flag_key
+    def __delitem__(self, flag_key: FlagKey) -> None:
+        key = key_of(flag_key) or flag_key
         del self._given[key]
         self._answers = {name: one for name, one in self._answers.items() if name != key}
         self._update()
 
-    def __getitem__(self, flag_key: str) -> Any:
-        return self._given[as_name(flag_key) or flag_key]
+    def __getitem__(self, flag_key: FlagKey) -> Any:
+        return self._given[key_of(flag_key) or flag_key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._given)
@@ -78,10 +81,11 @@ def _resolver(key: str, given: Any) -> Resolve:
     if isinstance(given, type) and issubclass(given, Exception):
         given = given()
     if not isinstance(given, Exception | FlagResolutionDetails):
+        given = as_flag_value(given)
         if not isinstance(given, str | int | float | Mapping | list | tuple):
             raise TypeError(
-                f"flag {key!r}: an override is a bool, str, int, float, dict or list, an "
-                f"InMemoryFlag, FlagResolutionDetails or an exception, not {given!r}"
+                f"flag {key!r}: an override is a bool, str, int, float, dict or list, an Enum "
+                f"or a model, an InMemoryFlag, FlagResolutionDetails or an exception, not {given!r}"
             )
         given = FlagResolutionDetails(deepcopy(given), reason=Reason.STATIC)
 

@@ -1,6 +1,7 @@
 """A record of the events that an instance makes."""
 
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any, TypedDict, Unpack, cast
 
 from aioopenfeature._contracts.checks import check_count
@@ -8,7 +9,7 @@ from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.structure import ContextLike, DetailsLike
 from aioopenfeature.testing._attachment import Api, Attachment
-from aioopenfeature.testing._matching import Pattern, show
+from aioopenfeature.testing._matching import FlagKey, Pattern, show
 
 #: The most events that a failure lists.
 _SHOWN = 20
@@ -70,35 +71,35 @@ class Recorder(Attachment):
         self._events.clear()
 
     def tracked(
-        self, name: str | None = None, **criteria: Unpack[_TrackingCriteria]
+        self, name: str | Enum | None = None, **criteria: Unpack[_TrackingCriteria]
     ) -> list[TrackingEvent]:
         """Return the tracked events that match."""
         pattern = Pattern.of("tracking", name, criteria)
         return cast("list[TrackingEvent]", list(filter(pattern.matches, self.events)))
 
     def exposures(
-        self, flag_key: str | None = None, **criteria: Unpack[_ExposureCriteria]
+        self, flag_key: FlagKey | None = None, **criteria: Unpack[_ExposureCriteria]
     ) -> list[ExposureEvent]:
         """Return the exposures that match."""
         pattern = Pattern.of("feature", flag_key, criteria)
         return cast("list[ExposureEvent]", list(filter(pattern.matches, self.events)))
 
     def assert_tracked(
-        self, name: str, *, times: int | None = 1, **criteria: Unpack[_TrackingCriteria]
+        self, name: str | Enum, *, times: int | None = 1, **criteria: Unpack[_TrackingCriteria]
     ) -> TrackingEvent:
         """Assert that exactly `times` events match, or with None at least one. Returns the last."""
         __tracebackhide__ = True
         return cast(TrackingEvent, self._expect("tracking", name, criteria, _positive(times))[-1])
 
     def assert_not_tracked(
-        self, name: str | None = None, **criteria: Unpack[_TrackingCriteria]
+        self, name: str | Enum | None = None, **criteria: Unpack[_TrackingCriteria]
     ) -> None:
         """Assert that no tracked event matches."""
         __tracebackhide__ = True
         self._expect("tracking", name, criteria, 0)
 
     def assert_exposed(
-        self, flag_key: str, *, times: int | None = None, **criteria: Unpack[_ExposureCriteria]
+        self, flag_key: FlagKey, *, times: int | None = None, **criteria: Unpack[_ExposureCriteria]
     ) -> ExposureEvent:
         """Assert that at least one exposure matches, or exactly `times`. Returns the last.
 
@@ -112,14 +113,14 @@ class Recorder(Attachment):
         return cast(ExposureEvent, found[-1])
 
     def assert_not_exposed(
-        self, flag_key: str | None = None, **criteria: Unpack[_ExposureCriteria]
+        self, flag_key: FlagKey | None = None, **criteria: Unpack[_ExposureCriteria]
     ) -> None:
         """Assert that no exposure matches, not even that of a failed evaluation."""
         __tracebackhide__ = True
         self._expect("feature", flag_key, criteria, 0)
 
     def _expect(
-        self, kind: str, name: str | None, criteria: Mapping[str, Any], times: int | None
+        self, kind: str, name: object, criteria: Mapping[str, Any], times: int | None
     ) -> list[Event]:
         __tracebackhide__ = True
         pattern, events = Pattern.of(kind, name, criteria), self.events

@@ -20,9 +20,9 @@ PUBLIC_MODULES = """
 """
 PUBLIC_NAMES = """
     AsyncClient Delivery DeliveryStats ErrorCode EvaluationContext EventDetails Exporter
-    ExposureEvent FlagEvaluationDetails FlagEvaluationOptions FlagResolutionDetails FlagType Hook
-    HookContext Metadata OpenFeature Provider ProviderEvent ProviderEventDetails ProviderStatus
-    Reason Split TrackingEvent TrackingEventDetails load_exporter load_provider
+    ExposureEvent Flag FlagEvaluationDetails FlagEvaluationOptions FlagResolutionDetails FlagType
+    Hook HookContext Metadata OpenFeature Provider ProviderEvent ProviderEventDetails
+    ProviderStatus Reason Split TrackingEvent TrackingEventDetails load_exporter load_provider
 """
 
 

@@ -1,0 +1,244 @@
+"""The part of a client that is never awaited: its context, hooks and handlers, and its events."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from enum import Enum
+from time import time_ns
+from typing import Any, NoReturn
+from uuid import UUID
+
+from msgspec.structs import replace
+
+from aioopenfeature._core.handlers import Handler, Subscription
+from aioopenfeature._core.hooks import Stages, stages_of
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._model.events import TrackingEvent, ids, read_answer, read_id, read_time
+from aioopenfeature._model.flags import FlagEvaluationDetails
+from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.status import ClientMetadata, ProviderEvent, ProviderStatus
+from aioopenfeature._model.structure import (
+    NO_CONTEXT,
+    ContextLike,
+    DetailsLike,
+    EvaluationContext,
+    TrackingEventDetails,
+    as_context,
+    as_details,
+    check_context,
+    is_details,
+)
+from aioopenfeature._support.failures import describe
+
+_VALUE_IN_CONTEXT = (
+    "track(%.100r, {'value': ...}) takes the mapping as the context, so the event has no value. "
+    "Pass the details third, or as TrackingEventDetails."
+)
+
+
+class _HookList(list[Any]):
+    """A copy of a client's hooks. Changing it would have no effect, so that is refused."""
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise TypeError("call add_hooks, or assign a new list to the client's hooks")
+
+    append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
+
+
+class BaseClient:
+    """What every client has, whether its evaluations are awaited or not."""
+
+    def __init__(self, runtime: Runtime, domain: str | None, version: str | None) -> None:
+        self._runtime = runtime
+        self._domain = domain
+        self._metadata = ClientMetadata(domain, version)
+        self._context = NO_CONTEXT
+        self._hooks: tuple[Stages, ...] = ()
+
+    def _merged_context(self, given: ContextLike | None) -> EvaluationContext:
+        """API, then transaction, then client, then call: the later wins."""
+        runtime = self._runtime
+        context = runtime.context
+        try:
+            transaction = runtime.propagator.get_transaction_context()
+            if transaction is not NO_CONTEXT:
+                context = context.merge(transaction)
+        except Exception as error:
+            message = "The transaction context propagator failed: %s"
+            value_warnings.warn("propagator", message, describe(error))
+        if self._context is not NO_CONTEXT:
+            context = context.merge(self._context)
+        if context is NO_CONTEXT and type(given) is EvaluationContext:
+            return given
+        return context if given is None else context.merge(given)
+
+    # Events.
+
+    def track_nowait(
+        self,
+        tracking_event_name: str | Enum,
+        evaluation_context: ContextLike | TrackingEventDetails | None = None,
+        tracking_event_details: DetailsLike | None = None,
+        *,
+        event_id: str | int | UUID | None = None,
+        timestamp: datetime | None = None,
+    ) -> None:
+        """Do as `track` does, from sync code and from any thread. It never waits."""
+        self._submit(
+            tracking_event_name,
+            evaluation_context,
+            tracking_event_details,
+            event_id,
+            timestamp,
+            False,
+        )
+
+    def _submit(
+        self, name: Any, context: Any, details: Any, event_id: Any, timestamp: Any, can_wait: bool
+    ) -> list[tuple[Lane, Entry]] | None:
+        """Make the event and queue it. Returns the full lanes to wait for, if there are any."""
+        runtime = self._runtime
+        if not runtime.is_running():
+            runtime.ensure_running()
+        routes = runtime.registry.routes
+        lanes = (routes.get(self._domain) or routes[None]).lanes
+        if not lanes:
+            return None
+        dispatcher = runtime.dispatcher
+        if type(context) is not EvaluationContext and context is not None:
+            if is_details(context):
+                context, details = details, context
+            elif details is None:
+                given, context = context, as_context(context)
+                if "value" in context._fields and issubclass(type(given), Mapping):
+                    dispatcher.mistakes.warn_once(_VALUE_IN_CONTEXT, name)
+        if type(details) is not TrackingEventDetails:
+            details = as_details(details)
+        context = self._merged_context(context)
+        event: Any = TrackingEvent(
+            name,
+            details,
+            context=context,
+            domain=self._domain,
+            id=next(ids.stream),
+            _time_ns=time_ns(),
+        )
+        if (
+            type(name) is not str
+            or not name
+            or not context._primary
+            or context._problem
+            or details._problem
+        ) and (event := dispatcher.vet(event, lanes)) is None:
+            return None
+        if event_id is not None or timestamp is not None:
+            try:
+                event = _with_identity(event, event_id, timestamp)
+            except ValueError as error:
+                dispatcher.fail(event, lanes, f"invalid event {event.name[:100]!r}: {error}")
+                return None
+        if dispatcher.before_send is not None or dispatcher.private_attributes is not None:
+            event = dispatcher.screen(event, lanes)
+            if event is None:
+                return None
+        full = None
+        for lane in lanes:
+            if lane.accept is not None and not dispatcher.accepts(lane, event):
+                continue
+            if (entry := lane.offer(event, can_wait)) and isinstance(lane, Lane):
+                full = [*(full or ()), (lane, entry)]
+        return full
+
+    def record_exposure(
+        self, details: FlagEvaluationDetails[Any], evaluation_context: ContextLike | None = None
+    ) -> None:
+        """Record now that a user saw what an earlier evaluation gave. It never waits.
+
+        Use it after `get_all_details`, or `FlagEvaluationOptions(record_exposure=False)`. Pass the
+        context that the evaluation had.
+        """
+        runtime = self._runtime
+        runtime.ensure_running()
+        dispatcher = runtime.dispatcher
+        try:
+            details = read_answer(details)
+        except (TypeError, ValueError) as error:
+            for lane in dispatcher.exposure_lanes:
+                lane.refuse(f"invalid exposure: {error}")
+            return
+        if dispatcher.exposure_lanes:
+            provider = runtime.registry.route(self._domain).provider
+            context = self._merged_context(evaluation_context)
+            dispatcher.expose(details, context, self._domain, provider.metadata.name)
+
+    # Its context, hooks and handlers.
+
+    @property
+    def context(self) -> EvaluationContext:
+        """The context that this client adds to every call. It can be assigned."""
+        return self._context
+
+    @context.setter
+    def context(self, evaluation_context: ContextLike | None) -> None:
+        self.set_evaluation_context(evaluation_context)
+
+    def set_evaluation_context(self, evaluation_context: ContextLike | None) -> None:
+        """Set the context that this client adds to every call."""
+        self._context = check_context(evaluation_context)
+
+    def get_evaluation_context(self) -> EvaluationContext:
+        """Return the context that this client adds to every call."""
+        return self._context
+
+    @property
+    def hooks(self) -> list[Any]:
+        """This client's own hooks. Assign a list to replace them."""
+        return _HookList(stages.hook for stages in self._hooks)
+
+    @hooks.setter
+    def hooks(self, hooks: Iterable[Any]) -> None:
+        self._hooks = stages_of(hooks)
+
+    def add_hooks(self, hooks: Iterable[Any]) -> None:
+        """Add hooks to this client's evaluations, after those that it has."""
+        self._hooks += stages_of(hooks)
+
+    def add_handler(self, event: ProviderEvent, handler: Handler) -> None:
+        """Call `handler`, a `def` or `async def`, when this client's provider signals `event`."""
+        self._runtime.handlers.add(Subscription(event, handler, self, self._domain))
+
+    def remove_handler(self, event: ProviderEvent, handler: Handler) -> None:
+        """Stop calling a handler that this client added."""
+        self._runtime.handlers.remove(Subscription(event, handler, self, self._domain))
+
+    # What it is.
+
+    @property
+    def domain(self) -> str | None:
+        """The domain that this client was asked for."""
+        return self._domain
+
+    @property
+    def provider(self) -> Any:
+        """The provider that serves this client now, as it was given."""
+        return self._runtime.registry.route(self._domain).binding.given
+
+    def get_provider_status(self) -> ProviderStatus:
+        """Say whether this client's provider can answer."""
+        return self._runtime.registry.route(self._domain).provider.status
+
+    def get_metadata(self) -> ClientMetadata:
+        """Return this client's domain and version."""
+        return self._metadata
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} domain={self._domain!r}>"
+
+
+def _with_identity(event: TrackingEvent, event_id: object, timestamp: object) -> TrackingEvent:
+    return replace(
+        event,
+        id=event.id if event_id is None else read_id(event_id),
+        _time_ns=event._time_ns if timestamp is None else read_time(timestamp),
+    )

@@ -1,0 +1,81 @@
+"""Evaluating every flag at once, with no hooks and no exposures."""
+
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from typing import Any
+
+import anyio
+
+from aioopenfeature._core.evaluation import by_deadline, evaluate, failure, unusable
+from aioopenfeature._core.handover import _GONE, _PATIENCE, _call, resolver
+from aioopenfeature._core.hooks import as_failure
+from aioopenfeature._core.managed_provider import ManagedProvider
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType, type_of
+from aioopenfeature._model.snapshot import as_name
+from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
+from aioopenfeature.errors import GeneralError
+
+
+async def evaluate_all(
+    runtime: Runtime, domain: str | None, context: EvaluationContext
+) -> dict[str, FlagEvaluationDetails[Any]]:
+    """Give the details of each flag that the provider lists or a test overrides."""
+    provider = runtime.registry.route(domain).provider
+    timeout = runtime.evaluation_timeout
+    try:
+        pending = _resolve_all(runtime, provider, context)
+        if timeout is not None:
+            pending = by_deadline(anyio.current_time() + timeout, pending)
+        answers = await pending
+    except BaseException as raised:
+        error = as_failure(raised)
+        runtime.dispatcher.mistakes.failed_listing(provider.metadata.name, error, context)
+        answers = {}
+    found = {key: await _details(provider, key, answer) for key, answer in answers.items()}
+    for key, override in runtime.overrides.items():
+        try:
+            answer = await override(key, None, context, FlagType.OBJECT)
+        except Exception as error:
+            found[key] = failure(key, None, error)
+        else:
+            found[key] = await _details(provider, key, answer)
+    return found
+
+
+async def _resolve_all(
+    runtime: Runtime, provider: ManagedProvider, context: EvaluationContext
+) -> dict[str, object]:
+    resolve = await resolver(runtime, provider, runtime.evaluation_timeout)
+    if resolve is None:
+        raise unusable(provider)
+    resolve_all = partial(provider.provider.resolve_all, context)
+    provider.evaluations += 1
+    try:
+        pending: Awaitable[object]
+        if resolve is provider.resolve or runtime.host is None:
+            pending = resolve_all()
+        else:  # What `initialize` made is bound to another loop.
+            deadline = anyio.current_time() + _PATIENCE
+            pending = by_deadline(deadline, _call(runtime.host, resolve_all))
+        answers = await pending
+    finally:
+        provider.evaluations -= 1
+    if answers is _GONE:
+        raise unusable(provider)
+    if not isinstance(answers, Mapping):
+        raise GeneralError(f"resolve_all gave a {type(answers).__name__}, not a mapping")
+    return {
+        key if type(key) is str else as_name(key) or str(key): answer
+        for key, answer in answers.items()
+    }
+
+
+async def _details(provider: ManagedProvider, key: str, answer: Any) -> FlagEvaluationDetails[Any]:
+    """Check an answer just as an evaluation of that one flag would."""
+
+    async def resolve(*_: object) -> Any:
+        return answer
+
+    kind = type_of(getattr(answer, "value", None))
+    return await evaluate(provider, resolve, key, kind, None, NO_CONTEXT, None, None)
