@@ -250,7 +250,7 @@ async def test_instances_share_nothing(api, client):
 def test_the_module_has_the_methods_of_an_instance_and_not_its_factory():
     module, instance = aioopenfeature.api, OpenFeature()
     methods = {name for name in dir(instance) if not name.startswith("_")} - {"from_config"}
-    assert set(module.__all__) == methods | {"configure"}
+    assert set(module.__all__) == methods | {"configure", "load_config"}
     for name in methods:
         assert getattr(module, name).__func__ is getattr(OpenFeature, name)
     assert not hasattr(module, "OpenFeature")

@@ -159,12 +159,13 @@ async def test_wrong_arguments_in_a_request_do_not_raise(api, client):
 
 
 @pytest.mark.spec("1.4.11")
-async def test_evaluations_log_nothing_even_when_they_fail(api, client, caplog):
+async def test_evaluations_log_only_the_first_failure_of_each_kind(api, client, caplog):
     await api.set_provider(provider := Stub())
     with caplog.at_level(logging.DEBUG, "aioopenfeature"):
         for provider.answer in (True, "wrong type", errors.FlagNotFoundError(), OSError()):
             await client.get_boolean_value("flag", False)
-    assert (len(provider.contexts), caplog.messages) == (4, [])
+    codes = [message.split(": ")[1] for message in caplog.messages]
+    assert (len(provider.contexts), codes) == (4, ["TYPE_MISMATCH", "FLAG_NOT_FOUND", "GENERAL"])
 
 
 @pytest.mark.spec("1.4.12")
