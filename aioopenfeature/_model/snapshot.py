@@ -15,8 +15,13 @@ from uuid import UUID
 from aioopenfeature._model.log import value_warnings
 
 MAX_DEPTH = 32
-#: Shared references can make a small object expand without end; this bounds the work for a field.
+#: Shared references can make a small object expand without end. These two bound a whole snapshot,
+#: in which a shared part counts each time that it appears.
 MAX_ITEMS = 1_000_000
+MAX_TEXT = 32_000_000
+#: Past this many items, a part that appears again is not copied again. Up to `_SHARED` are kept.
+_FEW_ITEMS = 100
+_SHARED = 10_000
 #: Python refuses to write an integer of more than 4,300 digits.
 MAX_INT = 10**4000
 MIN_INT = -MAX_INT
@@ -54,17 +59,35 @@ class _Endless(_CannotCarry):
     """A value has no end, so no part of it is a fair copy: the whole field is left out."""
 
 
+class _TooLarge(_Endless):
+    """A value takes the snapshot over one of its limits."""
+
+
+def _check_size(items: int, text: int = 0, item_limit: int = MAX_ITEMS) -> None:
+    if items > item_limit:
+        raise _TooLarge(f"over {MAX_ITEMS:,} items")
+    if text > MAX_TEXT:
+        raise _TooLarge(f"over {MAX_TEXT:,} characters")
+
+
 class Snapshot:
     """One deep copy. It notes what it left out, and whether it met NaN or an infinity."""
 
-    __slots__ = ("_budget", "_left_out", "_open", "nonfinite", "size")
+    __slots__ = ("_copies", "_item_limit", "_items", "_left_out", "_open", "_text", "nonfinite")
 
     def __init__(self) -> None:
         self.nonfinite = False
-        self.size = 0
         self._left_out: dict[str, str] = {}
         self._open: list[int] = []
-        self._budget = MAX_ITEMS
+        self._items = self._text = 0
+        self._item_limit = MAX_ITEMS
+        #: By id and depth: a part's copy, items and text, and the part, so that its id stays its.
+        self._copies: dict[tuple[int, int], tuple[Any, int, int, object]] = {}
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes of what has been copied."""
+        return self._items * ITEM_BYTES + self._text
 
     def fields(self, source: object) -> dict[str, Any]:
         """Copy a mapping, or a record such as a dataclass."""
@@ -94,11 +117,12 @@ class Snapshot:
             value_warnings.warn((owner, names), "Left out of %s: %s", owner, names)
 
     def _copy(self, value: Any, path: str) -> Any:
-        self._budget -= 1
-        self.size += ITEM_BYTES
+        self._items += 1
         kind = type(value)
         if kind is str:
-            self.size += len(value)
+            self._text += len(value)
+            if self._text > MAX_TEXT:
+                _check_size(0, self._text)
             return value
         if kind is bool or value is None:
             return value
@@ -109,27 +133,42 @@ class Snapshot:
         if kind is float:
             self.nonfinite |= not isfinite(value)
             return value
-        simpler = value
-        if kind not in _CONTAINERS and kind is not FrozenDict:
+        if self._items < _FEW_ITEMS:
+            return self._copy_part(value, path)
+        place = id(value), len(self._open)
+        if known := self._copies.get(place):
+            self._items += known[1]
+            self._text += known[2]
+            if self._items > self._item_limit or self._text > MAX_TEXT:
+                _check_size(self._items, self._text, self._item_limit)
+            return known[0]
+        items, text = self._items, self._text
+        copied = self._copy_part(value, path)
+        if len(self._copies) < _SHARED:
+            self._copies[place] = copied, self._items - items, self._text - text, value
+        return copied
+
+    def _copy_part(self, value: Any, path: str) -> Any:
+        """Copy anything but a scalar of a built-in type."""
+        items = value
+        if type(value) not in _CONTAINERS and type(value) is not FrozenDict:
             if isinstance(value, date):
                 return _plain_date(value)
-            simpler = _simplify(value)
-            if simpler is not value and type(simpler) not in _CONTAINERS:
-                return self._copy(simpler, path)
-        return self._copy_container(value, simpler, path)
-
-    def _copy_container(self, original: object, items: Any, path: str) -> Any:
-        if id(original) in self._open:
+            items = _simplify(value)
+            if items is not value and type(items) not in _CONTAINERS:
+                self._items -= 1  # It is still one item.
+                return self._copy(items, path)
+        if id(value) in self._open:
             raise _Endless("a cycle")
         if len(self._open) > MAX_DEPTH:
             raise _Endless(f"nested past {MAX_DEPTH} levels")
-        if self._budget < 0:
-            raise _Endless(f"over {MAX_ITEMS:,} items")
-        self._open.append(id(original))
+        _check_size(self._items + len(items), 0, self._item_limit)
+        self._open.append(id(value))
         try:
-            if isinstance(items, Mapping):
+            if type(items) is dict or isinstance(items, Mapping):
                 return self._copy_mapping(items, path)
-            return self._copy_sequence(items, path)
+            # Dropping one item would shift the rest, so a bad item costs the whole sequence.
+            return tuple([self._copy(item, path) for item in items])
         finally:
             self._open.pop()
 
@@ -137,25 +176,30 @@ class Snapshot:
         copied = {}
         for key, value in list(mapping.items()):
             name = key if type(key) is str else _key_text(key)
-            inner = f"{path}.{name}" if path else name or "''"
-            if not path:
-                self._budget = MAX_ITEMS
-            self.size += ITEM_BYTES + len(name)
+            inner = f"{path}.{name[:100]}" if path else name[:100] or "''"
             if name in copied:
                 self.leave_out(inner, "a later key has the same text")
+            items, text = self._items, self._text
             try:
+                self._text += ITEM_BYTES + len(name)
+                if self._text > MAX_TEXT:
+                    _check_size(0, self._text)
                 copied[name] = self._copy(value, inner)
             except Exception as error:
                 if path and isinstance(error, _Endless):
                     raise
                 self.leave_out(inner, _why(error))
+                self._take_back(items, text)
         return FrozenDict(copied)
 
-    def _copy_sequence(self, items: Sequence[Any], path: str) -> tuple[Any, ...]:
-        # Dropping one item would shift the rest, so a bad item costs the whole sequence.
-        if len(items) > self._budget:
-            raise _Endless(f"over {MAX_ITEMS:,} items")
-        return tuple([self._copy(item, path) for item in items])
+    def _take_back(self, items: int, text: int) -> None:
+        """Stop counting a field that was left out, so that later ones have room.
+
+        Most of the work that it took stays spent, or many such fields would take without end.
+        """
+        spent = (self._items - items) * 9 // 10
+        self._item_limit = max(self._item_limit - spent, min(items + 1000, MAX_ITEMS))
+        self._items, self._text = items, text
 
 
 def _why(error: Exception) -> str:
@@ -192,6 +236,7 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, str):
         return str.__str__(value) if type(value) is not str else value
     if isinstance(value, bytes | bytearray | memoryview):
+        _check_size(0, memoryview(value).nbytes * 4 // 3)
         return b2a_base64(bytes(value), newline=False).decode()
     if isinstance(value, UUID):
         return str(value)
@@ -201,6 +246,7 @@ def _simplify(value: Any) -> Any:
         return value.isoformat()
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        _check_size(value.size)
         if value.dtype.kind in "mc":  # Some units of duration would come out as a bare integer.
             raise _CannotCarry(f"unknown type {value.dtype.type.__name__}")
         if value.dtype.kind == "M":  # Nanoseconds would come out as a bare integer.
@@ -212,10 +258,9 @@ def _simplify(value: Any) -> Any:
         return float(value)  # type: ignore[arg-type]
     if isinstance(value, Mapping | Sequence):
         return value
-    if isinstance(value, Set):
-        return _in_stable_order(value)
-    if isinstance(value, ValuesView):
-        return list(value)
+    if isinstance(value, Set | ValuesView):
+        _check_size(len(value))
+        return _in_stable_order(value) if isinstance(value, Set) else list(value)
     return _record(value)
 
 

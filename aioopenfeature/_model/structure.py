@@ -10,6 +10,7 @@ from aioopenfeature._model.snapshot import (
     EMPTY,
     ITEM_BYTES,
     MAX_INT,
+    MAX_TEXT,
     MIN_INT,
     Snapshot,
     size_of,
@@ -60,8 +61,9 @@ class _Structure:
                 ):
                     break
             else:
-                self._size = size
-                return
+                if size <= MAX_TEXT:
+                    self._size = size
+                    return
         snapshot = Snapshot()
         self._fields = snapshot.fields(attributes)
         self._size = snapshot.size

@@ -7,7 +7,7 @@ import msgspec
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import to_plain
-from aioopenfeature.errors import PartialError
+from aioopenfeature.errors import BatchTooLargeError, PartialError
 
 #: Events in one call of msgspec, which holds the GIL throughout. Their dicts also stay below the
 #: count that sets off the garbage collector, which takes tens of milliseconds over a full queue.
@@ -22,9 +22,15 @@ class UnsentError(PartialError):
     """Some events are unfit and nothing was sent. The lane sends the rest at once, as no retry."""
 
 
+class _AmbiguousError(BatchTooLargeError, UnsentError):
+    """An unfit event shares its id with another. The lane halves the batch until they are apart."""
+
+
 def reject(events: Sequence[Event], unfit: set[str], why: str) -> UnsentError:
     """Make the error that fails the events whose ids are in `unfit`, before any is sent."""
-    return UnsentError(why, retry=[e.id for e in events if e.id not in unfit], rejected=unfit)
+    retry = [event.id for event in events if event.id not in unfit]
+    kind = _AmbiguousError if len(events) - len(retry) > len(unfit) else UnsentError
+    return kind(why, retry=retry, rejected=unfit)
 
 
 def encode(value: Any) -> bytes:
@@ -34,6 +40,8 @@ def encode(value: Any) -> bytes:
 
 def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
     """Encode events as JSON Lines. Raises `UnsentError` if any is larger than `max_bytes`."""
+    if unfit := [event for event in events if is_plainly_over(event, max_bytes)]:
+        raise _too_large(events, unfit, max_bytes)
     parts = [
         _encode_lines([event._wire() for event in events[start : start + _STEP]])
         for start in range(0, len(events), _STEP)
@@ -42,9 +50,39 @@ def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
         len(part) > max_bytes and max(map(len, part.split(b"\n"))) > max_bytes for part in parts
     ):
         lines = b"".join(parts).split(b"\n")
-        unfit = {e.id for e, line in zip(events, lines, strict=False) if len(line) > max_bytes}
-        raise reject(events, unfit, f"too large: over the limit of {max_bytes} bytes for an event")
+        unfit = [e for e, line in zip(events, lines, strict=False) if len(line) > max_bytes]
+        raise _too_large(events, unfit, max_bytes)
     return b"".join(parts)
+
+
+def is_plainly_over(event: Event, max_bytes: int) -> bool:
+    """Say, without encoding it, whether an event must be larger than `max_bytes` as JSON.
+
+    Its estimate can only rule that out, because it also counts what is never written. So a large
+    event is measured at the least that each part can take, until the limit is passed.
+    """
+    if event._size <= max_bytes:
+        return False
+    left = max_bytes
+    waiting: list[Any] = [event._wire()]
+    while waiting and left >= 0:
+        part = waiting.pop()
+        if isinstance(part, str):
+            left -= len(part) + 1
+        elif isinstance(part, dict | tuple | list):
+            left -= 2 * len(part)  # A character for each item, and its separator.
+            if left >= 0:
+                waiting += [*part, *part.values()] if isinstance(part, dict) else part
+        elif isinstance(part, int):
+            left -= part.bit_length() // 8
+    return left < 0
+
+
+def _too_large(events: Sequence[Event], unfit: list[Event], max_bytes: int) -> UnsentError:
+    name = unfit[0].name if unfit[0].kind == "tracking" else unfit[0].flag_key
+    which = repr(name[:100]) + (f" and {len(unfit) - 1} more" if len(unfit) > 1 else "")
+    why = f"too large: over the limit of {max_bytes} bytes for an event ({which})"
+    return reject(events, {event.id for event in unfit}, why)
 
 
 def encode_each(events: Sequence[Event], max_bytes: int) -> list[bytes]:
