@@ -1,9 +1,11 @@
 """What every exporter must do, as checks that need no test framework."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import cycle
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import anyio
 import attrs
@@ -12,7 +14,9 @@ import aioopenfeature
 from aioopenfeature._contracts.checks import check_count, check_instance
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
-from aioopenfeature._model.events import Event
+from aioopenfeature._model.events import MAX_ID_LENGTH, Event
+from aioopenfeature._model.flags import FlagResolutionDetails
+from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
 from aioopenfeature.testing._blocking import blocking_calls
@@ -32,6 +36,10 @@ from aioopenfeature.testing._checks import (
 Rows: TypeAlias = Iterable[Mapping[str, Any]]
 
 _VALUES = {"on": True, "text": "blue", "count": 3, "ratio": 0.25, "object": {"a": [1, None, "x"]}}
+_BY_CHANCE = FlagResolutionDetails(
+    True, reason="SPLIT", variant="on", split=Split({"on": 1, "off": 2.5}, unit="9f2c01aa")
+)
+_TIMES = [datetime(year, 12, 31, 23, 59, 59, 999_000, UTC) for year in (1, 1969, 2001, 2300, 9999)]
 
 
 async def check_exporter(
@@ -64,7 +72,8 @@ async def check_exporter(
             stored whole.
         many: A number of events that is more than one request may hold.
         only: The checks to run, of `round_trip`, `awkward_text`, `many_events`, `oversized_event`,
-            `reopening`, `no_blocking`, `outage`, `outage_at_start` and `stall`.
+            `reopening`, `no_blocking`, `outage`, `outage_at_start` and `stall`. Two more run only
+            when named: `assignment` and `callers_ids`.
     """
     check_instance("exporter", exporter)
     store = _Store(
@@ -83,6 +92,8 @@ async def check_exporter(
         checks["outage_at_start"] = lambda: store.outage_at_start(outage)
     if stall is not None:
         checks["stall"] = lambda: store.stall(stall)
+    if only is not None:  # An exporter that was written before these must go on passing.
+        checks |= {"assignment": store.assignment, "callers_ids": store.callers_ids}
     await run_checks(repr(exporter), checks, only)
 
 
@@ -103,12 +114,14 @@ class _Run:
     def __init__(self, exporter: Exporter, timeout: float = PATIENCE / 2) -> None:
         flags: dict[str, InMemoryFlag[Any]] = {t: InMemoryFlag(t, {t: t}) for t in AWKWARD}
         flags |= {key: InMemoryFlag("a", {"a": value}) for key, value in _VALUES.items()}
+        flags["split"] = InMemoryFlag("on", {"on": True}, context_evaluator=lambda *_: _BY_CHANCE)
         self.witness = _Witness(exporter.kinds)
         self.api = aioopenfeature.OpenFeature(
             InMemoryProvider(flags),
             exporters=[exporter, self.witness],
             delivery=Delivery(timeout=timeout),
             exposure_window=0,
+            exposure_attributes=["country"],
             shutdown_timeout=PATIENCE / 4,
         )
         self.client = self.api.get_client()
@@ -183,6 +196,29 @@ class _Store:
             await run.client.track("long-key", EvaluationContext("é" * 2_000))
             await run.flush()
         await self._verify(run)
+
+    async def assignment(self) -> None:
+        run = _Run(self.exporter)
+        async with run.api:
+            for number, country in enumerate(["DE", None, *AWKWARD]):
+                user = EvaluationContext(f"user-{number}", {"country": country})
+                await run.client.get_boolean_value("split", False, user)
+            await run.send(1)
+            await run.flush()
+        await self._verify(run, optional=())
+
+    async def callers_ids(self) -> None:
+        run = _Run(self.exporter)
+        unique = uuid4().hex  # The store may hold the events of an earlier run.
+        ids = [unique + text for text in AWKWARD]
+        ids += [unique.ljust(MAX_ID_LENGTH, filler) for filler in 'x"\U0001f680']
+        async with run.api:
+            for id, time in zip(ids, cycle(_TIMES)):
+                for _ in range(2):
+                    await run.client.track("order", event_id=id, timestamp=time)
+            await run.send(1)
+            await run.flush()
+        await self._verify(run, repeats=True)
 
     async def many_events(self) -> None:
         run = _Run(self.exporter)
@@ -263,29 +299,37 @@ class _Store:
         await self._verify(run)
 
     async def _verify(
-        self, run: _Run, *, refused: str | None = None, repeats: bool = False
+        self,
+        run: _Run,
+        *,
+        refused: str | None = None,
+        repeats: bool = False,
+        optional: Collection[str] = ("assignment",),
     ) -> None:
-        sent = {event.id: event.to_dict() for event in run.witness.events}
-        wanted = {id: self._as_stored(wire) for id, wire in sent.items() if wire["key"] != refused}
+        """Compare the store with what was sent. It may lack the fields that are `optional`."""
+        wires = [event.to_dict() for event in run.witness.events]
+        taken = [self._as_stored(wire) for wire in wires if wire["key"] != refused]
+        wanted = {wire["eventId"]: wire for wire in taken}
         stats = run.stats
         require(
-            wanted and (stats.delivered, stats.failed) == (len(wanted), len(sent) - len(wanted)),
-            f"{len(wanted)} of {len(sent)} events should have been delivered: {stats}",
+            wanted and (stats.delivered, stats.failed) == (len(taken), len(wires) - len(taken)),
+            f"{len(taken)} of {len(wires)} events should have been delivered: {stats}",
         )
-        rows = await self._read_back(sent, len(wanted))
+        rows = await self._read_back({*wanted, *(wire["eventId"] for wire in wires)}, len(wanted))
         counts = Counter(row["eventId"] for row in rows)
         missing = [wire for id, wire in wanted.items() if id not in counts]
         require(not missing, f"{len(missing)} events are not in the store: {show(missing)}")
         require(counts.keys() == wanted.keys(), "an event that counts as failed is in the store")
         require(repeats or len(rows) == len(wanted), f"{len(rows)} rows for {len(wanted)} events")
         for row in rows:
-            wire = wanted[row["eventId"]]
+            fields = wanted[row["eventId"]].items()
+            wire = {name: value for name, value in fields if name in row or name not in optional}
             require(row.keys() == wire.keys(), f"the fields {list(wire)} became {list(row)}")
             for name, value in wire.items():
                 if typed(row[name]) != typed(value):
                     raise AssertionError(f"{name} was {show(value)} and is {show(row[name])}")
 
-    async def _read_back(self, sent: Mapping[str, object], count: int) -> list[Mapping[str, Any]]:
+    async def _read_back(self, sent: Collection[str], count: int) -> list[Mapping[str, Any]]:
         """Read our events, giving a store that shows them late some time."""
         for pause in (0.0, 0.05, 0.2, 0.75, 2.0):
             await anyio.sleep(pause)

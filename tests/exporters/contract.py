@@ -33,6 +33,12 @@ class ExporterContract:
     async def test_awkward_text_reads_back_equal(self, harness):
         await harness.check("awkward_text")
 
+    async def test_the_assignment_reads_back_equal(self, harness):
+        await harness.check("assignment")
+
+    async def test_takes_any_id_twice_and_any_time(self, harness):
+        await harness.check("callers_ids")
+
     async def test_more_events_than_a_request_holds(self, harness):
         await harness.check("many_events")
 

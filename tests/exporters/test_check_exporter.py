@@ -61,6 +61,16 @@ class DropsNul(Sound):
         return [row | {"key": row["key"].replace("\0", "")} for row in rows]
 
 
+class DropsTheAssignment(Sound):
+    def change(self, rows):
+        return [{k: v for k, v in row.items() if k != "assignment"} for row in rows]
+
+
+class CutsIdsShort(Sound):
+    def change(self, rows):
+        return [row | {"eventId": row["eventId"][:128]} for row in rows]
+
+
 class CutsBatchesShort(Sound):
     def change(self, rows):
         return rows[:20]
@@ -124,7 +134,12 @@ async def check(exporter, **options):
 async def test_a_sound_exporter_passes_every_check(kinds):
     exporter = Sound(kinds=kinds)
     await check(exporter)
+    await check(exporter, only=["assignment", "callers_ids"])
     assert {row["kind"] for row in exporter.rows} == set(kinds)
+
+
+async def test_an_exporter_with_the_released_fields_passes_the_released_checks():
+    await check(DropsTheAssignment())
 
 
 @pytest.mark.parametrize(
@@ -133,6 +148,8 @@ async def test_a_sound_exporter_passes_every_check(kinds):
         (TurnsBooleansIntoNumbers, "round_trip", "default was False and is 0"),
         (WritesTwice, "round_trip", "28 rows for 14 events"),
         (DropsNul, "awkward_text", "key was 'nul"),
+        (DropsTheAssignment, "assignment", "the fields .*'assignment'] became"),
+        (CutsIdsShort, "callers_ids", "3 events are not in the store"),
         (CutsBatchesShort, "many_events", "not in the store"),
         (FailsTheBatchOfALargeEvent, "oversized_event", "20 of 21 events should"),
         (StaysClosed, "reopening", "12 events are not in the store"),
