@@ -116,25 +116,23 @@ class BigQueryExporter(RequestExporter[Any]):
 
         return DatasetReference(self._project or client.project, self._dataset).table(table)
 
-    def _kinds_in(self, table: str) -> list[str]:
-        return [kind for kind in self.kinds if self._tables[kind] == table]
-
     def _check(self, client: Any) -> None:
         for name in dict.fromkeys(self._tables[kind] for kind in self.kinds):
-            present = types_in(self._prepare_table(client, name))
-            if "feature" not in self._kinds_in(name):
+            kinds = [kind for kind in self.kinds if self._tables[kind] == name]
+            present = types_in(self._prepare_table(client, name, kinds))
+            if "feature" not in kinds:
                 continue
             if ASSIGNMENT not in present:
                 self._assignment_from = monotonic() + _ASSIGNMENT_INTERVAL
             else:  # One of another type is the user's own.
                 self._assignment_from = -inf if present[ASSIGNMENT] in ("JSON", "STRING") else inf
 
-    def _prepare_table(self, client: Any, name: str) -> Any:
+    def _prepare_table(self, client: Any, name: str, kinds: list[str]) -> Any:
         """Give the table, made or extended if the user allows it. Raise if it can take no rows."""
         from google.api_core.exceptions import Forbidden, NotFound
         from google.cloud.bigquery import SchemaField, Table
 
-        reference, kinds = self._reference(client, name), self._kinds_in(name)
+        reference = self._reference(client, name)
         once = {"retry": None, "timeout": self._timeout}
         schema = [SchemaField(column, type_) for column, type_ in column_types(kinds).items()]
         try:
@@ -151,8 +149,9 @@ class BigQueryExporter(RequestExporter[Any]):
             table.schema = [*found, *missing]
             try:
                 client.update_table(table, ["schema"], **once)
-            except Forbidden:
-                if [field.name for field in missing] != [ASSIGNMENT]:
+            except Forbidden as error:  # Also the answer to too many updates, which passes.
+                denied = isinstance(self._translate(error), SetupError)
+                if not denied or [field.name for field in missing] != [ASSIGNMENT]:
                     raise
                 table.schema = found
         if why := why_unfit(table, kinds):
@@ -218,8 +217,13 @@ class BigQueryExporter(RequestExporter[Any]):
 
     def _suspect_table(self, client: Any, kind: str, errors: list[Any]) -> None:
         """Before all the rows of a request are blamed, raise if it is the table that changed."""
-        name = self._tables[kind]
-        present, ours = types_in(self._prepare_table(client, name)), column_types([kind])
+        from google.api_core.exceptions import BadRequest
+
+        name, ours = self._tables[kind], column_types([kind])
+        try:
+            present = types_in(self._prepare_table(client, name, [kind]))
+        except BadRequest as refusal:  # This request held no rows.
+            raise SetupError(f"BigQuery, table {name}: {refusal.message}") from None
         for error in errors:
             column = error.get("location")
             # A column that partitions the table by time refuses only the times out of its range.

@@ -1,7 +1,6 @@
 """The base of exporters that send through a blocking client library."""
 
 import logging
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -9,6 +8,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import Accept, Exporter
+from aioopenfeature._support.process import abandon, after_fork
 from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import (
     BatchRejectedError,
@@ -164,11 +164,7 @@ class ClientExporter(Exporter, Generic[C]):
         self._lock = threading.Lock()
         client, self._own = self._own, None
         if client is not None:
-            import ctypes
-
-            # A reference from a module would not do: those are released when the child exits,
-            # and librdkafka then waits for threads that the child does not have.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+            abandon(client)  # Or librdkafka would wait, at exit, for threads that the child lacks.
 
 
 _exporters: weakref.WeakValueDictionary[int, ClientExporter[Any]] = weakref.WeakValueDictionary()
@@ -179,8 +175,7 @@ def _abandon_clients() -> None:
         exporter._abandon()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_clients)
+after_fork(_abandon_clients)
 
 
 def check_client(client: object, method: str, description: str, **options: object) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -156,9 +157,12 @@ class KafkaExporter(RequestExporter[Any]):
     def _send(self, client: Any, messages: Sequence[Message]) -> Unstored | None:
         deadline = monotonic() + self._timeout
         reports, oversized = self._produce(client, messages)
+        # `poll` sleeps until a report comes. The application's own threads may take those of a
+        # producer that it gave us, so with that one it has to wake now and then.
+        longest = inf if self._given is None else 0.05
         for report in reports.values():
-            while not report.arrived and monotonic() < deadline:
-                self._poll(client, 0.05)
+            while not report.arrived and (left := deadline - monotonic()) > 0:
+                self._poll(client, min(left, longest))
         awaited = {position for position, report in reports.items() if not report.arrived}
         self._remember({_identity(messages[position]): reports[position] for position in awaited})
         failed = {

@@ -106,14 +106,14 @@ class Table:
         """Add the column `assignment` if we may, and can without waiting. Give its state."""
         from psycopg.errors import InsufficientPrivilege, LockNotAvailable, RaiseException
 
-        found = self._ask(connection, _ASSIGNMENT_STATE)
-        state = Assignment[found[0]] if found else Assignment.MISSING
-        if state is not Assignment.ADDABLE:
-            return state
-        if not self._may_change:
-            return Assignment.MISSING
         for pause in _LOCK_PAUSES:
             time.sleep(pause)
+            found = self._ask(connection, _ASSIGNMENT_STATE)  # Another worker may have added it.
+            state = Assignment[found[0]] if found else Assignment.MISSING
+            if state is not Assignment.ADDABLE:
+                return state
+            if not self._may_change:
+                return Assignment.MISSING
             try:
                 # Every other user of the table would queue behind a lock that we waited for.
                 # The commit is in the same message, so that a slow network cannot prolong it.
@@ -128,7 +128,7 @@ class Table:
                 return Assignment.MISSING
             else:
                 return Assignment.WRITABLE
-        return state
+        return Assignment.ADDABLE
 
     def write(
         self, connection: Connection, lines: bytes, assignment: Assignment, timeout: float

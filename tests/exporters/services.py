@@ -176,6 +176,7 @@ class PubSubStandIn:
         #: Status codes for the next calls. None lets a call through.
         self.publish_errors = []
         self.get_topic_errors = []
+        self.error_text = "as the test asked"
 
     def messages(self, topic):
         return [m for request in self.requests if request.topic == topic for m in request.messages]
@@ -187,7 +188,7 @@ class PubSubStandIn:
         if len(request.messages) > 1_000 or PublishRequest.pb(request).ByteSize() > 10_000_000:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "over the limits")
         if self.publish_errors and (code := self.publish_errors.pop(0)):
-            context.abort(code, "as the test asked")
+            context.abort(code, self.error_text)
         if any(b"against-the-schema" in message.data for message in request.messages):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "against-the-schema is not valid")
         self.requests.append(request)

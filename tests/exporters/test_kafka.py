@@ -1,14 +1,17 @@
 import json
+import time
 import tomllib
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
 import aioopenfeature
-from aioopenfeature import Delivery
-from aioopenfeature.errors import PermanentError
+from aioopenfeature import Delivery, TrackingEvent
+from aioopenfeature.errors import PermanentError, RetryableError
 from aioopenfeature.exporters import KafkaExporter
 from tests.exporters.contract import Harness, RemoteExporterContract
-from tests.exporters.services import deliver
+from tests.exporters.services import deliver, opened
 
 confluent_kafka = pytest.importorskip("confluent_kafka")
 KafkaError = confluent_kafka.KafkaError
@@ -81,6 +84,93 @@ async def test_a_failed_report_loses_nothing(kafka, code):
     stats = await deliver(KafkaExporter("events", kafka.address, config={"linger.ms": 200}), "abcd")
     assert (stats.delivered, stats.failed) == (4, 0)
     assert names_in(kafka) == list("abcd")
+
+
+@pytest.mark.asyncio
+async def test_another_batch_before_the_retry_adds_no_copy(kafka):
+    a, b = [TrackingEvent("a", id="same")], [TrackingEvent("b", id="same")]
+    exporter = KafkaExporter("events", kafka.address)
+    async with opened(exporter):
+        await exporter.export([TrackingEvent("first")])
+        exporter.effective_delivery = Delivery(timeout=0.3)
+        with kafka.proxy.stall():
+            for batch in (a, b):
+                with pytest.raises(RetryableError):
+                    await exporter.export(batch)
+        exporter.effective_delivery = Delivery(timeout=30)
+        for batch in (a, b):
+            await exporter.export(batch)
+    assert sorted(names_in(kafka)) == ["a", "b", "first"]
+
+
+@pytest.mark.asyncio
+async def test_a_record_has_the_time_of_its_sending(kafka):
+    start = time.time()
+    exporter = KafkaExporter("events", kafka.address)
+    async with aioopenfeature.OpenFeature(exporters=[exporter]) as api:
+        await api.get_client().track("a", {"targetingKey": "u"}, timestamp=datetime(1969, 1, 1))
+        await api.get_client().track("b", {"targetingKey": "u"}, timestamp=datetime(2999, 1, 1))
+    times = [record.timestamp()[1] / 1000 for record in kafka.records("events")]
+    assert start - 1 < times[0] <= times[1] < time.time()
+
+
+class CompactedTopic:
+    """A producer whose broker refuses records with no key, which the mock cluster cannot do.
+
+    As in librdkafka since 2.4, the other records of that request fail with an error of their own.
+    """
+
+    def __init__(self):
+        self.stored, self._held = [], []
+
+    def list_topics(self, topic, timeout):
+        return SimpleNamespace(topics={topic: SimpleNamespace(error=None)})
+
+    def produce(self, topic, value, key, on_delivery):
+        self._held.append((json.loads(value)["key"], key, on_delivery))
+
+    def poll(self, timeout):
+        held, self._held = self._held, []
+        for name, key, report in held:
+            if all(key for _, key, _ in held):
+                self.stored.append(name)
+                report(None, None)
+            else:
+                code = KafkaError._INVALID_DIFFERENT_RECORD if key else KafkaError.INVALID_RECORD
+                report(KafkaError(code), None)
+
+
+@pytest.mark.asyncio
+async def test_the_good_records_of_a_refused_request_are_stored():
+    producer = CompactedTopic()
+    events = ["a", ("no key", ""), "b", ("no key", ""), "c"]
+    stats = await deliver(KafkaExporter("events", client=producer), events)
+    assert (producer.stored, stats.delivered, stats.failed) == (list("abc"), 3, 2)
+
+
+@pytest.mark.asyncio
+async def test_a_producer_that_cannot_log_in_is_replaced(monkeypatch):
+    made = []
+
+    class Producer(CompactedTopic):
+        def __init__(self, config):
+            super().__init__()
+            self._complain = None if made else config["error_cb"]
+            made.append(self)
+
+        def poll(self, timeout):
+            if self._complain is None:
+                return super().poll(timeout)
+            self._complain(KafkaError(KafkaError._SSL, "certificate expired"))
+            time.sleep(timeout)
+
+        def purge(self):
+            self._held.clear()
+
+    monkeypatch.setattr(confluent_kafka, "Producer", Producer)
+    stats = await deliver(KafkaExporter("events", "unused"), "ab", timeout=1)
+    assert [producer.stored for producer in made] == [[], ["a", "b"]]
+    assert "certificate expired" in stats.last_error
 
 
 @pytest.mark.asyncio

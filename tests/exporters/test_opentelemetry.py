@@ -2,6 +2,7 @@ import json
 import sys
 import threading
 from contextlib import contextmanager
+from datetime import datetime
 
 import pytest
 
@@ -111,6 +112,16 @@ async def test_tracking_events_have_a_name_a_user_and_a_number(pipeline):
     assert records[0].attributes["feature_flag.context.id"] == "ann"
     found = [record.attributes.get("openfeature.tracking.value") for record in records]
     assert found == [99.5, 0, None, None, None]
+
+
+@pytest.mark.asyncio
+async def test_a_time_that_otlp_cannot_hold_is_only_in_the_body(pipeline):
+    exporter = OpenTelemetryExporter(pipeline.provider)
+    async with aioopenfeature.OpenFeature(exporters=[exporter]) as api:
+        for year in (1969, 2001, 2600):
+            await api.get_client().track("e", event_id=year, timestamp=datetime(year, 1, 1))
+    times = {record.attributes["log.record.uid"]: record.timestamp for record in pipeline.records()}
+    assert times == {"1969": None, "2001": 978_307_200 * 10**9, "2600": None}
 
 
 @pytest.mark.asyncio

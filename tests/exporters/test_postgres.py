@@ -7,9 +7,10 @@ import pytest
 
 import aioopenfeature
 from aioopenfeature import Delivery, EvaluationContext, TrackingEvent, TrackingEventDetails
-from aioopenfeature.errors import PermanentError
+from aioopenfeature.errors import PartialError, PermanentError
 from aioopenfeature.exporters import PostgresExporter
 from tests.exporters.contract import Harness, RemoteExporterContract
+from tests.exporters.services import opened
 from tests.support.postgres import PASSWORD_ROLE, dsn_for
 from tests.support.servers import Proxy
 
@@ -91,6 +92,29 @@ async def test_an_event_that_is_sent_again_is_stored_once(postgres_dsn):
     await exporter.export([b, c])
     await exporter.close()
     assert keys(postgres_dsn) == ["a", "b", "c"]
+
+
+@pytest.mark.asyncio
+async def test_events_with_one_id_are_one_row_beside_events_that_fail(postgres_dsn):
+    await deliver(PostgresExporter(postgres_dsn))
+    query(postgres_dsn, "ALTER TABLE openfeature_events ADD CHECK (key <> 'refused')")
+    exporter = PostgresExporter(postgres_dsn, delivery=Delivery(flush_interval=60))
+    events = [("first", 1), ("refused", 2), ("second", 1), ("first", 3), ("second", 3)]
+    async with aioopenfeature.OpenFeature(exporters=[exporter]) as api:
+        for name, order in events:
+            await api.get_client().track(name, {"targetingKey": "u"}, event_id=order)
+    stats = api.stats()[exporter.name]
+    assert (keys(postgres_dsn), stats.delivered, stats.failed) == (["first", "first"], 4, 1)
+
+
+@pytest.mark.asyncio
+async def test_an_oversized_event_does_not_fail_another_with_its_id(postgres_dsn):
+    large = "x" * 300_000
+    events = [TrackingEvent(name, id=id) for name, id in [(large, "1"), ("a", "1"), (large, "2")]]
+    async with opened(PostgresExporter(postgres_dsn)) as exporter:
+        with pytest.raises(PartialError, match="too large") as caught:
+            await exporter.export(events)
+    assert (keys(postgres_dsn), caught.value.rejected, caught.value.retry) == (["a"], {"2"}, set())
 
 
 @pytest.mark.asyncio

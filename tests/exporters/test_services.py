@@ -5,9 +5,11 @@ import sys
 import uuid
 from contextlib import closing
 
+import anyio
 import pytest
 
 import aioopenfeature
+from tests.exporters.services import deliver
 from tests.exporters.test_postgres import keys
 from tests.support.pages import run, run_page
 from tests.support.servers import HOST
@@ -66,6 +68,18 @@ def test_each_takes_a_name_kinds_and_delivery(plugin):
     assert {option: getattr(exporter, option) for option in shared} == shared
 
 
+@pytest.mark.parametrize("plugin", [*PLUGINS, "log"])
+def test_each_takes_accept(plugin):
+    library, options = PLUGINS.get(plugin, ("logging", {}))
+    pytest.importorskip(library)
+    exporter = aioopenfeature.load_exporter(plugin, **options, accept=["order.*"])
+    exporter.open = lambda: None
+    exporter.export = lambda events: taken.extend(event.name for event in events)
+    taken = []
+    anyio.run(deliver, exporter, ["order.paid", "visit"])
+    assert taken == ["order.paid"]
+
+
 @pytest.mark.asyncio
 async def test_a_toml_file_sets_them_up(kafka, postgres_dsn, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("DATABASE_URL", postgres_dsn)
@@ -73,21 +87,25 @@ async def test_a_toml_file_sets_them_up(kafka, postgres_dsn, tmp_path, monkeypat
         [[exporters]]
         plugin = "kafka"
         topic = "events"
+        accept = ["pur*", "refund"]
         bootstrap_servers = ["{kafka.address}"]
         config = {{ compression.type = "zstd", "linger.ms" = 1, enable.idempotence = true }}
 
         [[exporters]]
         plugin = "postgres"
         dsn = "${{DATABASE_URL}}"
+        accept = "purchase"
         create_table = "${{CREATE_TABLE:-true}}"
 
         [[exporters]]
         plugin = "log"
         logger = "audit"
+        accept = ["visit"]
         level = "warning"
     """)
     async with aioopenfeature.OpenFeature.from_config(tmp_path / "flags.toml") as api:
         await api.get_client().track("purchase", {"targetingKey": "u"})
+        await api.get_client().track("visit", {"targetingKey": "v"})
     assert [record.key() for record in kafka.records("events")] == [b"u"]
     assert keys(postgres_dsn) == ["purchase"]
     assert [record.name for record in caplog.records] == ["audit"]

@@ -1,14 +1,16 @@
 import json
+import re
 import threading
 import uuid
 from contextlib import closing
 
 import pytest
 
-from aioopenfeature.errors import PermanentError
+from aioopenfeature import TrackingEvent
+from aioopenfeature.errors import PartialError, PermanentError
 from aioopenfeature.exporters import SQSExporter
 from tests.exporters.contract import Harness, RemoteExporterContract
-from tests.exporters.services import deliver
+from tests.exporters.services import deliver, opened
 from tests.support.servers import HOST, Proxy
 
 boto3 = pytest.importorskip("boto3")
@@ -65,6 +67,19 @@ async def test_a_fifo_queue_is_grouped_by_user_and_deduplicated_by_id(sqs):
     assert sorted(groups.values()) == [["0", "3"], ["1", "4"], ["2"], ["5"], ["6"]]
     assert groups["ann"] == ["0", "3"]
     assert all(key.isascii() and key.isalnum() and len(key) <= 128 for key in groups)
+
+
+@pytest.mark.asyncio
+async def test_a_fifo_queue_drops_the_copy_of_any_id(sqs):
+    queue = Queue(sqs, ".fifo", FifoQueue="true")
+    ids = ["order-1", "has a space", "é" * 200, "x" * 199 + "a", "x" * 199 + "b"]
+    for _ in range(2):
+        async with opened(SQSExporter(queue.url)) as exporter:
+            await exporter.export([TrackingEvent("e", id=id) for id in ids * 2])
+    assert sorted(event["eventId"] for event in queue.events()) == sorted(ids)
+    for message in queue.messages():
+        for name in ("MessageDeduplicationId", "MessageGroupId"):
+            assert re.fullmatch("[!-~]{1,128}", message["Attributes"][name])
 
 
 @pytest.mark.asyncio
@@ -142,6 +157,33 @@ async def test_only_failed_entries_are_sent_again(json_stub):
     assert json_stub.calls[4:] == [["e01", "e03"]]
     assert sorted(json_stub.stored) == [name for name in NAMES if name != "e02"]
     assert (stats.delivered, stats.failed, stats.retried) == (34, 1, 2)
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("code", ["KmsDisabled", "InvalidSecurity", "MissingParameter"])
+async def test_an_entry_that_is_refused_for_the_queues_sake_is_sent_again(json_stub, code):
+    stats = await deliver(script(json_stub, lambda call, _: call == 1 and {"b": code}), "abc")
+    assert (json_stub.stored, stats.failed) == (list("acb"), 0)
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("apart", [0, 10], ids=["one request", "two requests"])
+async def test_events_with_one_id_share_the_best_of_their_fates(json_stub, apart):
+    codes = {"again": "InternalError", "invalid": "InvalidMessageContents"}
+    pairs = ["stored again", "invalid stored", "invalid again", "invalid invalid"]
+    first, second = (
+        [TrackingEvent(f"{pair.split()[side]} {side} {pair}", id=pair) for pair in pairs]
+        for side in (0, 1)
+    )
+    between = [TrackingEvent(f"stored {number}") for number in range(apart)]
+
+    def judge(_, names):
+        return {name: codes[fate] for name in names if (fate := name.split()[0]) in codes}
+
+    async with opened(script(json_stub, judge)) as exporter:
+        with pytest.raises(PartialError) as caught:
+            await exporter.export(first + between + second)
+    assert (caught.value.retry, caught.value.rejected) == ({"invalid again"}, {"invalid invalid"})
 
 
 @pytest.mark.asyncio
