@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aioopenfeature._contracts.checks import check_count, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS, Exporter
+from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import RetryableError
@@ -17,7 +17,7 @@ from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_for
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.parts import cut, unfinished
 from aioopenfeature.exporters._files.rotation import RotatingFiles
-from aioopenfeature.exporters._files.steps import steps
+from aioopenfeature.exporters._files.written import Written
 
 #: Errors that pass with time, and so are no set-up mistake.
 _OUTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
@@ -57,8 +57,9 @@ class FileExporter(Exporter):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        super().__init__(name=name, kinds=kinds, delivery=delivery, accept=accept)
         self._directory = _check_directory(directory)
         self._format = make_format(format, compression, columns, delimiter, header, self.kinds)
         self._names = Names(filename, self._format, self.kinds)
@@ -70,11 +71,10 @@ class FileExporter(Exporter):
             check_seconds("rotate_seconds", rotate_seconds),
         )
         if self._format.ending is None:
-            self.default_delivery = LARGE_RARE_BATCHES
+            self.default_delivery = Delivery(**LARGE_RARE_BATCHES)
         self._thread = ThreadPool("file")
-        #: The ids stored from the latest batch. A call that the lane gave up on runs to its end in
-        #: the thread, and then its events come again.
-        self._stored: list[str] = []
+        self._written = Written()
+        self._checked = False
 
     def _destination(self) -> str:
         kinds = ",".join(sorted(self.kinds))
@@ -84,33 +84,34 @@ class FileExporter(Exporter):
         try:
             await self._thread.run(self._files.check)
         except OSError as error:
-            if error.errno in _OUTAGES:
+            # Once the directory has worked, a failure is no mistake in the set-up.
+            if self._checked or error.errno in _OUTAGES:
                 raise RetryableError(self._explain(error)) from error
             raise OSError(error.errno, self._explain(error)) from error
+        self._checked = True
 
     async def export(self, events: Sequence[Event]) -> None:
-        await self._thread.run(self._write, events)
+        stored: list[bytes] = []
+        await self._thread.run(self._write, events, stored)
+        stored.clear()  # The lane is about to hear of them, so they will not come again.
 
     async def close(self) -> None:
         # This also waits for a write that was given up on: the process must not exit during it.
         await self._thread.run(lambda: None)
 
-    def _write(self, events: Sequence[Event]) -> None:
-        fresh = self._not_stored(events)
-        if len(fresh) == len(events):
-            self._stored = []
-        parts = cut(fresh, self._names, self.effective_delivery.max_event_bytes)
+    def _write(self, events: Sequence[Event], stored: list[bytes]) -> None:
+        settings = self.effective_delivery
+        parts = cut(events, self._names, settings.max_event_bytes)
+        self._written.begin(stored, settings.batch_size)
+        parts = [rest for part in parts if (rest := self._written.leave_out(part)).events]
+        before = len(stored)
         try:
             for part in parts:
                 for piece in self._files.write(part):
-                    for step in steps(piece):
-                        self._stored += [event.id for event in step]
+                    stored += piece.lines
         except OSError as error:
-            raise unfinished(self._explain(error), events, self._not_stored(events)) from error
-
-    def _not_stored(self, events: Sequence[Event]) -> list[Event]:
-        stored = {id for step in steps(self._stored) for id in step}
-        return [event for step in steps(events) for event in step if event.id not in stored]
+            left = [event for part in parts for event in part.events][len(stored) - before :]
+            raise unfinished(self._explain(error), events, left) from error
 
     def _explain(self, error: OSError) -> str:
         return f"cannot write to the directory {self._directory}: {error.strerror or error}"

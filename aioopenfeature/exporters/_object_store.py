@@ -7,14 +7,14 @@ from typing import Any
 import anyio
 
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS, Exporter
+from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import BatchTooLargeError
 from aioopenfeature.exporters._files.bucket import Bucket, StoreError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format
 from aioopenfeature.exporters._files.names import Names
-from aioopenfeature.exporters._files.objects import Objects
+from aioopenfeature.exporters._files.objects import Objects, Upload
 from aioopenfeature.exporters._files.parts import unfinished
 
 #: How long the start waits to hear that a bucket or a key is wrong.
@@ -37,7 +37,7 @@ class ObjectStoreExporter(Exporter):
         client: An obstore store, in place of `url`, `config` and `client_options`.
     """
 
-    default_delivery = Delivery(max_concurrency=2)._over(LARGE_RARE_BATCHES)
+    default_delivery = Delivery(max_concurrency=2, **LARGE_RARE_BATCHES)
     max_concurrency = 8
 
     def __init__(
@@ -56,8 +56,9 @@ class ObjectStoreExporter(Exporter):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        super().__init__(name=name, kinds=kinds, delivery=delivery, accept=accept)
         self._format = make_format(format, compression, columns, delimiter, header, self.kinds)
         self._names = Names(filename, self._format, self.kinds)
         if not self._names.unique:
@@ -92,20 +93,27 @@ class ObjectStoreExporter(Exporter):
         self._checked = True
 
     async def export(self, events: Sequence[Event]) -> None:
+        settings = self.effective_delivery
+        uploads = await self._encoder.run(self._objects.plan, events, settings.max_event_bytes)
+        try:
+            await self._upload(events, uploads)
+        finally:
+            self._objects.trim(settings)
+
+    async def _upload(self, events: Sequence[Event], uploads: Sequence[Upload]) -> None:
         objects = self._objects
-        uploads = await self._encoder.run(
-            objects.plan, events, self.effective_delivery.max_event_bytes
-        )
         for index, upload in enumerate(uploads):
-            objects.begin(upload, self.effective_delivery)
+            objects.begin(upload)
+            if upload.object.data is None:
+                continue  # So a backfill of more days than fit in one timeout still gets ahead.
             try:
                 await self._uploaders.run(self._bucket.put, upload.object.key, upload.object.data)
             except StoreError as error:
                 if re.search(r"status code: 413|EntityTooLarge", str(error)):
                     objects.forget(upload)
-                    if index == 0:  # Otherwise it will be, when what is left comes again.
-                        raise BatchTooLargeError(str(error)) from None
-                objects.confirm(uploads[:index])
+                    raise BatchTooLargeError(str(error)) from None
                 left = [event for unsent in uploads[index:] for event in unsent.events]
+                objects.confirm(uploads[:index], resent={event.id for event in left})
                 raise unfinished(str(error), events, left) from None
+            upload.object.data = None
         objects.confirm(uploads)

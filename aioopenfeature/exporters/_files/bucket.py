@@ -1,16 +1,14 @@
 """Blocking calls to an object store through obstore, with errors that are safe to log."""
 
 import os
-import pickle
 import re
-import subprocess
-import sys
 from collections.abc import Mapping
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._support.extras import needs_extra
+from aioopenfeature.exporters._files import uploader
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
 #: Answers that show the settings to be wrong. A bare refusal does not: credentials that can only
@@ -24,15 +22,6 @@ _SECRET_SETTING = re.compile("key|secret|token|sas", re.IGNORECASE)
 #: The process in which we first used obstore. Its threads do not survive a fork and cannot be
 #: started again, so in a child of that process every call would hang.
 _obstore_pid: int | None = None
-
-_PUT_IN_NEW_PROCESS = """
-import pickle, sys
-try:
-    store, key, data = pickle.load(sys.stdin.buffer)
-    store.put(key, data, use_multipart=False)
-except Exception as error:
-    sys.exit(str(error))
-"""
 
 
 class StoreError(Exception):
@@ -94,20 +83,9 @@ class Bucket:
             if _can_call_obstore() or type(self._store).__name__ == "MemoryStore":
                 self._store.put(key, data, use_multipart=False)
             else:
-                self._put_in_new_process(key, data)
+                uploader.put(self._store, key, data)
         except Exception as error:
             raise StoreError(_explain(str(error), self._config)) from None
-
-    def _put_in_new_process(self, key: str, data: bytes) -> None:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", _PUT_IN_NEW_PROCESS],
-            input=pickle.dumps((self._store, key, data)),
-            capture_output=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
-        )
-        if done.returncode:
-            why = done.stderr.decode(errors="replace")
-            raise StoreError(why or f"the uploading process ended with {done.returncode}")
 
 
 def _can_call_obstore() -> bool:

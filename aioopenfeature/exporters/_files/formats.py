@@ -3,17 +3,16 @@
 import gzip
 import zlib
 from collections.abc import Sequence
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from aioopenfeature._contracts.checks import check_text
-from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.exporters._files.csv import ColumnChoice, Csv
 from aioopenfeature.exporters._files.steps import steps
 
 #: For where each batch becomes a file of its own. The lane hands a batch over in one turn of the
 #: loop, so a larger one would be a longer stall.
-LARGE_RARE_BATCHES = Delivery(batch_size=20_000, flush_interval=60.0, timeout=60.0)
+LARGE_RARE_BATCHES: dict[str, Any] = {"batch_size": 20_000, "flush_interval": 60.0, "timeout": 60.0}
 
 #: A gzip member that holds nothing. Ending on it shows that the write before it was whole.
 _EMPTY_GZIP = b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x03" + bytes(9)

@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import time
 from collections.abc import Sequence
 from hashlib import sha256
 from string import Formatter
@@ -47,13 +46,14 @@ class Names:
 
     def name(self, first: Event, identity: bytes) -> str:
         """Name the file that starts with `first`. `{id}` is a hash of `identity`."""
-        when = time.gmtime(first._time_ns // 10**9)
+        when = first.timestamp
+        date = when.date().isoformat()
         name = self.template.format(
             kind=first.kind,
             format=self._format.name,
-            date=time.strftime("%Y-%m-%d", when),
-            hour=time.strftime("%H", when),
-            timestamp=time.strftime("%Y%m%dT%H%M%SZ", when),
+            date=date,
+            hour=f"{when:%H}",
+            timestamp=f"{date.replace('-', '')}T{when:%H%M%S}Z",
             hostname=self._hostname,
             pid=os.getpid(),
             id=sha256(identity).hexdigest()[:24],

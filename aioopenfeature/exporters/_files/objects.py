@@ -1,6 +1,6 @@
 """Turning batches into objects, so that an event that is sent again lands in the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,15 +10,18 @@ from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._model.events import Event
 from aioopenfeature.exporters._files.formats import Format
 from aioopenfeature.exporters._files.names import Names
-from aioopenfeature.exporters._files.parts import Part, cut
+from aioopenfeature.exporters._files.parts import MAX_BATCH_BYTES, Part, cut
 from aioopenfeature.exporters._files.steps import steps
 
 
 @attrs.define(eq=False)
 class Object:
     key: str
-    data: bytes
-    ids: set[str]
+    #: None once the store is known to have it.
+    data: bytes | None
+    #: The JSON of its events. An id would not do to know them by: two events can have one.
+    lines: list[bytes]
+    json_bytes: int
     #: How many of its events the lane has not yet been told are stored.
     owed: int
 
@@ -43,41 +46,55 @@ class Objects:
 
     def plan(self, events: Sequence[Event], max_event_bytes: int) -> list[Upload]:
         """Give the uploads that store a batch. Takes long, so it is for a thread."""
-        uploads = []
-        for known in self._in_doubt.copy().values():
-            if again := [e for step in steps(events) for e in step if e.id in known.ids]:
-                uploads.append(Upload(known, again))
-                events = [e for step in steps(events) for e in step if e.id not in known.ids]
         parts = cut(events, self._names, max_event_bytes)
-        return uploads + [Upload(self._make(part), part.events) for part in parts]
+        homes: dict[bytes, Object] = {}
+        for known in self._in_doubt.copy().values():
+            for step in steps(known.lines):
+                homes.update(dict.fromkeys(step, known))
+        if not homes:
+            return list(map(self._make, parts))
+        again: dict[Object, list[Event]] = {}
+        new = []
+        for part in parts:
+            rest = Part([], [])
+            for event, line in part.pairs():
+                if home := homes.get(line):
+                    again.setdefault(home, []).append(event)
+                else:
+                    rest.add(event, line)
+            if rest.events:
+                new.append(self._make(rest))
+        return [*map(Upload._make, again.items()), *new]
 
-    def _make(self, part: Part) -> Object:
-        ids: set[str] = set()
-        for step in steps(part.events):
-            ids.update([event.id for event in step])
-        # All of the content, so that even a cloned process that repeats ids overwrites nothing.
-        digest = sha256(b"".join(part.lines)).digest()
+    def _make(self, part: Part) -> Upload:
+        # All of the content, so that events with the ids of others overwrite nothing.
+        content = b"".join(part.lines)
+        key, size = self._names.name(part.events[0], sha256(content).digest()), len(content)
+        del content
         data = self._format.head(part.kind) + self._format.body(part.kind, part.lines)
-        key = self._names.name(part.events[0], digest)
-        return Object(key, data, ids, len(part.events))
+        return Upload(Object(key, data, part.lines, size, len(part.events)), part.events)
 
-    def begin(self, upload: Upload, settings: Delivery) -> None:
+    def begin(self, upload: Upload) -> None:
         self.forget(upload)
         self._in_doubt[upload.object.key] = upload.object
-        # Nobody says when the lane gives a batch up. Keep what it can have in flight: each batch
-        # has two kinds, on either side of a midnight.
-        calls, kept = settings.max_concurrency, self._in_doubt.values()
-        while len(kept) > 1 and (
-            len(kept) > 4 * calls or sum(one.owed for one in kept) > calls * settings.batch_size
-        ):
-            del self._in_doubt[next(iter(self._in_doubt))]
 
-    def confirm(self, uploads: Sequence[Upload]) -> None:
-        """Note that the lane is about to hear that these are stored."""
+    def confirm(self, uploads: Sequence[Upload], resent: Container[str] = ()) -> None:
+        """Note that the lane is about to hear that these are stored, but for the ids `resent`."""
         for upload in uploads:
-            upload.object.owed -= len(upload.events)
+            coming = sum(event.id in resent for event in upload.events) if resent else 0
+            upload.object.owed -= len(upload.events) - coming
             if upload.object.owed <= 0:
                 self.forget(upload)
 
     def forget(self, upload: Upload) -> None:
         self._in_doubt.pop(upload.object.key, None)
+
+    def trim(self, settings: Delivery) -> None:
+        """Keep no more than the lane can have in flight: nobody says when it gives a batch up."""
+        events_left = settings.max_concurrency * settings.batch_size
+        bytes_left = settings.max_concurrency * MAX_BATCH_BYTES
+        for age, known in enumerate(reversed(self._in_doubt.copy().values())):
+            events_left -= known.owed
+            bytes_left -= known.json_bytes
+            if age and min(events_left, bytes_left) < 0:
+                del self._in_doubt[known.key]

@@ -1,6 +1,6 @@
 """Cutting a batch into the parts that go to different files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aioopenfeature._model.events import Event
@@ -10,7 +10,7 @@ from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.steps import steps
 
 #: The most JSON that one call holds in memory. The lane halves a batch that has more.
-_MAX_BATCH_BYTES = 64 * 2**20
+MAX_BATCH_BYTES = 64 * 2**20
 
 
 class Part(NamedTuple):
@@ -22,6 +22,15 @@ class Part(NamedTuple):
     @property
     def kind(self) -> str:
         return self.events[0].kind
+
+    def add(self, event: Event, line: bytes) -> None:
+        self.events.append(event)
+        self.lines.append(line)
+
+    def pairs(self) -> Iterator[tuple[Event, bytes]]:
+        """Give each event with its JSON, in steps."""
+        for events, lines in zip(steps(self.events), steps(self.lines), strict=True):
+            yield from zip(events, lines, strict=True)
 
     def halves(self) -> tuple["Part", "Part"]:
         at = len(self.events) // 2
@@ -41,8 +50,8 @@ def cut(events: Sequence[Event], names: Names, max_event_bytes: int) -> list[Par
             why = str(error)
             continue
         size += sum(map(len, lines))
-        if size > _MAX_BATCH_BYTES and len(events) > 1:
-            raise BatchTooLargeError(f"over {_MAX_BATCH_BYTES} bytes in one batch")
+        if size > MAX_BATCH_BYTES and len(events) > 1:
+            raise BatchTooLargeError(f"over {MAX_BATCH_BYTES} bytes in one batch")
         for event, line in zip(step, lines, strict=True):
             key = event.kind, names.period(event)
             if key not in parts:

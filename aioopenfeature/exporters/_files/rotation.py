@@ -14,31 +14,33 @@ from aioopenfeature.exporters._files.formats import Format
 from aioopenfeature.exporters._files.names import Names, numbered
 from aioopenfeature.exporters._files.parts import Part
 
+#: How many files can be continued. Backdated events, sent among new ones, need several.
+_CURRENT_FILES = 128
+
 
 @attrs.frozen
 class _File:
     name: str
     number: int
-    period: int
     begun: float
     pid: int = attrs.field(factory=os.getpid)
 
 
 @attrs.define
 class RotatingFiles:
-    """The files of one exporter, with a current one for each kind. For one thread at a time."""
+    """The files of one exporter, with a current one for each kind and period. For one thread."""
 
     _directory: Path
     _names: Names
     _format: Format
     _max_bytes: int
     _max_seconds: float
-    _current: dict[str, _File] = attrs.field(factory=dict, init=False)
+    _current: dict[tuple[str, int], _File] = attrs.field(factory=dict, init=False)
 
     def check(self) -> None:
         disk.check_writable(self._directory, self._format.ending is None and not self._names.unique)
 
-    def write(self, part: Part) -> Iterator[list[Event]]:
+    def write(self, part: Part) -> Iterator[Part]:
         """Store a part, in pieces if it is too large for a file. Yields each once it is stored."""
         head, body = self._format.head(part.kind), self._format.body(part.kind, part.lines)
         if len(head) + len(body) > self._max_bytes and len(part.events) > 1:
@@ -57,12 +59,13 @@ class RotatingFiles:
             fits = partial(self._format.can_continue, part.kind)
             while not disk.append(path, head, body, ending, fits, self._max_bytes, shared):
                 path = self._next(first, taken=True)
-        yield part.events
+        yield part
 
     def _ongoing(self, first: Event) -> Path | None:
-        file = self._current.get(first.kind)
-        if file is None or (file.pid, file.period) != (os.getpid(), self._names.period(first)):
+        file = self._current.get(slot := (first.kind, self._names.period(first)))
+        if file is None or file.pid != os.getpid():
             return None
+        self._current[slot] = self._current.pop(slot)  # The least recently used comes first.
         if not self._names.unique and self._path(file.name, file.number + 1).exists():
             return None  # Another process has rotated.
         if monotonic() - file.begun >= self._max_seconds:
@@ -72,12 +75,14 @@ class RotatingFiles:
     def _next(self, first: Event, taken: bool = False) -> Path:
         """Move to the newest file of the name that `first` gives; past the current if `taken`."""
         name, number = self._names.name(first, os.urandom(16)), 0
-        last = self._current.get(first.kind)
+        last = self._current.pop(slot := (first.kind, self._names.period(first)), None)
         if last is not None and last.name == name:
             number = last.number + taken
         while not self._names.unique and self._path(name, number + 1).exists():
             number += 1
-        self._current[first.kind] = _File(name, number, self._names.period(first), monotonic())
+        self._current[slot] = _File(name, number, monotonic())
+        if len(self._current) > _CURRENT_FILES:
+            del self._current[next(iter(self._current))]
         return self._path(name, number)
 
     def _path(self, name: str, number: int) -> Path:

@@ -59,6 +59,17 @@ async def test_a_full_disk_is_retryable_and_leaves_no_empty_file(tmp_path, optio
 
 
 @pytest.mark.anyio
+async def test_a_directory_that_worked_and_then_fails_is_an_outage(tmp_path):
+    exporter = FileExporter(folder := tmp_path / "events")
+    await exporter.open()
+    folder.rmdir()
+    folder.touch()
+    for call in (exporter.open, lambda: exporter.export([purchase()])):
+        with pytest.raises(RetryableError, match="cannot write to the directory"):
+            await call()
+
+
+@pytest.mark.anyio
 async def test_a_failure_of_the_second_file_does_not_double_the_first(tmp_path, options):
     exporter, events = FileExporter(tmp_path, **options), both(3)
     with full_disk(after=1), pytest.raises(PartialError) as caught:
@@ -116,7 +127,7 @@ def test_a_write_that_outlasts_its_loop_is_not_repeated(tmp_path, options, monke
 
 @pytest.mark.anyio
 async def test_a_batch_of_large_events_is_sent_in_halves(tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "_MAX_BATCH_BYTES", 10_000)
+    monkeypatch.setattr(parts, "MAX_BATCH_BYTES", 10_000)
     exporter, sizes = FileExporter(tmp_path), []
     write = disk._write
     monkeypatch.setattr(disk, "_write", lambda f, data: (sizes.append(len(data)), write(f, data)))

@@ -1,0 +1,105 @@
+"""One helper process that uploads for a forked child, in which obstore would hang.
+
+obstore starts its threads once in a process, with no way to start them again after a fork.
+`multiprocessing` will not do for the helper: a daemonic worker may not use it, and it would import
+the application's main module again.
+
+Each upload hands the helper a socket of its own, so uploads overlap and need no numbering. The
+helper ends when its parent does, however that ends, because its standard input then closes.
+"""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import lru_cache
+
+from aioopenfeature._support.process import abandon, after_fork
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.control, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
+                start_new_session=True,  # Ctrl-C must leave it there for the last uploads.
+            )
+        abandon(self)  # It serves until the exit, where its finalisers would only warn.
+
+
+_lock = threading.Lock()
+_helper: _Helper | None = None
+
+
+def put(store: object, key: str, data: bytes) -> None:
+    """Have the helper store an object. This starts it, if it is not running."""
+    request = pickle.dumps(store), key, data
+    ours, theirs = socket.socketpair()
+    with ours:
+        try:
+            with theirs:
+                _hand_over(theirs)
+            ours.settimeout(None)  # Whatever default the application has set.
+            ours.sendall(pickle.dumps(request))
+            with ours.makefile("rb") as answer:
+                error = pickle.load(answer)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            error = "the uploading process ended"
+    if error is not None:
+        raise OSError(error)
+
+
+def _hand_over(connection: socket.socket) -> None:
+    global _helper
+    with _lock:
+        if _helper is None or _helper.process.poll() is not None:
+            if _helper is not None:
+                _helper.control.close()
+            _helper = _Helper()
+        socket.send_fds(_helper.control, [b"."], [connection.fileno()])
+
+
+def _forget_helper() -> None:
+    global _lock, _helper
+    if _helper is not None:
+        _helper.control.close()  # Or the parent's helper would live as long as this child.
+    _lock, _helper = threading.Lock(), None
+
+
+after_fork(_forget_helper)
+
+
+def serve() -> None:
+    """Be the helper."""
+    # A service manager sends this to every process at once, and the parent has yet to flush.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with socket.socket(fileno=sys.stdin.fileno()) as control:
+        control.settimeout(None)
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            threading.Thread(target=_upload, args=descriptors, daemon=True).start()
+    os._exit(0)  # Nobody waits for the uploads that are under way.
+
+
+#: The same settings give the same store, and so its connections and credentials are reused.
+_load_store = lru_cache(maxsize=32)(pickle.loads)
+
+
+def _upload(descriptor: int) -> None:
+    with socket.socket(fileno=descriptor) as connection, suppress(OSError):
+        connection.settimeout(None)
+        why = None
+        try:
+            with connection.makefile("rb") as request:
+                store, key, data = pickle.load(request)
+            _load_store(store).put(key, data, use_multipart=False)
+        except Exception as error:
+            why = str(error) or type(error).__name__
+        connection.sendall(pickle.dumps(why))
