@@ -6,30 +6,25 @@ secret, and spends time on cookies and redirects, neither of which is wanted her
 
 import os
 import re
-import sys
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import anyio
 
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._support.http_headers import Headers, RequestHeaders
 from aioopenfeature._support.loop import running
 from aioopenfeature._support.process import abandon
 from aioopenfeature._support.threads import ThreadPool
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx2
-
-Headers: TypeAlias = Mapping[str, str | Sequence[str]]
 
 _MAX_CONNECTIONS = 256
 #: Just under the five seconds after which uvicorn and Node close an idle connection.
@@ -39,9 +34,6 @@ _DISCARD_BYTES, _DISCARD_SECONDS = 65_536, 0.25
 #: The longest pause that a server can ask for.
 _MAX_RETRY_AFTER = 300.0
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~]*")
-
 
 class Reply(NamedTuple):
     """A server's answer. `body` is None if it was not asked for, or was over the limit."""
@@ -49,6 +41,13 @@ class Reply(NamedTuple):
     status: int
     retry_after: float | None
     body: bytes | None
+    etag: str | None
+
+
+class _Transports(NamedTuple):
+    pooled: "httpx2.AsyncHTTPTransport"
+    #: Keeps no connection, so each of its requests has a new one.
+    fresh: "httpx2.AsyncHTTPTransport"
 
 
 class HttpClient:
@@ -56,7 +55,7 @@ class HttpClient:
 
     Args:
         url: Its user and password, if any, become a Basic `Authorization` header.
-        headers: Sent with every request.
+        headers: Sent with every request, or a function that is asked for them each time.
         setting: What the plugin calls the URL, for errors.
         extra: The extra that installs httpx2 for this plugin.
         user: The plugin's name.
@@ -70,33 +69,41 @@ class HttpClient:
                 raise ModuleNotFoundError("No module named 'httpx2'", name="httpx2")
         given = _check_url(setting, url)
         self._setting = setting
-        self._headers = _request_headers(headers, given)
+        self.headers = RequestHeaders(headers)
+        self._login: tuple[bytes, bytes] | None = None
+        if given.username or given.password:
+            self.headers.reserve(
+                "Authorization", "give credentials in the URL or for Authorization, not both"
+            )
+            user_name, password = given.username or "", given.password or ""
+            self._login = unquote_to_bytes(user_name), unquote_to_bytes(password)
         self._url = given._replace(netloc=given.netloc.rpartition("@")[2], fragment="")
         #: The part of the URL that is safe to show.
         self.origin = f"{given.scheme}://{self._url.netloc.lower()}"
         self.path = given.path
         self._threads = ThreadPool("http")
-        self._transport: httpx2.AsyncHTTPTransport | None = None
+        self._transports: _Transports | None = None
         self._owner: tuple[int, object] = (0, None)
 
     async def open(self) -> None:
         """Make the pool for this loop and process, if there is none. It connects on demand."""
         owner = (os.getpid(), running())
-        if self._transport is not None:
+        if self._transports is not None:
             if self._owner == owner:
                 return
             if self._owner[0] != owner[0]:
-                abandon(self._transport)  # Its sockets are still the parent's.
-            self._transport = None
-        self._transport = await self._threads.run(self._make_transport)
+                abandon(self._transports)  # Their sockets are still the parent's.
+            self._transports = None
+        self._transports = await self._threads.run(self._make_transports)
         self._owner = owner
         # The pool's own queue costs each request time in proportion to its length.
         self._slots = anyio.Semaphore(_MAX_CONNECTIONS, fast_acquire=True)
 
     async def close(self) -> None:
-        if self._transport is not None and self._owner == (os.getpid(), running()):
-            transport, self._transport = self._transport, None
-            await transport.aclose()
+        if self._transports is not None and self._owner == (os.getpid(), running()):
+            transports, self._transports = self._transports, None
+            for transport in transports:
+                await transport.aclose()
 
     async def post(
         self,
@@ -112,23 +119,25 @@ class HttpClient:
         """
         import httpx2
 
-        transport = self._transport
-        if transport is None:
+        transports = self._transports
+        if transports is None:
             raise ConnectionError(f"the connections to {self.origin} are closed")
         url = self._url._replace(path=self.path.rstrip("/") + path) if path else self._url
-        request = httpx2.Request(
-            "POST", url.geturl(), headers=[*self._headers, *headers], content=body
-        )
+        headers = [*await self.headers.get(), *headers]
+        request = httpx2.Request("POST", url.geturl(), headers=headers, content=body)
+        if self._login is not None:
+            request = next(httpx2.BasicAuth(*self._login).auth_flow(request))
         try:
             async with self._slots:
-                response = await transport.handle_async_request(request)
+                response = await _send(transports, request)
                 try:
                     content = await (_read(response, read) if read else _discard(response))
                 finally:
                     await response.aclose()
         except (httpx2.RequestError, OSError) as error:
             raise ConnectionError(f"no answer from {self.origin} ({_why(error)})") from None
-        return Reply(response.status_code, _seconds(response.headers.get("retry-after")), content)
+        retry_after = _seconds(response.headers.get("retry-after"))
+        return Reply(response.status_code, retry_after, content, response.headers.get("etag"))
 
     def describe(self, status: int) -> str:
         """Say what the server answered, for an error message."""
@@ -141,7 +150,7 @@ class HttpClient:
             return f"{text}: check {self._setting}"
         return text
 
-    def _make_transport(self) -> "httpx2.AsyncHTTPTransport":
+    def _make_transports(self) -> _Transports:
         """Do all that blocks: imports, and reading the trusted certificates."""
         from urllib.request import getproxies, proxy_bypass
 
@@ -152,29 +161,50 @@ class HttpClient:
         except (httpx2.InvalidURL, ValueError):
             raise ValueError(f"{self._setting} is not a valid URL") from None
         import_module("encodings.idna")  # The first connection would load it on the loop.
+        # httpx2 finds proxies only in its client, so urllib does it here.
         proxies = {} if proxy_bypass(self._url.netloc) else getproxies()
         proxy = proxies.get(self._url.scheme) or proxies.get("all")
-        try:
+        trusted = httpx2.create_ssl_context()
+
+        def transport(kept_connections: int | None) -> httpx2.AsyncHTTPTransport:
             return httpx2.AsyncHTTPTransport(
-                verify=_trusted() if self._url.scheme == "https" else True,
+                verify=trusted,
                 proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
                 limits=httpx2.Limits(
                     max_connections=None,
-                    max_keepalive_connections=None,
+                    max_keepalive_connections=kept_connections,
                     keepalive_expiry=_KEEP_ALIVE_SECONDS,
                 ),
             )
+
+        try:
+            return _Transports(pooled=transport(None), fresh=transport(0))
         except (httpx2.InvalidURL, ValueError):
             raise ValueError("the environment's proxy setting is not a valid proxy URL") from None
 
 
-def _trusted() -> "ssl.SSLContext | bool":
-    import ssl
+async def _send(transports: _Transports, request: "httpx2.Request") -> "httpx2.Response":
+    """Send a request, and once more if a reused connection closes before any answer.
 
-    # httpx2's default reads Linux's certificates again for each connection, under trio on the loop.
-    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
-        return ssl.create_default_context()
-    return True
+    A healthy server may close an idle connection just as a request sets out on it.
+    """
+    import httpx2
+
+    reused = True
+
+    async def trace(step: str, _: object) -> None:
+        nonlocal reused
+        reused = reused and ".connect_tcp." not in step
+
+    request.extensions["trace"] = trace
+    try:
+        return await transports.pooled.handle_async_request(request)
+    except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
+        # httpx2 has one class for a garbled answer and for none.
+        closed = isinstance(error, httpx2.NetworkError) or "without sending" in str(error)
+        if not (reused and closed):
+            raise
+    return await transports.fresh.handle_async_request(request)
 
 
 def _why(error: BaseException) -> str:
@@ -239,44 +269,3 @@ def _check_url(setting: str, url: object) -> SplitResult:
     if not parts.hostname or port == 0:
         raise ValueError(f"{setting} must name a host, and a port above 0 if any")
     return parts
-
-
-def check_headers(headers: Headers | None) -> dict[str, list[str]]:
-    """Return the values under each lower-case name. The errors never repeat a value."""
-    if not isinstance(headers, Mapping | None):
-        raise TypeError(f"headers must map names to values, not be a {type(headers).__name__}")
-    checked: dict[str, list[str]] = {}
-    for name, given in (headers or {}).items():
-        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise ValueError("headers has a name that HTTP does not allow")
-        if name.lower() in ("content-length", "transfer-encoding", "accept-encoding"):
-            raise ValueError(f"headers must not set {name}, which the HTTP client sets")
-        values = given if isinstance(given, list | tuple) else [given]
-        checked.setdefault(name.lower(), []).extend(
-            check_header_value(f"the header {name}", value) for value in values
-        )
-    return checked
-
-
-def check_header_value(label: str, value: object) -> str:
-    """Return a header's value, without the line end that a token read from a file has."""
-    if not isinstance(value, str):
-        raise TypeError(f"{label} must be a string, not a {type(value).__name__}")
-    if not _HEADER_VALUE.fullmatch(value.strip()):
-        raise ValueError(f"{label} must be printable ASCII on one line")
-    return value.strip()
-
-
-def _request_headers(given: Headers | None, url: SplitResult) -> list[tuple[str, str]]:
-    headers = {
-        "content-type": ["application/json"],
-        "accept-encoding": ["identity"],
-        "user-agent": ["aioopenfeature"],
-        **check_headers(given),
-    }
-    if url.username or url.password:
-        if "authorization" in headers:
-            raise ValueError("give credentials in the URL or for Authorization, not both")
-        login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
-        headers["authorization"] = [f"Basic {b64encode(login).decode()}"]
-    return [(name, value) for name, values in headers.items() for value in values]

@@ -8,22 +8,24 @@ from typing import Any
 import anyio
 
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS, Exporter
+from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import freeze_mapping
 from aioopenfeature._support.encoding import encode, encode_lines
-from aioopenfeature._support.http import Headers, HttpClient, check_headers
+from aioopenfeature._support.http import HttpClient
+from aioopenfeature._support.http_headers import Headers
 from aioopenfeature._support.threads import ThreadPool
-from aioopenfeature.errors import (
-    BatchRejectedError,
-    BatchTooLargeError,
-    PermanentError,
-    RetryableError,
-)
+from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 
 _SIGNATURE = "X-Hub-Signature-256"
 #: A batch of up to this many events takes a few milliseconds to encode, which the loop can spare.
 _SMALL_BATCH = 2_000
+#: Answers about what a batch holds. An operator can mend the others, so they are outages.
+_BAD_CONTENT = (400, 409, 422)
+
+
+class ServerError(Exception):
+    """HTTP 500, which may be an outage or one event's doing. The lane finds out which."""
 
 
 class WebhookExporter(Exporter):
@@ -32,7 +34,8 @@ class WebhookExporter(Exporter):
     Args:
         url: Where to post. Redirects are not followed.
         secret: The key of the HMAC-SHA256 of the body, sent as `X-Hub-Signature-256`.
-        headers: A value, or a list of them, for each name.
+        headers: A value, or a list of them, for each name; or a `def` or `async def` that returns
+            them, which is asked for each request.
         meta: Sent with every batch. It has this machine's `hostname` unless you set one.
     """
 
@@ -46,16 +49,18 @@ class WebhookExporter(Exporter):
         name: str | None = None,
         kinds: Iterable[str] = KINDS,
         delivery: Delivery | None = None,
+        accept: Accept = None,
     ) -> None:
-        super().__init__(name=name, kinds=kinds, delivery=delivery)
+        super().__init__(name=name, kinds=kinds, delivery=delivery, accept=accept)
         self._http = HttpClient(
             url, headers, setting="url", extra="webhook", user="WebhookExporter"
         )
         self._secret = _check_secret(secret)
-        if self._secret and _SIGNATURE.lower() in check_headers(headers):
-            raise ValueError(f"headers must not set {_SIGNATURE}, which comes from the secret")
+        if self._secret:
+            conflict = f"headers must not set {_SIGNATURE}, which comes from the secret"
+            self._http.headers.reserve(_SIGNATURE, conflict)
         meta = {"hostname": socket.gethostname(), **check_meta(meta)}
-        self._primary = b'{"meta":%b,"events":[' % encode(meta)
+        self._opening = b'{"meta":%b,"events":[' % encode(meta)
         self._threads = ThreadPool("webhook")
 
     def _destination(self) -> str:
@@ -75,24 +80,24 @@ class WebhookExporter(Exporter):
             async with self._encoding:  # One batch for each turn of the loop, however many wait.
                 body, headers = self._request(events)
         try:
-            status, retry_after, _ = await self._http.post(body, headers=headers)
+            status, retry_after, *_ = await self._http.post(body, headers=headers)
         except ConnectionError as error:
             raise RetryableError(str(error)) from None
         if 200 <= status < 300:
             return
         message = self._http.describe(status)
-        if status in (408, 429) or status >= 500:
-            raise RetryableError(message, retry_after)
         if status == 413:
             raise BatchTooLargeError(message)
-        if status in (400, 422):
+        if status in _BAD_CONTENT:
             raise BatchRejectedError(message)
-        raise PermanentError(message)
+        if status == 500 and retry_after is None:
+            raise ServerError(message)
+        raise RetryableError(message, retry_after)
 
     def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
         lines = encode_lines(events, self.effective_delivery.max_event_bytes)
         # JSON escapes every newline inside a string, so those that remain end events.
-        body = b"".join((self._primary, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
+        body = b"".join((self._opening, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
         if self._secret is None:
             return body, []
         return body, [(_SIGNATURE, f"sha256={hmac.digest(self._secret, body, 'sha256').hex()}")]

@@ -8,7 +8,7 @@ from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._model.events import TrackingEvent
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature._support.http import Headers, check_header_value, check_headers
+from aioopenfeature._support.http_headers import Headers, check_header_value
 from aioopenfeature.exporters._webhook import WebhookExporter, check_meta
 from aioopenfeature.providers._ofrep import OFREPProvider
 
@@ -40,18 +40,17 @@ class GoFeatureFlagProvider(OFREPProvider):
         timeout: float = 10.0,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
-        headers = check_headers(headers)
-        if api_key is not None:
-            if "authorization" in headers:
-                raise ValueError("give api_key or an Authorization header, not both")
-            key = check_text("api_key", check_header_value("api_key", api_key))
-            headers["authorization"] = [f"Bearer {key}"]
         super().__init__(endpoint, headers, timeout)
         self._enriches = bool(meta)
         self._meta = {**check_meta(meta), "provider": "python", "openfeature": True}
         url = urlsplit(endpoint.strip())
         url = url._replace(path=f"{url.path.rstrip('/')}/v1/data/collector")
         self._collector = WebhookExporter(url.geturl(), headers=headers, meta=self._meta)
+        if api_key is not None:
+            key = check_text("api_key", check_header_value("api_key", api_key))
+            conflict = "give api_key or an Authorization header, not both"
+            for http in (self._http, self._collector._http):
+                http.headers.reserve("Authorization", conflict, f"Bearer {key}")
 
     @property
     def effective_delivery(self) -> Delivery:

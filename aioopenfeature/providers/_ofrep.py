@@ -1,6 +1,7 @@
 """Flags evaluated by a server, over the OpenFeature Remote Evaluation Protocol."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
@@ -13,10 +14,20 @@ from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.encoding import encode
-from aioopenfeature._support.http import Headers, HttpClient
-from aioopenfeature.errors import FlagNotFoundError, ProviderNotReadyError
-from aioopenfeature.providers._ofrep_session import Question, Session
-from aioopenfeature.providers._ofrep_wire import Answer
+from aioopenfeature._support.http import HttpClient
+from aioopenfeature._support.http_headers import Headers
+from aioopenfeature.errors import (
+    ErrorCode,
+    FlagNotFoundError,
+    GeneralError,
+    ProviderFatalError,
+    ProviderNotReadyError,
+)
+from aioopenfeature.providers._ofrep_session import ALL_FLAGS, Question, Session
+from aioopenfeature.providers._ofrep_wire import Answer, failure
+
+#: What a URL's path may hold as it is. GO Feature Flag's router would not unescape these.
+_PLAIN_IN_PATH = "$&+,:;=@"
 
 
 class OFREPProvider(Provider):
@@ -26,7 +37,8 @@ class OFREPProvider(Provider):
 
     Args:
         base_url: What comes before `/ofrep/v1/...`.
-        headers: Sent with every request, such as `Authorization` or `X-API-Key`.
+        headers: Sent with every request, such as `Authorization` or `X-API-Key`; or a `def` or
+            `async def` that returns them, which is asked for each request.
         timeout: Seconds allowed for a request.
         cache_ttl: Seconds for which an answer serves the same flag and context. 0 is no cache.
         cache_size: The most answers that are kept. The least recently used goes first.
@@ -36,7 +48,7 @@ class OFREPProvider(Provider):
 
     _EXTRA = "ofrep"
     _URL_SETTING = "base_url"
-    #: Whether to ask about every flag and pick one from the answer. Set it before the start.
+    #: Whether to ask about every flag and pick one from the answer.
     _in_bulk = False
 
     def __init__(
@@ -60,13 +72,24 @@ class OFREPProvider(Provider):
             check_seconds("cache_ttl", cache_ttl, zero=True), check_count("cache_size", cache_size)
         )
         self._session: Session | None = None
+        #: What refused credentials raise. Once a start has worked, they are only an outage.
+        self._refused: type[ProviderFatalError | GeneralError] = ProviderFatalError
 
     async def initialize(
         self, evaluation_context: EvaluationContext, domain: str | None = None
     ) -> None:
+        try:
+            await self._connect()
+        except PermissionError as error:
+            raise self._refused(str(error)) from None
+        except ConnectionError as error:
+            raise GeneralError(str(error)) from None
+        self._refused = GeneralError
+
+    async def _connect(self) -> None:
         if self._session is not None:
             self._session.abandon()
-        self._session = Session(self, self._http, self._timeout, self._in_bulk)
+        self._session = Session(self, self._http, self._timeout)
         await self._session.open()
 
     async def shutdown(self) -> None:
@@ -82,29 +105,54 @@ class OFREPProvider(Provider):
         evaluation_context: EvaluationContext,
         flag_type: FlagType,
     ) -> FlagResolutionDetails[Any]:
-        session = self._session
-        if session is None:
-            raise ProviderNotReadyError(f"{self.name} has not been started")
+        session = self._open_session()
         if flag_key in ("", ".", ".."):  # No escaping keeps these from changing the route.
             raise FlagNotFoundError(f"OFREP cannot carry the flag key {flag_key!r}")
-        context = dict(sorted(self._context(evaluation_context).items()))
-        question = (quote(flag_key, safe="", errors="replace"), encode({"context": context}))
-        answer = self._cache.get(question)
-        if answer is None:
-            answer = await session.ask(question)
-            self._cache.put(question, answer)
+        if self._in_bulk:
+            missing = failure("the server has no such flag", ErrorCode.FLAG_NOT_FOUND)
+            answer = (await self.resolve_all(evaluation_context)).get(flag_key, missing)
+        else:
+            key = quote(flag_key, safe=_PLAIN_IN_PATH, errors="replace")
+            question = (key, self._body(evaluation_context))
+            if (cached := self._cache.get(question)) is not None:
+                answer = cached
+            else:
+                answer = await session.ask(question)
+                self._cache.put(question, answer)
         value = answer.value
         if value is None:
             return replace(answer, value=default_value)
         if flag_type is FlagType.INTEGER and type(value) is float and value.is_integer():
             return replace(answer, value=int(value))  # JSON has one type of number.
-        if isinstance(value, dict | list):  # Other callers have the same answer.
-            return replace(answer, value=to_plain(value))
-        return answer
+        return _unshared(answer)
+
+    async def resolve_all(
+        self, evaluation_context: EvaluationContext
+    ) -> Mapping[str, FlagResolutionDetails[Any]]:
+        """Ask the bulk endpoint. The cache plays no part."""
+        bulk = await self._open_session().ask((ALL_FLAGS, self._body(evaluation_context)))
+        if bulk.error_code:
+            raise ErrorCode.to_exception(bulk.error_code, bulk.error_message)
+        return {key: _unshared(answer) for key, answer in bulk.value.items()}
+
+    def _open_session(self) -> Session:
+        if self._session is None:
+            raise ProviderNotReadyError(f"{self.name} has not been started")
+        return self._session
+
+    def _body(self, context: EvaluationContext) -> bytes:
+        return encode({"context": dict(sorted(self._context(context).items()))})
 
     def _context(self, context: EvaluationContext) -> dict[str, Any]:
         """Return the fields to send. The result may be the context's own dict."""
         return context._as_mapping()
+
+
+def _unshared(answer: Answer) -> Answer:
+    """Copy a value that the caller could change: other callers have the same answer."""
+    if isinstance(answer.value, dict | list):
+        return replace(answer, value=to_plain(answer.value))
+    return answer
 
 
 class _Cache:

@@ -1,4 +1,4 @@
-"""Reading an OFREP server's answer to the evaluation of one flag."""
+"""Reading an OFREP server's answers."""
 
 from typing import Any, TypeAlias
 
@@ -16,6 +16,8 @@ MAX_REPLY_BYTES = 16 * 2**20
 
 #: One flag's answer cannot speak for the provider, so the two codes about that are left out.
 _CODES = {code.value: code for code in ErrorCode if not code.startswith("PROVIDER_")}
+#: Those with which OFREP reports the failure of an evaluation.
+_ERROR_STATUSES = (400, 404)
 _REASONS = {reason.value: reason for reason in Reason}
 
 
@@ -23,19 +25,32 @@ def failure(message: str, code: ErrorCode = ErrorCode.GENERAL) -> Answer:
     return FlagResolutionDetails(None, code, message, Reason.ERROR)
 
 
-def read_answer(reply: Reply, summary: str, pick: str | None = None) -> Answer:
-    """Read a reply, or the flag `pick` of a bulk one. `summary` names its sender and status."""
+def is_refusal(reply: Reply) -> bool:
+    """Whether a reply says nothing of a flag: it is neither a success nor an OFREP error."""
+    if reply.status in _ERROR_STATUSES:
+        return not _text(_fields(reply.body).get("errorCode"))
+    return reply.status != 200
+
+
+def read_answer(reply: Reply, summary: str) -> Answer:
+    """Read the reply about one flag. `summary` names its sender and status."""
+    return _read(_fields(reply.body), reply, summary)
+
+
+def read_bulk(reply: Reply, summary: str) -> Answer:
+    """Read the reply about every flag. Unless it is a failure, its value maps keys to answers."""
     fields = _fields(reply.body)
-    if pick is not None and reply.status == 200 and isinstance(flags := fields.get("flags"), list):
-        fields = next(
-            (one for one in flags if isinstance(one, dict) and one.get("key") == pick), {}
-        )
-        if not fields:
-            return failure("the server has no such flag", ErrorCode.FLAG_NOT_FOUND)
+    if reply.status == 200 and isinstance(flags := fields.get("flags"), list):
+        keyed = [one for one in flags if isinstance(one, dict) and isinstance(one.get("key"), str)]
+        return FlagResolutionDetails({one["key"]: _read(one, reply, summary) for one in keyed})
+    return _read({name: fields.get(name) for name in ("errorCode", "errorDetails")}, reply, summary)
+
+
+def _read(fields: dict[str, Any], reply: Reply, summary: str) -> Answer:
     code, details = _text(fields.get("errorCode")), _text(fields.get("errorDetails"))
     metadata = fields.get("metadata")
     metadata = freeze_mapping(metadata if isinstance(metadata, dict) else None, "flag metadata")
-    if code and reply.status in (200, 400, 404):
+    if code and reply.status in (200, *_ERROR_STATUSES):
         known = _CODES.get(code)
         message = details or code if known else f"{code}: {details or summary}"
         return FlagResolutionDetails(

@@ -41,7 +41,8 @@ async def test_the_request_has_the_prefix_headers_and_a_flat_context(ofrep):
     ("key", "escaped"),
     [
         ("a/../b", "a%2F..%2Fb"),
-        ("a b?c=d#e", "a%20b%3Fc%3Dd%23e"),
+        ("a b?c=d#e", "a%20b%3Fc=d%23e"),
+        ("team:$&+,;=@", "team:$&+,;=@"),
         ("100%2F", "100%252F"),
         ("é\r\n", "%C3%A9%0D%0A"),
         ("...", "..."),
@@ -160,7 +161,7 @@ async def test_errors(ofrep, answer, code, message):
     details = await evaluate(ofrep)
     assert (details.value, details.reason, details.error_code) == (False, "ERROR", code)
     assert message in details.error_message
-    assert len(ofrep.evaluations) == 1
+    assert len(ofrep.evaluations) == (2 if answer is HANG_UP else 1)  # Its connection was reused.
 
 
 async def test_a_redirect_is_not_followed(ofrep):

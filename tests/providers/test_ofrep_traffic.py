@@ -185,7 +185,7 @@ async def test_it_fails_fast_while_the_server_is_down_and_recovers_unasked(ofrep
         healthy, ofrep.respond = ofrep.respond, lambda _: answer
         for _ in range(100):
             assert (await client.get_boolean_details("flag", False)).error_code == "GENERAL"
-        assert len(ofrep.evaluations) == 1 + 3
+        assert len(ofrep.evaluations) == 1 + 3 + (answer is HANG_UP)  # One was sent again.
         assert "the server is down" in (await signals.next("ERROR")).message
         assert client.get_provider_status() == "ERROR"
         assert await client.get_boolean_value("cached", False)

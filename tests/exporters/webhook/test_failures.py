@@ -38,7 +38,9 @@ async def test_a_bad_body_after_a_200_doubles_nothing(stub, answer):
     assert (stats.delivered, stats.retried, len(stub.requests)) == (2, 0, 2)
 
 
-@pytest.mark.parametrize("answer", [408, 429, 500, 502, 503, 504, HANG_UP], ids=str)
+@pytest.mark.parametrize(
+    "answer", [401, 403, 404, 405, 407, 408, 410, 415, 429, 500, 502, 503, 504, HANG_UP], ids=str
+)
 async def test_a_passing_failure_is_retried_with_the_same_body(stub, answer):
     stub.respond = lambda _: answer if len(stub.requests) == 1 else 200
     stats = await send(WebhookExporter(stub.url, "secret"), "a", "b")
@@ -47,11 +49,11 @@ async def test_a_passing_failure_is_retried_with_the_same_body(stub, answer):
     assert (stats.delivered, stats.failed, stats.retried) == (2, 0, 2)
 
 
-@pytest.mark.parametrize("status", [401, 403, 404, 405, 410])
-async def test_a_lasting_failure_is_counted_and_not_retried(stub, status):
-    stub.respond = lambda _: status
-    stats = await send(WebhookExporter(stub.url), "a", "b")
-    assert (stats.failed, len(stub.requests)) == (2, 1)
+@pytest.mark.parametrize("status", [301, 401, 404])
+async def test_a_spooled_backlog_outlasts_what_an_operator_can_mend(stub, status, tmp_path):
+    stub.respond = lambda _: status if len(stub.requests) <= 2 else 200
+    stats = await send(WebhookExporter(stub.url), "a", "b", spool=tmp_path, retry_for=0)
+    assert (stats.delivered, stats.failed) == (2, 0)
     assert f"HTTP {status}" in stats.last_error
 
 
@@ -59,7 +61,7 @@ async def test_a_lasting_failure_is_counted_and_not_retried(stub, status):
 async def test_a_redirect_is_a_failure_and_is_not_followed(stub, status):
     with HttpStub() as elsewhere:
         stub.respond = lambda _: Response(status, headers={"Location": elsewhere.url})
-        stats = await send(WebhookExporter(stub.url, "secret", {"X-Key": "k"}), "one")
+        stats = await send(WebhookExporter(stub.url, "secret", {"X-Key": "k"}), "one", retry_for=0)
     assert (stats.delivered, stats.failed, elsewhere.requests) == (0, 1, [])
     assert "redirect" in stats.last_error
 
@@ -92,7 +94,22 @@ async def test_retry_after_is_passed_to_the_lane(stub, header, seconds):
     assert caught.value.retry_after == (seconds and pytest.approx(seconds, rel=0.2))
 
 
-@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize(
+    ("answer", "outage"),
+    [(500, False), (Response(500, headers={"Retry-After": 1}), True), (502, True)],
+    ids=["500", "500 with Retry-After", "502"],
+)
+async def test_a_bare_500_is_left_for_the_lane_to_judge(stub, answer, outage):
+    stub.respond = lambda _: answer
+    exporter = WebhookExporter(stub.url)
+    await exporter.open()
+    with pytest.raises(Exception, match="HTTP 50") as caught:
+        await exporter.export([TrackingEvent("one")])
+    await exporter.close()
+    assert isinstance(caught.value, RetryableError | ConnectionError) == outage
+
+
+@pytest.mark.parametrize("status", [400, 409, 422])
 async def test_one_event_that_the_server_refuses_costs_only_itself(stub, status):
     stub.respond = lambda request: status if b"marked" in request.body else 200
     good = [f"good {number}" for number in range(999)]
@@ -118,6 +135,35 @@ async def test_a_cap_on_bodies_costs_only_the_oversized_event(stub, max_event_by
     assert sorted(event["key"] for event in accepted(stub)) == sorted(small)
     assert (stats.delivered, stats.failed) == (500, 1)
     assert any(request.status == 413 for request in stub.requests)
+
+
+async def test_a_connection_that_the_server_closes_when_reused_is_no_failure(stub):
+    def respond(request):
+        earlier = [r.connection for r in stub.requests[:-1]]
+        return HANG_UP if request.connection in earlier else 200
+
+    stub.respond = respond
+    stats = await send(WebhookExporter(stub.url), *"abcd", batch_size=1, max_concurrency=1)
+    assert [request.status for request in stub.requests] == [200, 0, 200] * 2
+    assert [event["key"] for event in accepted(stub)] == [*"abcd"]
+    assert (stats.delivered, stats.retried, stats.last_error) == (4, 0, None)
+
+
+@pytest.mark.parametrize(
+    ("warm", "answer", "requests"),
+    [(False, HANG_UP, 1), (True, HANG_UP, 2), (True, Response(200, b"", {"\0": ""}), 1)],
+    ids=["new connection", "reused connection", "garbled answer"],
+)
+async def test_only_silence_on_a_reused_connection_is_resent_at_once(stub, warm, answer, requests):
+    exporter = WebhookExporter(stub.url)
+    await exporter.open()
+    if warm:
+        await exporter.export([TrackingEvent("first")])
+    stub.respond = lambda _: answer
+    with pytest.raises(RetryableError, match="no answer"):
+        await exporter.export([TrackingEvent("second")])
+    await exporter.close()
+    assert len(stub.requests) == warm + requests
 
 
 FORK = """

@@ -54,7 +54,8 @@ async def test_body_and_signature_are_go_feature_flags(stub, reference_data, kin
     assert request.headers["Content-Type"] == "application/json"
     assert request.body.startswith(b'{"meta":{"hostname":"hostname"},"events":[{"kind":')
     for ours, expected in zip(request.json["events"], json.loads(theirs)["events"], strict=True):
-        assert list(ours) == [*expected, "eventId", "creationDateMs"]
+        last = ["assignment"] if kind == "feature" else []
+        assert list(ours) == [*expected, "eventId", "creationDateMs", *last]
         assert {**{key: ours[key] for key in expected}, "creationDate": 0} == {
             **expected,
             "creationDate": 0,
