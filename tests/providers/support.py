@@ -1,4 +1,7 @@
+import json
+import threading
 from contextlib import asynccontextmanager
+from hashlib import sha1
 
 import anyio
 
@@ -25,6 +28,38 @@ class OfrepStub(HttpStub):
 
     def _route(self, request):
         return (self.answer if f"{FLAGS}/" in request.path else self.bulk)(request)
+
+
+class RelayStub(HttpStub):
+    """A GO Feature Flag relay proxy's `configuration`, with its ETag, and its collector."""
+
+    def __init__(self, flags):
+        super().__init__(self._route)
+        self.configuration = {"flags": flags}
+        self.collected = []
+        self._polled = threading.Semaphore(0)
+
+    @property
+    def polls(self):
+        return [request for request in self.requests if request.path == "/v1/flag/configuration"]
+
+    async def polled(self, times):
+        """Wait until this many polls have had their answers."""
+        for _ in range(times + 1):
+            assert await anyio.to_thread.run_sync(self._polled.acquire, True, 60)
+
+    def _route(self, request):
+        if request.path == "/v1/data/collector":
+            self.collected += request.json["events"]
+            return Response(200, {"ingestedContentCount": len(request.json["events"])})
+        if request.path != "/v1/flag/configuration":
+            return 404
+        self._polled.release()
+        body = json.dumps(self.configuration).encode()
+        etag = f'"{sha1(body).hexdigest()}"'
+        if request.headers["If-None-Match"] == etag:
+            return 304
+        return Response(200, body, {"ETag": etag})
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import pytest
 
 from aioopenfeature.providers import OFREPProvider
-from tests.providers.support import Signals, client_of, together
+from tests.providers.support import RelayStub, Signals, client_of, together
 from tests.support.pages import run_page
 from tests.support.servers import HOST, Proxy, free_port, program, server
 
@@ -82,8 +82,18 @@ async def test_an_outage_and_the_recovery(port):
             assert await client.get_integer_value("integer", 0) == 3
 
 
-def test_the_manual(port, ofrep, tmp_path):
-    pytest.importorskip("openfeature.contrib.tools.flagd.core")
-    env = {"OFREP_URL": f"http://{HOST}:{port}", "RELAY_URL": ofrep.url, "FLAGS_KEY": "dummy"}
-    run_page("docs/providers.md", tmp_path, env)
-    assert ofrep.requests[-1].json["events"][0]["key"] == "purchase"
+async def test_every_flag_in_one_request(port):
+    async with client_of(OFREPProvider(f"http://{HOST}:{port}")) as client:
+        flags = await client.get_all_details({"targetingKey": "u", "plan": "pro"})
+    assert flags.pop("broken").error_code == "PARSE_ERROR"
+    assert {key: details.value for key, details in flags.items()} == {"banner": True, **VALUES}
+
+
+def test_the_manual(port, tmp_path):
+    pytest.importorskip("fnv_hash_fast")
+    flag = {"variations": {"on": True}, "defaultRule": {"variation": "on"}}
+    (tmp_path / "token").write_text("dummy\n")
+    with RelayStub({"new-checkout": flag}) as relay:
+        env = {"OFREP_URL": f"http://{HOST}:{port}", "RELAY_URL": relay.url, "FLAGS_KEY": "dummy"}
+        run_page("docs/providers-remote.md", tmp_path, env)
+    assert relay.collected[-1]["key"] == "purchase"
