@@ -128,6 +128,8 @@ class Fractional(Struct, frozen=True):
         def draw(scope: Any) -> _Draw | None:
             value, arms = read and read(scope), read_arms(scope)
             if type(value) is list:  # What might have been the input is the first arm.
+                if not read_user(scope):
+                    return None
                 value, arms = None, [value, *arms]
             elif read and value is None and (self.strict or self.hashing is Hashing.V3):
                 return self._no_input(lacks)

@@ -188,19 +188,25 @@ def _script_text(value: Any) -> str:
     return PYTHON.text(value) if type(value) is dict else _text(value)
 
 
+def _script_equal(a: Any, b: Any) -> bool:
+    if a is None or b is None:
+        return str not in (type(a), type(b)) and _coerce(a) == _coerce(b)
+    return _equal(a, b)
+
+
 def _script_within(needle: Any = None, haystack: Any = None, *_: Any) -> bool:
     if type(haystack) is str:
         return needle is not None and _script_text(needle) in haystack
     return type(haystack) is list and any(_identical(needle, item) for item in haystack)
 
 
-#: The dialect of `fractional="v2"`. It compares as the flagd server does. Where the server gives
-#: up on an operand's type, or finds 0 in a list of words, it follows flagd's JavaScript engine.
+#: The dialect of `fractional="v2"`. It coerces as flagd's JavaScript engine does. Where that engine
+#: fails on a word that is no number, it does as the flagd server does, and matches nothing.
 RELEASED_FLAGD = attrs.evolve(
     GO,
     operators={
         **PYTHON.operators,
-        **dialect.equalities(_equal, _identical),
+        **dialect.equalities(_script_equal, _identical),
         **dialect.orderings(_comparable),
         **dialect.negations(bool),
         "+": derived(lambda *terms: sum(map(_coerce, terms))),

@@ -1,0 +1,201 @@
+"""CPU for a flag with a rule and a split, read from a file, beside other engines; and loading."""
+
+import asyncio
+import json
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from textwrap import indent
+
+import yaml
+from growthbook import GrowthBook
+from ldclient import Config, Context, LDClient
+from ldclient.integrations import Files
+
+from aioopenfeature import EvaluationContext, OpenFeature
+from aioopenfeature.providers import FileProvider
+from tests.benchmarks.measure import in_child, interleave, show
+from tests.providers.engines import HERE, installed
+
+# In each format: users on the free plan get "off", and the others are split evenly.
+VARIANTS = {"on": True, "off": False}
+SPLIT = {"fractional": [["on", 50], ["off", 50]]}
+GOFF = {
+    "variations": VARIANTS,
+    "targeting": [{"query": 'plan eq "free"', "variation": "off"}],
+    "defaultRule": {"percentage": {"on": 50, "off": 50}},
+}
+GROWTHBOOK = {
+    "defaultValue": False,
+    "rules": [
+        {"condition": {"plan": "free"}, "force": False},
+        {"key": "flag", "variations": [True, False], "weights": [0.5, 0.5]},
+    ],
+}
+LAUNCHDARKLY = {
+    "key": "flag",
+    "version": 1,
+    "on": True,
+    "salt": "salt",
+    "variations": [True, False],
+    "offVariation": 1,
+    "rules": [
+        {"id": "free", "variation": 1, "clauses": [{"attribute": "plan", "op": "in", "values": ["free"]}]}
+    ],
+    "fallthrough": {"rollout": {"variations": [{"variation": n, "weight": 50_000} for n in (0, 1)]}},
+}
+TIME_GOFF = """
+import json, sys, time
+from goff_wasi import Engine
+engine, (flag, users) = Engine(), json.loads(input())
+for _ in sys.stdin:
+    began = time.process_time()
+    values = [engine.evaluate("flag", flag, user)["value"] for user in users]
+    print(json.dumps([time.process_time() - began, values]), flush=True)
+"""
+
+
+def flagd(condition=None):
+    targeting = {"if": [condition or {"==": [{"var": "plan"}, "free"]}, "off", SPLIT]}
+    return {"state": "ENABLED", "variants": VARIANTS, "defaultVariant": "off", "targeting": targeting}
+
+
+def listing(count):
+    """The same flag in both formats, with a rule that lists user keys."""
+    keys = [f"listed-{number}" for number in range(count)]
+    rule = {"query": f"key in {json.dumps(keys)}", "variation": "off"}
+    in_flagd = {"flags": {"flag": flagd({"in": [{"var": "targetingKey"}, keys]})}}
+    return in_flagd, {"flag": GOFF | {"targeting": [rule]}}
+
+
+def per_call(seconds, values):
+    assert 0.35 < sum(values) / len(values) < 0.65
+    return seconds / len(values) * 1e6
+
+
+def timed(evaluate_all):
+    began = time.process_time()
+    values = evaluate_all()
+    return per_call(time.process_time() - began, values)
+
+
+def evaluate(folder, rounds, count):
+    attributes = {"plan": "pro", "country": "DE", "age": 37}
+    keys = [f"user-{number}" for number in range(count)]
+    contexts = [EvaluationContext(key, attributes) for key in keys]
+
+    def saved(content):
+        path = folder / f"{len(list(folder.iterdir()))}.json"
+        path.write_text(json.dumps(content))
+        return path
+
+    def ours(content, **options):
+        api = OpenFeature(FileProvider(saved(content), poll_interval=0, **options))
+        get = api.get_client().get_boolean_value
+
+        async def evaluate_all():
+            await get("flag", False, contexts[0])  # The first call starts the instance.
+            began = time.process_time()
+            values = [await get("flag", False, context) for context in contexts]
+            return per_call(time.process_time() - began, values)
+
+        return lambda: runner.run(evaluate_all())
+
+    growthbook = GrowthBook(features={"flag": GROWTHBOOK})
+    growthbook_users = [attributes | {"id": key} for key in keys]
+
+    def is_on(user):
+        growthbook.set_attributes(user)
+        return growthbook.is_on("flag")
+
+    source = Files.new_data_source(paths=[str(saved({"flags": {"flag": LAUNCHDARKLY}}))])
+    config = Config("key", send_events=False, diagnostic_opt_out=True, update_processor_class=source)
+    ld_users = [Context.from_dict(attributes | {"kind": "user", "key": key}) for key in keys]
+    command = [installed("goff/bin/python"), "-c", TIME_GOFF]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def wasi():
+        print(file=child.stdin, flush=True)
+        return per_call(*json.loads(child.stdout.readline()))
+
+    (short, goff_short), (long, goff_long) = listing(10), listing(10_000)
+    with (
+        asyncio.Runner() as runner,
+        LDClient(config) as ld,
+        subprocess.Popen(command, cwd=HERE, **pipes) as child,
+    ):
+        users = [attributes | {"targetingKey": key} for key in keys[:200]]
+        print(json.dumps([GOFF, users]), file=child.stdin)
+        figures = interleave(
+            rounds,
+            {
+                "ours": ours({"flags": {"flag": flagd()}}),
+                "ours, v2": ours({"flags": {"flag": flagd()}}, fractional="v2"),
+                "ours, GOFF format": ours({"flag": GOFF}),
+                "growthbook": lambda: timed(lambda: [is_on(user) for user in growthbook_users]),
+                "launchdarkly": lambda: timed(lambda: [ld.variation("flag", u, False) for u in ld_users]),
+                "GOFF engine": wasi,
+                "10 keys": ours(short),
+                "10,000 keys": ours(long),
+                "10 keys, GOFF format": ours(goff_short),
+                "10,000 keys, GOFF format": ours(goff_long),
+            },
+        )
+    show(
+        "A flag with a rule and a split",
+        "µs of CPU",
+        figures,
+        ("growthbook", "ours", ""),
+        ("launchdarkly", "ours", ""),
+        ("GOFF engine", "ours, GOFF format", ""),
+        ("10,000 keys", "10 keys", ""),
+        ("10,000 keys, GOFF format", "10 keys, GOFF format", ""),
+    )
+
+
+def load_once(path):
+    """Give the milliseconds of CPU that loading takes, and the most used between two loop turns."""
+
+    async def main():
+        provider = FileProvider(path, poll_interval=0)
+        began = last = time.process_time()
+        longest, loading = 0, asyncio.ensure_future(provider.initialize(EvaluationContext()))
+        own = time.thread_time()
+        while not loading.done():
+            await asyncio.sleep(0.001)
+            longest, last = max(longest, (now := time.process_time()) - last), now
+        loading.result()
+        assert (await provider.resolve_boolean_details("flag-7", True, EvaluationContext("u"))).split
+        return [(last - began - (time.thread_time() - own)) * 1e3, longest * 1e3]
+
+    return asyncio.run(main())
+
+
+def load(folder, rounds, count):
+    for label, suffix, write in [("JSON", "json", json.dumps), ("YAML", "yaml", yaml.safe_dump)]:
+        for form, flag in [("flagd", flagd()), ("GOFF", GOFF)]:
+            contenders, text = {}, write({"KEY": json.loads(json.dumps(flag))})
+            for size in (count // 10, count):
+                keys = [f"flag-{number}" for number in range(size)]
+                if suffix == "json":
+                    flags = dict.fromkeys(keys, flag)
+                    content = write({"flags": flags} if form == "flagd" else flags)
+                else:
+                    content = "".join(text.replace("KEY", key) for key in keys)
+                    content = "flags:\n" + indent(content, "  ") if form == "flagd" else content
+                path = folder / f"{form}-{size}.{suffix}"
+                path.write_text(content)
+                contenders[f"{size:,} flags"] = partial(in_child, "rules", "load_once", str(path))
+            results = interleave(rounds, contenders)
+            few, many = results
+            figures = {name: [cpu for cpu, _ in each] for name, each in results.items()}
+            figures["the loop's longest wait"] = [wait for _, wait in results[many]]
+            show(f"Loading {form}'s format from {label}", "ms of CPU", figures, (many, few, ""))
+
+
+def run(quick):
+    with tempfile.TemporaryDirectory() as folder:
+        evaluate(Path(folder), *((1, 200) if quick else (21, 3_000)))
+        load(Path(folder), *((1, 100) if quick else (3, 10_000)))
