@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from textwrap import indent
@@ -17,7 +19,7 @@ from ldclient.integrations import Files
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature.providers import FileProvider
 from tests.benchmarks.measure import in_child, interleave, show
-from tests.providers.engines import HERE, installed
+from tests.providers.engines import HERE
 
 # In each format: users on the free plan get "off", and the others are split evenly.
 VARIANTS = {"on": True, "off": False}
@@ -42,9 +44,15 @@ LAUNCHDARKLY = {
     "variations": [True, False],
     "offVariation": 1,
     "rules": [
-        {"id": "free", "variation": 1, "clauses": [{"attribute": "plan", "op": "in", "values": ["free"]}]}
+        {
+            "id": "free",
+            "variation": 1,
+            "clauses": [{"attribute": "plan", "op": "in", "values": ["free"]}],
+        }
     ],
-    "fallthrough": {"rollout": {"variations": [{"variation": n, "weight": 50_000} for n in (0, 1)]}},
+    "fallthrough": {
+        "rollout": {"variations": [{"variation": n, "weight": 50_000} for n in (0, 1)]}
+    },
 }
 TIME_GOFF = """
 import json, sys, time
@@ -59,7 +67,12 @@ for _ in sys.stdin:
 
 def flagd(condition=None):
     targeting = {"if": [condition or {"==": [{"var": "plan"}, "free"]}, "off", SPLIT]}
-    return {"state": "ENABLED", "variants": VARIANTS, "defaultVariant": "off", "targeting": targeting}
+    return {
+        "state": "ENABLED",
+        "variants": VARIANTS,
+        "defaultVariant": "off",
+        "targeting": targeting,
+    }
 
 
 def listing(count):
@@ -79,6 +92,25 @@ def timed(evaluate_all):
     began = time.process_time()
     values = evaluate_all()
     return per_call(time.process_time() - began, values)
+
+
+@contextmanager
+def go_feature_flag(users):
+    """Give a function that times GO Feature Flag's engine, in the environment that has it."""
+    python = Path(os.environ.get("AIOOPENFEATURE_TEST_ENGINES", ""), "goff/bin/python")
+    if not python.exists():
+        print("GO Feature Flag's engine is left out: .ci/setup/engines.sh installs it")
+        yield None
+        return
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([python, "-c", TIME_GOFF], cwd=HERE, **pipes) as child:
+
+        def one_round():
+            print(file=child.stdin, flush=True)
+            return per_call(*json.loads(child.stdout.readline()))
+
+        print(json.dumps([GOFF, users]), file=child.stdin)
+        yield one_round
 
 
 def evaluate(folder, rounds, count):
@@ -111,23 +143,16 @@ def evaluate(folder, rounds, count):
         return growthbook.is_on("flag")
 
     source = Files.new_data_source(paths=[str(saved({"flags": {"flag": LAUNCHDARKLY}}))])
-    config = Config("key", send_events=False, diagnostic_opt_out=True, update_processor_class=source)
+    config = Config(
+        "key", send_events=False, diagnostic_opt_out=True, update_processor_class=source
+    )
     ld_users = [Context.from_dict(attributes | {"kind": "user", "key": key}) for key in keys]
-    command = [installed("goff/bin/python"), "-c", TIME_GOFF]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    def wasi():
-        print(file=child.stdin, flush=True)
-        return per_call(*json.loads(child.stdout.readline()))
-
     (short, goff_short), (long, goff_long) = listing(10), listing(10_000)
     with (
         asyncio.Runner() as runner,
         LDClient(config) as ld,
-        subprocess.Popen(command, cwd=HERE, **pipes) as child,
+        go_feature_flag([attributes | {"targetingKey": key} for key in keys[:200]]) as wasi,
     ):
-        users = [attributes | {"targetingKey": key} for key in keys[:200]]
-        print(json.dumps([GOFF, users]), file=child.stdin)
         figures = interleave(
             rounds,
             {
@@ -135,8 +160,10 @@ def evaluate(folder, rounds, count):
                 "ours, v2": ours({"flags": {"flag": flagd()}}, fractional="v2"),
                 "ours, GOFF format": ours({"flag": GOFF}),
                 "growthbook": lambda: timed(lambda: [is_on(user) for user in growthbook_users]),
-                "launchdarkly": lambda: timed(lambda: [ld.variation("flag", u, False) for u in ld_users]),
-                "GOFF engine": wasi,
+                "launchdarkly": lambda: timed(
+                    lambda: [ld.variation("flag", u, False) for u in ld_users]
+                ),
+                **({"GOFF engine": wasi} if wasi else {}),
                 "10 keys": ours(short),
                 "10,000 keys": ours(long),
                 "10 keys, GOFF format": ours(goff_short),
@@ -149,7 +176,7 @@ def evaluate(folder, rounds, count):
         figures,
         ("growthbook", "ours", ""),
         ("launchdarkly", "ours", ""),
-        ("GOFF engine", "ours, GOFF format", ""),
+        *([("GOFF engine", "ours, GOFF format", "")] if wasi else []),
         ("10,000 keys", "10 keys", ""),
         ("10,000 keys, GOFF format", "10 keys, GOFF format", ""),
     )
@@ -167,7 +194,9 @@ def load_once(path):
             await asyncio.sleep(0.001)
             longest, last = max(longest, (now := time.process_time()) - last), now
         loading.result()
-        assert (await provider.resolve_boolean_details("flag-7", True, EvaluationContext("u"))).split
+        assert (
+            await provider.resolve_boolean_details("flag-7", True, EvaluationContext("u"))
+        ).split
         return [(last - began - (time.thread_time() - own)) * 1e3, longest * 1e3]
 
     return asyncio.run(main())

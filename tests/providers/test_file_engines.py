@@ -37,7 +37,10 @@ def spell_out(rule, in_split=False):
     [(name, operands)] = rule.items()
     if name == "var":
         if in_split and "targetingKey" in (operands, operands[0]):
-            key, default = {"var": "targetingKey"}, None if isinstance(operands, str) else operands[1]
+            key, default = (
+                {"var": "targetingKey"},
+                None if isinstance(operands, str) else operands[1],
+            )
             return {"if": [key, key, default]}
         return rule
     if name in ("$ref", "reduce"):
@@ -70,7 +73,10 @@ def for_flagd(definition):
         | {"targeting": spell_out(flag["targeting"]), "variants": flag["variants"] | {NO_INPUT: ""}}
         for key, flag in definition["flags"].items()
     }
-    return {"flags": flags, "$evaluators": {"shared": spell_out(definition["$evaluators"]["shared"])}}
+    return {
+        "flags": flags,
+        "$evaluators": {"shared": spell_out(definition["$evaluators"]["shared"])},
+    }
 
 
 def compare(flags, users, mine, theirs, at_least):
@@ -101,12 +107,9 @@ async def test_v3_against_flagds_python_engine(path, seed):
 async def test_v2_against_flagds_javascript_engine(path, seed):
     generator = FlagdGenerator(seed)
     definition, users = generator.definition(300), generator.several(generator.user, 40, 40)
-    # That engine makes a list of anything, and takes a list for a version.
-    is_list = {"cart": True, "roles": True, "app": False}
-    users = [
-        {k: v for k, v in user.items() if k not in is_list or is_list[k] == isinstance(v, list)}
-        for user in users
-    ]
+    # That engine makes a list or a mapping of anything, and takes a list for a version.
+    fit = {"cart": list, "roles": list, "org": dict, "app": str | int | float}
+    users = [{k: v for k, v in user.items() if isinstance(v, fit.get(k, object))} for user in users]
     without_nulls = [{k: v for k, v in user.items() if v is not None} for user in users]
     theirs = engines.flagd_node(for_flagd(definition), without_nulls)
     mine = await engines.ours(path, definition, definition["flags"], users, fractional="v2")

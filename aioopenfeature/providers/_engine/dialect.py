@@ -28,12 +28,15 @@ class MalformedError(Exception):
 class Operator:
     """A function of operands that have all been evaluated.
 
-    `is_test` promises a boolean or null, whose truth is the same in every dialect.
+    `is_test` promises a boolean or null, whose truth is the same in every dialect. `shortcut`
+    does the function's work for two values of one of the types in `shortcut_types`.
     """
 
     function: Callable[..., Any]
     absent: Absent = Absent.IS_NULL
     is_test: bool = False
+    shortcut: Callable[[Any, Any], bool] | None = None
+    shortcut_types: tuple[type, ...] = (str, int, bool)
 
 
 @attrs.frozen
@@ -55,8 +58,10 @@ class Dialect:
     sees_outward: bool = False
 
 
-def test(function: Callable[..., bool | None]) -> Operator:
-    return Operator(function, is_test=True)
+def predicate(
+    function: Callable[..., bool | None], shortcut: Callable[[Any, Any], bool] | None = None
+) -> Operator:
+    return Operator(function, is_test=True, shortcut=shortcut)
 
 
 def derived(function: Callable[..., Any]) -> Operator:
@@ -68,12 +73,12 @@ def orderings(comparable: Callable[[Any, Any], tuple[Any, Any]]) -> dict[str, Op
 
     def ordering(holds: Callable[[Any, Any], bool]) -> Operator:
         def compare(a: Any = None, b: Any = None, c: Any = None, *_: Any) -> bool:
-            x, y = (a, b) if type(a) is type(b) is int else comparable(a, b)
+            x, y = comparable(a, b)
             if x != x or y != y:
                 raise MalformedError("an ordering met a value that is not a number", False)
             return holds(x, y) and (c is None or compare(b, c))
 
-        return Operator(compare, Absent.NO_MATCH, is_test=True)
+        return Operator(compare, Absent.NO_MATCH, is_test=True, shortcut=holds)
 
     signs = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
     return {sign: ordering(holds) for sign, holds in signs.items()}
@@ -83,17 +88,17 @@ def equalities(
     loose: Callable[[Any, Any], bool], exact: Callable[[Any, Any], bool]
 ) -> dict[str, Operator]:
     return {
-        "==": test(lambda a=None, b=None, *_: loose(a, b)),
-        "!=": test(lambda a=None, b=None, *_: not loose(a, b)),
-        "===": test(lambda a=None, b=None, *_: exact(a, b)),
-        "!==": test(lambda a=None, b=None, *_: not exact(a, b)),
+        "==": predicate(lambda a=None, b=None, *_: loose(a, b), operator.eq),
+        "!=": predicate(lambda a=None, b=None, *_: not loose(a, b), operator.ne),
+        "===": predicate(lambda a=None, b=None, *_: exact(a, b), operator.eq),
+        "!==": predicate(lambda a=None, b=None, *_: not exact(a, b), operator.ne),
     }
 
 
 def negations(truthy: Callable[[Any], bool]) -> dict[str, Operator]:
     return {
-        "!": test(lambda a=None, *_: not truthy(a)),
-        "!!": test(lambda a=None, *_: truthy(a)),
+        "!": predicate(lambda a=None, *_: not truthy(a)),
+        "!!": predicate(lambda a=None, *_: truthy(a)),
     }
 
 

@@ -1,15 +1,15 @@
 """A set of compiled flags, whichever format they came from."""
 
 import json
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeAlias
 
 from msgspec.structs import replace
 
-from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
-from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._model.flags import TRACK_EVENTS, FlagResolutionDetails, FlagType, Reason
+from aioopenfeature._model.log import Throttle
 from aioopenfeature._model.snapshot import EMPTY, to_plain
 from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import EvaluationContext
@@ -21,15 +21,13 @@ from aioopenfeature.errors import (
     ParseError,
     TypeMismatchError,
 )
+from aioopenfeature.providers._engine.nodes import Part
 
 #: An answer whose value is None leaves the value to the caller's default.
 Answer: TypeAlias = FlagResolutionDetails[Any]
 Evaluator: TypeAlias = Callable[[EvaluationContext], Answer]
 #: Reports a malformed value. The message never holds the value, which may be private.
 Warn: TypeAlias = Callable[[str], None]
-
-#: In a flag's metadata, with the value False, this keeps its exposures from being recorded.
-TRACK_EVENTS = "gofeatureflag_trackEvents"
 
 #: The values that need neither a check nor a copy. An object always needs a copy.
 _READY_TYPE = {
@@ -46,7 +44,7 @@ class FlagSet:
     """One version of the flags. It never changes, so any thread may evaluate without a lock.
 
     Args:
-        definitions: Each flag as plain data, or the `ValueError` that says why it is broken.
+        definitions: Each key, with its flag as plain data or the `ValueError` that it came to.
         compile_flag: Makes an evaluator from a key, a definition and a way to warn.
         strict: Whether a broken flag raises here. Otherwise only its own evaluations fail.
         shared: Whatever else `compile_flag` depends on, so that a change to it is noticed.
@@ -55,7 +53,7 @@ class FlagSet:
 
     def __init__(
         self,
-        definitions: Mapping[str, Any],
+        definitions: Iterable[tuple[str, Any]],
         compile_flag: Callable[[str, Any, Warn], Evaluator],
         *,
         strict: bool,
@@ -65,7 +63,7 @@ class FlagSet:
         self._evaluators: dict[str, Evaluator] = {}
         self._digests: dict[str, bytes] = {}
         warnings, salt = Throttle(kinds=256), _digest(shared)
-        for key, definition in definitions.items():
+        for key, definition in definitions:
             self._digests[key] = digest = _digest(definition, salt)
             if previous and previous._digests.get(key) == digest:
                 self._evaluators[key] = previous._evaluators[key]
@@ -73,7 +71,7 @@ class FlagSet:
             try:
                 if isinstance(definition, ValueError):
                     raise definition
-                evaluate = compile_flag(key, definition, partial(_warn, warnings, key))
+                evaluate = compile_flag(key, definition, _Warner(key, warnings))
             except ValueError as error:
                 if strict:
                     raise
@@ -124,10 +122,6 @@ class FlagSet:
         return answers
 
 
-def always(value: Any) -> Callable[[Any], Any]:
-    return lambda _: value
-
-
 def failing(kind: Callable[[str], Exception], message: str) -> Callable[[Any], NoReturn]:
     def fail(_: object) -> NoReturn:
         raise kind(message)
@@ -143,7 +137,12 @@ def failure(
 
 def split_of(weights: Mapping[str, float]) -> Split | None:
     """Describe a split, unless one variant has all the weight: then chance decides nothing."""
-    return Split(weights) if sum(weight > 0 for weight in weights.values()) > 1 else None
+    return _shared_split(tuple(weights.items()))
+
+
+@lru_cache(256)
+def _shared_split(pairs: tuple[tuple[str, float], ...]) -> Split | None:
+    return Split(dict(pairs)) if sum(weight > 0 for _, weight in pairs) > 1 else None
 
 
 def with_unit(answer: Answer, hashed: bytes) -> Answer:
@@ -173,6 +172,9 @@ def _digest(data: object, salt: bytes = b"") -> bytes:
     return blake2b(text.encode(), digest_size=16, salt=salt).digest()
 
 
-def _warn(warnings: Throttle, key: str, problem: str) -> None:
-    if warnings.allows((key, problem)):
-        logger.warning("Flag %r: %s", key, problem)
+class _Warner(Part, frozen=True):
+    key: str
+    throttle: Throttle
+
+    def __call__(self, problem: str) -> None:
+        self.throttle.warn((self.key, problem), "Flag %r: %s", self.key, problem)

@@ -23,7 +23,9 @@ _FILE_FIELDS = ("flags", "metadata", "$evaluators")
 _FLAG_FIELDS = ("state", "variants", "defaultVariant", "targeting", "metadata")
 
 
-def read_flags(document: object, operators: Collection[str], *, strict: bool) -> dict[str, Any]:
+def read_flags(
+    document: object, operators: Collection[str], *, strict: bool
+) -> Iterator[tuple[str, Any]]:
     """Give each flag's known fields, with shared parts written out, or why it is broken."""
     if not isinstance(document, dict):
         raise ValueError('the top level must be a mapping with the key "flags"')
@@ -31,15 +33,13 @@ def read_flags(document: object, operators: Collection[str], *, strict: bool) ->
     if "flags" not in top:
         raise ValueError('the top level has no "flags"')
     reader = _Reader(top, operators, strict)
-    flags: dict[str, Any] = {}
     for key, flag in _by_key(top["flags"], strict).items():
         try:
-            flags[key] = reader.flag(f"flags.{key}", flag)
+            yield key, reader.flag(f"flags.{key}", flag)
         except ValueError as error:
             if strict or reader.size > MAX_BYTES:
                 raise
-            flags[key] = error
-    return flags
+            yield key, error
 
 
 class _Reader:

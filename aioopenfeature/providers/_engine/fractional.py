@@ -1,34 +1,35 @@
 """flagd's `fractional` operator, in both versions of its hash."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import cbor2
 from mmh3 import mmh3_32_uintdigest as murmur3
-from msgspec import Struct
 from msgspec.structs import replace
 
 from aioopenfeature._model.snapshot import to_plain
-from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import TargetingKeyMissingError
 from aioopenfeature.providers._engine.flag_set import (
     Answer,
     Evaluator,
+    Warn,
     split_of,
     utf8,
     whole,
     with_unit,
 )
-from aioopenfeature.providers._engine.logic import Logic, Node, call_of, is_constant, parts_of
+from aioopenfeature.providers._engine.logic import Logic, call_of, is_constant, parts_of
+from aioopenfeature.providers._engine.nodes import Node, Part
 
 _MAX_TOTAL = 2**31 - 1
 #: The head of CBOR's encoding of short text, by its length. The library takes longer to encode
 #: one targeting key than all the rest of an evaluation takes.
-_TEXT_HEADS = [bytes([0x60 + size] if size < 24 else [0x78, size]) for size in range(256)]
+_TEXT_HEADS = tuple(bytes([0x60 + size] if size < 24 else [0x78, size]) for size in range(256))
+_NO_HEADS = (b"",) * 256
 
 
 class Hashing(StrEnum):
@@ -38,135 +39,49 @@ class Hashing(StrEnum):
     V3 = "v3"  #: The input as canonical CBOR.
 
 
-class Fractional(Struct, frozen=True):
+class Fractional(Part, frozen=True):
     """Compiles the splits of one flag."""
 
     key: str
     hashing: Hashing
     strict: bool
+    #: Gives the answer for a rule's result.
+    answer_for: Callable[[Any], Answer]
 
     def value(self, logic: Logic, operands: list[Any]) -> Node:
         """Compile a split whose result goes into another operator."""
-        draw = self._drawing(logic, operands)
-        return lambda scope: drawn.variants[drawn.place] if (drawn := draw(scope)) else None
+        return self._general(logic, operands).variant
 
-    def outcome(
-        self, logic: Logic, operands: list[Any], answer_for: Callable[[Any], Answer]
-    ) -> Evaluator:
+    def outcome(self, logic: Logic, operands: list[Any]) -> Evaluator:
         """Compile a split that picks the flag's variant, so that its answers say so."""
-        draw = self._drawing(logic, operands)
-        by, arms = _input_and_arms(operands)
-        by_user = not by or _names_the_user(by[0])
-        moves = any(call_of(part)[1][:1] == ["$flagd.timestamp"] for part in parts_of(arms))
-
-        def computed(context: EvaluationContext) -> Answer:
-            drawn = draw(context)
-            if drawn is None:
-                return answer_for(None)
-            answer = answer_for(drawn.variants[drawn.place])
-            if moves or answer.variant is None:
-                return answer
-            answer = replace(answer, split=_split(drawn.variants, drawn.weights, answer_for))
-            return answer if by_user else with_unit(answer, drawn.hashed)
-
-        weights = self._weights(arms) if is_constant(arms) else None
+        general, arms = self._general(logic, operands), _input_and_arms(operands)[1]
+        weights = self.weights(arms) if is_constant(arms) else None
         if weights is None:
-            return computed
-        variants = [arm[0] for arm in arms]
-        split = _split(variants, weights, answer_for)
-        answers = [
-            a if a.variant is None else replace(a, split=split) for a in map(answer_for, variants)
-        ]
-        ends, total = list(accumulate(weights)), sum(weights)
-        encode = self._text_encoder(b"" if by else self._prefix())
-        read = self._input(logic, by[0]) if by else _targeting_key
+            return general.answer
+        answers = tuple(self.answers(arms, weights))
+        heads = _TEXT_HEADS if self.hashing is Hashing.V3 else _NO_HEADS
+        prefix = b"" if general.read else self.prefix()
+        ends = tuple(accumulate(weights))
+        return _Prepared(general.read, prefix, heads, ends, ends[-1], answers, general).answer
 
-        def prepared(context: EvaluationContext) -> Answer:
-            text = read(context)
-            if type(text) is not str:
-                return computed(context)
-            hashed = encode(text)
-            answer = answers[bisect_right(ends, murmur3(hashed) * total >> 32)]
-            return answer if by_user else with_unit(answer, hashed)
+    def prefix(self) -> bytes:
+        """Give what comes before the targeting key when a split names no input of its own."""
+        return (
+            self.encode(self.key) if self.hashing is Hashing.V2 else b"\x82" + self.encode(self.key)
+        )
 
-        return prepared
-
-    def _prefix(self) -> bytes:
-        """What comes before the targeting key when a split names no input of its own."""
+    def encode(self, value: Any) -> bytes:
         if self.hashing is Hashing.V2:
-            return utf8(self.key)
-        return b"\x82" + _cbor(self.key)
+            return utf8(value)
+        if type(value) is str and len(text := utf8(value)) < len(_TEXT_HEADS):
+            return _TEXT_HEADS[len(text)] + text
+        return cbor2.dumps(_with_integers(to_plain(value)), canonical=True)
 
-    def _text_encoder(self, prefix: bytes) -> Callable[[str], bytes]:
-        if self.hashing is Hashing.V2:
-            return lambda text: prefix + utf8(text)
-
-        def encode(text: str) -> bytes:
-            if text.isascii() and len(text) < 256:
-                return prefix + _TEXT_HEADS[len(text)] + text.encode()
-            return prefix + _cbor(text)
-
-        return encode
-
-    def _input(self, logic: Logic, rule: Any) -> Node:
-        if not self.strict:
-            return replace(logic, keeps_absence=False).value(rule)
-        builtins = {**logic.builtins, "targetingKey": _targeting_key}
-        return replace(logic, builtins=builtins).value(rule)
-
-    def _drawing(self, logic: Logic, operands: list[Any]) -> Callable[[Any], "_Draw | None"]:
-        """Compile a split that works everything out for each user. None means no arm."""
-        by, arms = _input_and_arms(operands)
-        read = self._input(logic, by[0]) if by else None
-        read_arms, read_user = logic.value(arms), logic.variable("targetingKey")
-        by_key, by_text = self._text_encoder(self._prefix()), self._text_encoder(b"")
-        lacks = "targeting key"
-        if by and not _names_the_user(by[0]):
-            lacks = " and ".join(map(repr, _attributes(by[0]))) or "a computed value"
-        warn = logic.warn
-
-        def draw(scope: Any) -> _Draw | None:
-            value, arms = read and read(scope), read_arms(scope)
-            if type(value) is list:  # What might have been the input is the first arm.
-                if not read_user(scope):
-                    return None
-                value, arms = None, [value, *arms]
-            elif read and value is None and (self.strict or self.hashing is Hashing.V3):
-                return self._no_input(lacks)
-            if value is None:
-                if not (user := read_user(scope)):
-                    return self._no_input(lacks)
-                hashed = by_key(user)
-            elif type(value) is str:
-                hashed = by_text(value)
-            elif self.hashing is Hashing.V3:
-                hashed = _cbor(value)
-            else:
-                warn('with fractional="v2", a split needs text to hash')
-                return None
-            weights = self._weights(arms)
-            if weights is None:
-                if all(type(arm) is not list or None not in arm[1:] for arm in arms):
-                    warn(
-                        f"a split's weights must be whole, and add up to between 1 and {_MAX_TOTAL}"
-                    )
-                return None
-            place = bisect_right(list(accumulate(weights)), murmur3(hashed) * sum(weights) >> 32)
-            return _Draw([arm[0] for arm in arms], weights, place, hashed)
-
-        return draw
-
-    def _no_input(self, lacks: str) -> "_Draw | None":
-        if self.strict:
-            message = f"Flag {self.key!r} splits users by {lacks}, and the context has none"
-            raise TargetingKeyMissingError(message)
-        return None
-
-    def _weights(self, arms: list[Any]) -> list[int] | None:
+    def weights(self, arms: Sequence[Any]) -> list[int] | None:
         """Give the arms' weights, or None if they make no split."""
         weights = []
         for arm in arms:
-            if type(arm) is not list or not arm or (len(arm) > 2 and self.strict):
+            if type(arm) not in (list, tuple) or not arm or (len(arm) > 2 and self.strict):
                 return None
             weight = arm[1] if len(arm) > 1 else 1
             if not self.strict or self.hashing is Hashing.V2:
@@ -176,12 +91,120 @@ class Fractional(Struct, frozen=True):
             weights.append(max(weight, 0))
         return weights if 0 < sum(weights) <= _MAX_TOTAL else None
 
+    def answers(self, arms: Sequence[Any], weights: list[int]) -> list[Answer]:
+        """Give each arm's answer. An arm of null has the default variant's share."""
+        answers = [self.answer_for(arm[0]) for arm in arms]
+        shares: dict[str, int] = {}
+        for answer, weight in zip(answers, weights, strict=True):
+            if answer.variant is not None:
+                shares[answer.variant] = shares.get(answer.variant, 0) + weight
+        split = split_of(shares)
+        return [a if a.variant is None else replace(a, split=split) for a in answers]
 
-class _Draw(Struct, frozen=True):
-    variants: list[Any]
+    def _general(self, logic: Logic, operands: list[Any]) -> "_General":
+        by, arms = _input_and_arms(operands)
+        read, needs = None, None
+        if by:
+            if self.strict:
+                inner = replace(logic, builtins={**logic.builtins, "targetingKey": _targeting_key})
+            else:
+                inner = replace(logic, keeps_absence=False)
+            read = inner.value(by[0])
+            if not _names_the_user(by[0]):
+                needs = " and ".join(map(repr, _attributes(by[0]))) or "a computed value"
+        user = logic.variable("targetingKey")
+        if is_constant(arms):
+            fixed = tuple(tuple(arm) if type(arm) is list else arm for arm in arms)
+            return _General(self, read, needs, user, fixed, False, logic.warn)
+        moves = "$flagd.timestamp" in _attributes(arms)
+        return _General(self, read, needs, user, logic.value(arms), moves, logic.warn)
+
+
+class _Draw(NamedTuple):
+    arms: Sequence[Any]
     weights: list[int]
     place: int
     hashed: bytes
+    by_user: bool
+
+
+class _General(Part, frozen=True):
+    """A split that works everything out for each user."""
+
+    flag: Fractional
+    #: Reads the split's own input, if it has one.
+    read: Node | None
+    #: The attributes that are hashed, for a message. None if the targeting key is.
+    needs: str | None
+    user: Node
+    arms: tuple[Any, ...] | Node
+    #: Whether the weights change with time, as in a progressive rollout.
+    moves: bool
+    warn: Warn
+
+    def variant(self, scope: Any) -> Any:
+        drawn = self._draw(scope)
+        return drawn.arms[drawn.place][0] if drawn else None
+
+    def answer(self, context: EvaluationContext) -> Answer:
+        drawn = self._draw(context)
+        if drawn is None or self.moves:
+            return self.flag.answer_for(drawn and drawn.arms[drawn.place][0])
+        answer = self.flag.answers(drawn.arms, drawn.weights)[drawn.place]
+        return with_unit(answer, drawn.hashed) if self.needs and not drawn.by_user else answer
+
+    def _draw(self, scope: Any) -> _Draw | None:
+        """Pick an arm. None leaves the user to the default variant."""
+        flag, value = self.flag, self.read(scope) if self.read else None
+        arms = self.arms if isinstance(self.arms, tuple) else self.arms(scope)
+        if type(value) is list:  # What might have been the input is the first arm.
+            if not self.user(scope):
+                return None
+            value, arms = None, [value, *arms]
+        elif value is None:
+            # Without its input, the flagd server falls back on the targeting key.
+            falls_back = not self.read or (not flag.strict and flag.hashing is Hashing.V2)
+            if not (falls_back and self.user(scope)):
+                if flag.strict:
+                    by = self.needs or "targeting key"
+                    message = f"Flag {flag.key!r} splits users by {by}, and the context has none"
+                    raise TargetingKeyMissingError(message)
+                return None
+        elif type(value) is not str and flag.hashing is Hashing.V2:
+            self.warn('with fractional="v2", a split needs text to hash')
+            return None
+        weights = flag.weights(arms)
+        if weights is None:
+            if all(type(arm) is not list or None not in arm[1:] for arm in arms):
+                self.warn(f"a split's weights must be whole, and add up to 1 to {_MAX_TOTAL:,}")
+            return None
+        by_user = value is None
+        hashed = flag.prefix() + flag.encode(self.user(scope)) if by_user else flag.encode(value)
+        place = bisect_right(list(accumulate(weights)), murmur3(hashed) * sum(weights) >> 32)
+        return _Draw(arms, weights, place, hashed, by_user)
+
+
+class _Prepared(Part, frozen=True):
+    """A split with fixed arms, whose answers are built beforehand."""
+
+    read: Node | None
+    prefix: bytes
+    heads: tuple[bytes, ...]
+    ends: tuple[int, ...]
+    total: int
+    answers: tuple[Answer, ...]
+    general: _General
+
+    def answer(self, context: EvaluationContext) -> Answer:
+        value = (context._primary or None) if self.read is None else self.read(context)
+        if type(value) is str and value.isascii() and (size := len(value)) < 256:
+            hashed = self.prefix + self.heads[size] + value.encode()
+        elif type(value) is str or (type(value) is int and self.heads is _TEXT_HEADS):
+            hashed = self.prefix + self.general.flag.encode(value)
+        else:
+            return self.general.answer(context)
+        answer = self.answers[bisect_right(self.ends, murmur3(hashed) * self.total >> 32)]
+        return with_unit(answer, hashed) if self.general.needs else answer
 
 
 def _input_and_arms(operands: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -205,20 +228,6 @@ def _names_the_user(rule: Any) -> bool:
     operators = {call_of(part)[0] for part in parts_of(rule)}
     names = _attributes(rule)
     return operators <= {"cat", "var"} and bool(names) and all(n == "targetingKey" for n in names)
-
-
-def _split(
-    variants: list[Any], weights: list[int], answer_for: Callable[[Any], Answer]
-) -> Split | None:
-    shares: dict[str, int] = {}
-    for variant, weight in zip(variants, weights, strict=True):
-        if (name := answer_for(variant).variant) is not None:
-            shares[name] = shares.get(name, 0) + weight
-    return split_of(shares)
-
-
-def _cbor(value: Any) -> bytes:
-    return cbor2.dumps(_with_integers(to_plain(value)), canonical=True)
 
 
 def _with_integers(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Compiling flags of GO Feature Flag's format."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from math import floor, inf
 from time import time
@@ -10,14 +10,13 @@ from typing import Any, TypeAlias
 from fnv_hash_fast import fnv1a_32
 from msgspec.structs import replace
 
-from aioopenfeature._model.flags import FlagResolutionDetails, Reason
+from aioopenfeature._model.flags import TRACK_EVENTS, FlagResolutionDetails, Reason
 from aioopenfeature._model.snapshot import FrozenDict, freeze_mapping, to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import ErrorCode
 from aioopenfeature.providers._engine import goff_format
 from aioopenfeature.providers._engine.fields import mapping
 from aioopenfeature.providers._engine.flag_set import (
-    TRACK_EVENTS,
     Answer,
     Evaluator,
     FlagSet,
@@ -29,11 +28,8 @@ from aioopenfeature.providers._engine.flag_set import (
     with_unit,
 )
 from aioopenfeature.providers._engine.goff_format import Data
-from aioopenfeature.providers._engine.goff_query import compile_query
-from aioopenfeature.providers._engine.logic import Node
-
-#: What a rule serves, given the context and the text that a split hashes.
-_Serve: TypeAlias = Callable[[EvaluationContext, str], Answer]
+from aioopenfeature.providers._engine.goff_query import QUERY_FAILURES, compile_query
+from aioopenfeature.providers._engine.nodes import Node, Pair, Part
 
 #: A split has this many buckets for each percent.
 _BUCKETS = 1000
@@ -49,22 +45,22 @@ def compile_goff(
     top = mapping("the configuration", configuration)
     added = mapping("evaluationContextEnrichment", top.get("evaluationContextEnrichment") or {})
     enrichment = freeze_mapping(added, "the evaluation context enrichment")
-    flags: dict[str, Any] = {}
-    for key, flag in mapping("flags", top.get("flags") or {}).items():
-        try:
-            flags[key] = goff_format.read_flag(key, flag, strict=strict)
-        except ValueError as error:
-            flags[key] = error
+
+    def read_flags() -> Iterator[tuple[str, Any]]:
+        for key, flag in mapping("flags", top.get("flags") or {}).items():
+            try:
+                yield key, goff_format.read_flag(key, flag, strict=strict)
+            except ValueError as error:
+                yield key, error
 
     def compile_flag(key: str, flag: Data, warn: Warn) -> Evaluator:
-        evaluate = _Flag(key, flag, warn, strict).compile()
-        if not enrichment:
-            return evaluate
-        return lambda context: evaluate(
-            EvaluationContext._of(context._primary, context._fields | enrichment, None)
-        )
+        evaluate = _Compiler(key, flag, warn, strict).compile()
+        return Pair(enrich, evaluate).piped if enrichment else evaluate
 
-    return FlagSet(flags, compile_flag, strict=strict, shared=added, previous=previous)
+    def enrich(context: EvaluationContext) -> EvaluationContext:
+        return EvaluationContext._of(context._primary, context._fields | enrichment, None)
+
+    return FlagSet(read_flags(), compile_flag, strict=strict, shared=added, previous=previous)
 
 
 def _now(context: EvaluationContext) -> float:
@@ -77,84 +73,145 @@ def _now(context: EvaluationContext) -> float:
     return time()
 
 
-class _Flag:
+class _Fixed(Part, frozen=True):
+    answer: Answer
+
+    def serve(self, context: EvaluationContext, key: str) -> Answer:
+        return self.answer
+
+
+class _Percentages(Part, frozen=True):
+    prefix: bytes
+    ends: tuple[int, ...]
+    total: int
+    answers: tuple[Answer, ...]
+    by_user: bool
+
+    def serve(self, context: EvaluationContext, key: str) -> Answer:
+        hashed = utf8(key)
+        answer = self.answers[bisect_right(self.ends, fnv1a_32(self.prefix + hashed) % self.total)]
+        return answer if self.by_user else with_unit(answer, hashed)
+
+
+class _Progressive(Part, frozen=True):
+    prefix: bytes
+    start: float
+    end: float
+    #: The buckets that get `after` at the start and at the end.
+    first: float
+    final: float
+    before: Answer
+    after: Answer
+
+    def serve(self, context: EvaluationContext, key: str) -> Answer:
+        now, reached = _now(context), self.final
+        if now < self.start:
+            return self.before
+        if now < self.end:  # The share moves once a second.
+            rate = (self.final - self.first) / (floor(self.end) - floor(self.start) or 1)
+            reached = (floor(now) - floor(self.start)) * rate + self.first
+        bucket = fnv1a_32(self.prefix + utf8(key)) % (100 * _BUCKETS)
+        return self.after if bucket < int(reached) else self.before
+
+
+_Serving: TypeAlias = _Fixed | _Percentages | _Progressive
+
+
+class _Rule(Part, frozen=True):
+    matches: Node
+    serving: _Serving
+
+
+class _Stage(Part, frozen=True):
+    """A flag as it stands between two scheduled steps."""
+
+    key: str
+    bucketing_key: str | None
+    #: One split anywhere, even in a step that is still to come, makes every user need a key.
+    hashes: bool
+    #: The first and last moments at which the flag is on, if it is not always.
+    window: tuple[float, float] | None
+    rules: tuple[_Rule, ...]
+    default: _Serving
+    metadata: Mapping[str, Any]
+    warn: Warn
+
+    def evaluate(self, context: EvaluationContext) -> Answer:
+        path = self.bucketing_key
+        key = (context._primary or "") if path is None else self._read(context, path)
+        if key is None or (not key and self.hashes):
+            by = repr(path) if path else "targeting key"
+            message = f"Flag {self.key!r} splits users by {by}, and the context has none"
+            return failure(ErrorCode.TARGETING_KEY_MISSING, message, self.metadata)
+        if self.window and not self.window[0] <= _now(context) <= self.window[1]:
+            return _disabled(self.metadata)
+        for rule in self.rules:
+            try:
+                if rule.matches(context):
+                    return rule.serving.serve(context, key)
+            except QUERY_FAILURES:
+                self.warn("a query did not match because it failed, perhaps over a value's type")
+        return self.default.serve(context, key)
+
+    def _read(self, context: EvaluationContext, path: str) -> str | None:
+        value: Any = context._as_mapping() if path == "targetingKey" else context._fields
+        for part in path.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        value = to_plain(value)
+        if type(value) is str or value is None:
+            return value
+        self.warn("its bucketingKey must name text")
+        return None
+
+
+def _disabled(metadata: Mapping[str, Any]) -> Answer:
+    return FlagResolutionDetails(None, None, None, Reason.DISABLED, "SdkDefault", metadata)
+
+
+class _Compiler:
     def __init__(self, key: str, flag: Data, warn: Warn, strict: bool) -> None:
         self._key = key
         self._flag = flag
         self._warn = warn
         self._strict = strict
         self._queries: dict[str, Node] = {}
-        self._own_metadata = freeze_mapping(flag.get("metadata"), "flag metadata")
-        # One split anywhere, even in a step that is still to come, makes every user need a key.
+        self._metadata = freeze_mapping(flag.get("metadata"), "flag metadata")
+        self._by: str | None = flag.get("bucketingKey") or None
         self._hashes = any(
             rule.get("percentage") or "progressiveRollout" in rule
             for part in [flag, *flag.get("scheduledRollout", ())]
             for rule in [part.get("defaultRule", {}), *part.get("targeting", ())]
         )
-        self._by = flag.get("bucketingKey") or "targetingKey"
 
     def compile(self) -> Evaluator:
-        starts, versions = [], []
-        for place, start, stage in goff_format.stages(self._key, self._flag):
+        starts, stages = [], []
+        for place, start, flag in goff_format.stages(self._key, self._flag):
             if self._strict:
-                goff_format.check_stage(place, stage)
+                goff_format.check_stage(place, flag)
             starts.append(start)
-            versions.append(self._stage(place, stage))
-        if len(versions) == 1:
-            return versions[0]
-        return lambda context: versions[bisect_right(starts, _now(context)) - 1](context)
+            stages.append(self._stage(place, flag))
+        if len(stages) == 1:
+            return stages[0].evaluate
+        return lambda context: stages[bisect_right(starts, _now(context)) - 1].evaluate(context)
 
-    def _stage(self, place: str, flag: Data) -> Evaluator:
+    def _stage(self, place: str, flag: Data) -> _Stage:
         settings: Data = {"version": flag["version"]} if flag.get("version") else {}
         if flag.get("trackEvents") is False:
             settings[TRACK_EVENTS] = False
-        metadata = FrozenDict(self._own_metadata | settings) if settings else self._own_metadata
-        rules = [
-            (self._query(f"{place}.targeting[{n}]", rule), self._serve(flag, rule, metadata))
+        metadata = FrozenDict(self._metadata | settings) if settings else self._metadata
+        rules = tuple(
+            _Rule(self._query(f"{place}.targeting[{n}]", rule), self._serving(flag, rule, metadata))
             for n, rule in enumerate(flag.get("targeting", ()))
             if not rule.get("disable")
-        ]
-        default = self._serve(flag, flag.get("defaultRule", {}), metadata, last=True)
-        disabled = FlagResolutionDetails(None, None, None, Reason.DISABLED, "SdkDefault", metadata)
-        window = flag.get("experimentation", {})
-        start, end = window.get("start", -inf), window.get("end", inf)
+        )
+        default = self._serving(flag, flag.get("defaultRule", {}), metadata, last=True)
         if flag.get("disable"):
-            rules, default = [], _fixed(disabled)
-        read_key, hashes = self._key_reader(), self._hashes
-        by = "targeting key" if self._by == "targetingKey" else repr(self._by)
-        message = f"Flag {self._key!r} splits users by {by}, and the context has none"
-        keyless = failure(ErrorCode.TARGETING_KEY_MISSING, message, metadata)
-
-        def evaluate(context: EvaluationContext) -> Answer:
-            key = read_key(context)
-            if not key and (hashes or key is None):
-                return keyless
-            if window and not start <= _now(context) <= end:
-                return disabled
-            for matches, serve in rules:
-                if matches(context):
-                    return serve(context, key)
-            return default(context, key)
-
-        return evaluate
-
-    def _key_reader(self) -> Node:
-        """Read what a split hashes. None fails the flag even where no split is reached."""
-        if not self._flag.get("bucketingKey"):
-            return lambda context: context._primary or ""
-        parts, warn = self._by.split("."), self._warn
-
-        def read(context: EvaluationContext) -> str | None:
-            value: Any = context._as_mapping() if parts[0] == "targetingKey" else context._fields
-            for part in parts:
-                value = value.get(part) if isinstance(value, dict) else None
-            value = to_plain(value)
-            if type(value) is str or value is None:
-                return value
-            warn("its bucketingKey must name text")
-            return None
-
-        return read
+            rules, default = (), _Fixed(_disabled(metadata))
+        dates = flag.get("experimentation")
+        window = (dates.get("start", -inf), dates.get("end", inf)) if dates else None
+        return _Stage(
+            self._key, self._by, self._hashes, window, rules, default, metadata, self._warn
+        )
 
     def _query(self, place: str, rule: Data) -> Node:
         text = rule.get("query", "")
@@ -165,9 +222,9 @@ class _Flag:
                 raise ValueError(f"{place}.query: {error}") from None
         return self._queries[text]
 
-    def _serve(
+    def _serving(
         self, flag: Data, rule: Data, metadata: Mapping[str, Any], last: bool = False
-    ) -> _Serve:
+    ) -> _Serving:
         shares, ramp = rule.get("percentage"), rule.get("progressiveRollout")
         reason: str = Reason.TARGETING_MATCH
         if ramp is not None or (shares and 100 not in shares.values()):
@@ -189,53 +246,37 @@ class _Flag:
 
         if ramp is not None:
             if problem := goff_format.ramp_problem(ramp):
-                return _fixed(broken(f"its progressiveRollout {problem}"))
-            return self._ramp(ramp, answer)
+                return _Fixed(broken(f"its progressiveRollout {problem}"))
+            return self._progressive(ramp, answer)
         if shares:
             if min(shares.values()) < 0:
-                return _fixed(broken("a percentage is negative"))
-            return self._split(shares, answer, broken("its percentages leave this user out"))
+                return _Fixed(broken("a percentage is negative"))
+            return self._percentages(shares, answer, broken("its percentages leave this user out"))
         if "variation" in rule:
-            return _fixed(answer(rule["variation"]))
-        return _fixed(broken("a rule serves nothing"))
+            return _Fixed(answer(rule["variation"]))
+        return _Fixed(broken("a rule serves nothing"))
 
-    def _split(
+    def _percentages(
         self, shares: dict[str, float], answer: Callable[[str], Answer], left_out: Answer
-    ) -> _Serve:
+    ) -> _Percentages:
         names = sorted(shares, reverse=True)
-        ends = [int(end) for end in accumulate(shares[name] * _BUCKETS for name in names)]
+        ends = tuple(int(end) for end in accumulate(shares[name] * _BUCKETS for name in names))
         total = int(sum(shares[name] for name in reversed(names)) * _BUCKETS) or 1
         split = split_of(shares)
         answers = [a if a.error_code else replace(a, split=split) for a in map(answer, names)]
-        answers.append(left_out)
-        prefix, by_user = utf8(self._key), self._by == "targetingKey"
+        if ends[-1] < total:
+            answers.append(left_out)
+        by_user = self._by in (None, "targetingKey")
+        return _Percentages(utf8(self._key), ends, total, tuple(answers), by_user)
 
-        def serve(_: EvaluationContext, key: str) -> Answer:
-            hashed = utf8(key)
-            chosen = answers[bisect_right(ends, fnv1a_32(prefix + hashed) % total)]
-            return chosen if by_user else with_unit(chosen, hashed)
-
-        return serve
-
-    def _ramp(self, ramp: Data, answer: Callable[[str], Answer]) -> _Serve:
-        before, after = answer(ramp["initial"]["variation"]), answer(ramp["end"]["variation"])
-        start, end = ramp["initial"]["date"], ramp["end"]["date"]
-        first = ramp["initial"].get("percentage", 0) * _BUCKETS
-        final = goff_format.final_percentage(ramp) * _BUCKETS
-        # The share moves once a second.
-        rate = (final - first) / (floor(end) - floor(start) or 1)
-        prefix = utf8(self._key)
-
-        def serve(context: EvaluationContext, key: str) -> Answer:
-            now = _now(context)
-            if now < start:
-                return before
-            reached = final if now >= end else (floor(now) - floor(start)) * rate + first
-            bucket = fnv1a_32(prefix + utf8(key)) % (100 * _BUCKETS)
-            return after if bucket < int(reached) else before
-
-        return serve
-
-
-def _fixed(answer: Answer) -> _Serve:
-    return lambda _context, _key: answer
+    def _progressive(self, ramp: Data, answer: Callable[[str], Answer]) -> _Progressive:
+        initial, end = ramp["initial"], ramp["end"]
+        return _Progressive(
+            utf8(self._key),
+            initial["date"],
+            end["date"],
+            initial.get("percentage", 0) * _BUCKETS,
+            goff_format.final_percentage(ramp) * _BUCKETS,
+            answer(initial["variation"]),
+            answer(end["variation"]),
+        )

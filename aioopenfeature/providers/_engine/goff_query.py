@@ -4,6 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from math import isfinite
 from typing import Any, NoReturn
 
@@ -11,18 +12,18 @@ from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import ParseError
 from aioopenfeature.providers._engine.fields import check_operation
-from aioopenfeature.providers._engine.flag_set import Warn, always, failing
+from aioopenfeature.providers._engine.flag_set import Warn, failing
 from aioopenfeature.providers._engine.logic import (
     FORMS,
     MAX_DEPTH,
     TOO_DEEP,
     Logic,
-    Node,
     call_of,
     joined,
     parts_of,
 )
 from aioopenfeature.providers._engine.logic_go import GO
+from aioopenfeature.providers._engine.nodes import PLAIN, Node, Part, always
 from aioopenfeature.providers._engine.versions import precedence
 
 
@@ -75,18 +76,22 @@ _ORDER = _EQUALITY | {"gt": operator.gt, "lt": operator.lt, "ge": operator.ge, "
 _TEXT_TESTS = _ORDER | {"co": operator.contains, "sw": str.startswith, "ew": str.endswith}
 
 
-def _fold(text: str) -> str:
-    """Go lowers each letter alone. Python looks at its neighbours, and may make two of one."""
-    return text.lower() if text.isascii() else "".join([letter.lower()[0] for letter in text])
-
-
 def _only(*types: type, convert: Callable[[Any], Any]) -> Node:
     return lambda value: convert(value) if type(value) in types else None
 
 
+def _folded(value: Any) -> str | None:
+    """Go lowers each letter alone. Python looks at its neighbours, and may make two of one."""
+    if type(value) is not str:
+        return None
+    return value.lower() if value.isascii() else "".join([letter.lower()[0] for letter in value])
+
+
+_exact_text = _only(str, convert=str)
+_exact_number = _only(int, float, convert=operator.pos)
 #: For each kind of value: its comparisons, and how an attribute is read to compare with it.
 _KINDS: dict[str, tuple[dict[str, Any], Node]] = {
-    "text": (_TEXT_TESTS, _only(str, convert=_fold)),
+    "text": (_TEXT_TESTS, _folded),
     "a version": (_ORDER, _only(str, convert=precedence)),
     "a decimal": (_ORDER, _only(int, float, convert=float)),
     "an integer": (_ORDER, _only(int, float, convert=int)),
@@ -94,25 +99,19 @@ _KINDS: dict[str, tuple[dict[str, Any], Node]] = {
 }
 
 
+#: What a query raises when it fails for a user, for whom its rule then does not match.
+QUERY_FAILURES = (ArithmeticError, LookupError, TypeError, ValueError, ParseError)
+
+
 def compile_query(query: str, warn: Warn, *, strict: bool) -> Node:
-    """Compile a query into a test of a context. A query that fails for a user does not match."""
+    """Compile a query into a test of a context."""
     # GO Feature Flag joins a query's lines with nothing between them.
     text = "".join(line.lstrip(" ") for line in query.split("\n"))
     if not text:
         return always(True)
     if text.lstrip().startswith("{"):
-        holds = _json_logic(text, warn, strict)
-    else:
-        holds = _Parser(text, warn, strict).parse()
-
-    def matches(context: EvaluationContext) -> Any:
-        try:
-            return holds(context)
-        except (ArithmeticError, LookupError, TypeError, ValueError, ParseError):
-            warn("a query did not match because it failed, perhaps over a value's type")
-            return False
-
-    return matches
+        return _json_logic(text, warn, strict)
+    return _Parser(text, warn, strict).parse()
 
 
 def _json_logic(text: str, warn: Warn, strict: bool) -> Node:
@@ -223,26 +222,11 @@ class _Parser:
         if convert is None:
             return lambda context: (read(context) is None) is (word == "eq")
         if word == "in":
-            return self._compare(path, read, kind, _as_member(kind, path), _is_in, value)
-        value = _fold(value) if kind == "text" else value
-        return self._compare(path, read, kind, convert, tests[word], value)
-
-    def _compare(
-        self, path: str, read: Node, kind: str, convert: Node, holds: Any, operand: Any
-    ) -> Node:
-        warn = self._warn
-
-        def compare(context: EvaluationContext) -> Any:
-            value = read(context)
-            if value is None:
-                return False
-            value = convert(value)
-            if value is None:
-                warn(f"a query compares {path!r} with {kind}, which it is not")
-                return False
-            return holds(value, operand)
-
-        return compare
+            return _Comparison(
+                path, read, kind, _as_member(kind, path), _is_in, value, self._warn
+            ).run
+        value = _folded(value) if kind == "text" else value
+        return _Comparison(path, read, kind, convert, tests[word], value, self._warn).run
 
     def _value(self) -> tuple[str, Any]:
         for kind, pattern in _LISTS.items():
@@ -255,6 +239,26 @@ class _Parser:
         self._refuse('a value such as "text", 1, 1.5, 1.2.3, true or ["a", "b"]')
 
 
+class _Comparison(Part, frozen=True):
+    path: str
+    read: Node
+    kind: str
+    convert: Node
+    holds: Callable[[Any, Any], bool]
+    operand: Any
+    warn: Warn
+
+    def run(self, context: EvaluationContext) -> bool:
+        value = self.read(context)
+        if value is None:
+            return False
+        value = self.convert(value)
+        if value is None:
+            self.warn(f"a query compares {self.path!r} with {self.kind}, which it is not")
+            return False
+        return self.holds(value, self.operand)
+
+
 def _is_in(value: Any, members: frozenset[Any]) -> bool:
     return value in members
 
@@ -262,15 +266,12 @@ def _is_in(value: Any, members: frozenset[Any]) -> bool:
 def _as_member(kind: str, path: str) -> Node:
     """Unlike other comparisons, `in` minds case and does not round."""
     if kind == "text":
-        return _only(str, convert=str)
+        return _exact_text
     # The relay proxy decodes nested numbers as decimals, which no list of integers holds.
-    return (
-        always(None)
-        if kind == "an integer" and "." in path
-        else _only(int, float, convert=operator.pos)
-    )
+    return always(None) if kind == "an integer" and "." in path else _exact_number
 
 
+@lru_cache(1024)
 def _reader(path: str) -> Node:
     name, *rest = path.split(".")
     builtin = _BUILTINS.get(name)
@@ -285,6 +286,6 @@ def _reader(path: str) -> Node:
             if not isinstance(value, dict):
                 raise TypeError("not a mapping")
             value = value.get(part)
-        return value if type(value) is str else to_plain(value)
+        return value if type(value) in PLAIN else to_plain(value)
 
     return read

@@ -1,29 +1,30 @@
-"""Turning a JsonLogic rule into a closure.
-
-A closure takes its scope. That is the evaluation context, or inside `map` and its like a pair of
-the scope outside and the current item.
-"""
+"""Compiling a JsonLogic rule."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature.errors import ParseError
-from aioopenfeature.providers._engine.dialect import Absent, Dialect, MalformedError, Operator
-from aioopenfeature.providers._engine.flag_set import Warn, always, failing
-
-Node: TypeAlias = Callable[[Any], Any]
+from aioopenfeature.providers._engine.dialect import Absent, Dialect, Operator
+from aioopenfeature.providers._engine.flag_set import Warn, failing
+from aioopenfeature.providers._engine.nodes import (
+    Attribute,
+    Call,
+    Comparison,
+    If,
+    Node,
+    Pair,
+    always,
+)
 
 #: Evaluation takes a frame or two of the caller's stack for each level.
 MAX_DEPTH = 128
 TOO_DEEP = f"nested too deeply: the limit is {MAX_DEPTH} levels"
-
-#: A context holds tuples, dates and NaN, which a rule must see as JSON. These need no conversion.
-_PLAIN = frozenset({str, int, bool})
 
 
 def is_constant(rule: Any) -> bool:
@@ -78,11 +79,9 @@ class Logic(Struct, frozen=True):
         if operator is None:
             what = f"$ref {rule[name]!r}" if name == "$ref" else f"operator {name!r}"
             return failing(ParseError, f"A rule has the unknown {what}")
-        if self.dialect.spreads and type(rule[name]) is dict:
-            return self._spread(operator, self.value(rule[name]))
         if name == "in" and (member := self._member(operands)):
             return member
-        return self._call(operator, operands)
+        return self._call(operator, operands, self.dialect.spreads and type(rule[name]) is dict)
 
     def condition(self, rule: Any) -> Node:
         """Compile a rule to something whose truth in Python is the rule's truth."""
@@ -93,7 +92,7 @@ class Logic(Struct, frozen=True):
         operator = self.dialect.operators.get(name or "")
         if truthy is bool or (operator and operator.is_test):
             return node
-        return lambda scope: truthy(node(scope))
+        return Pair(node, truthy).piped
 
     def choice(self, operands: list[Any], branch: Callable[[Any], Node]) -> Node:
         """Compile an `if`, whose branches `branch` compiles."""
@@ -101,8 +100,7 @@ class Logic(Struct, frozen=True):
         cases = list(zip(conditions, map(branch, operands[1::2]), strict=True))
         otherwise = branch(operands[-1] if len(operands) % 2 else None)
         if len(cases) == 1:
-            [(holds, then)] = cases
-            return lambda scope: then(scope) if holds(scope) else otherwise(scope)
+            return If(*cases[0], otherwise).run
 
         def choose(scope: Any) -> Any:
             for holds, then in cases:
@@ -117,9 +115,9 @@ class Logic(Struct, frozen=True):
         parts = [] if name in (None, "") else self.dialect.text(name).split(".")
         read = self._item(parts) if self.outer else self._attribute(parts)
         if default is not None:
-            read = _first_present(read, always(default))
+            read = Pair(read, always(default)).present
         if self.outer and self.sees_outward and parts and parts[0]:
-            read = _first_present(self.outer._from_inside(name, default), read)
+            read = Pair(self.outer._from_inside(name, default), read).present
         return read
 
     def _from_inside(self, name: Any, default: Any) -> Node:
@@ -134,18 +132,14 @@ class Logic(Struct, frozen=True):
         builtins, walk = self.builtins, self.dialect.walk
         if not parts:
             return lambda context: (
-                to_plain(context._fields) | {name: read(context) for name, read in builtins.items()}
+                to_plain(context._fields)
+                | {n: read(context) for n, read in builtins.items() if "." not in n}
             )
         if builtin := builtins.get(".".join(parts)):
             return builtin
         name, rest = parts[0], parts[1:]
-
-        def attribute(context: Any) -> Any:
-            value = context._fields.get(name)
-            return value if type(value) in _PLAIN or value is None else to_plain(value)
-
         if not rest:
-            return attribute
+            return _attribute(name)
         if builtin := builtins.get(name):
             return lambda context: walk(builtin(context), rest)
         return lambda context: to_plain(walk(context._fields, parts))
@@ -156,71 +150,36 @@ class Logic(Struct, frozen=True):
         if not {list, dict}.isdisjoint(map(type, items)):
             return None
         needle, contains = self.value(operands[0]), self.dialect.index(items)
-        return contains and (lambda scope: contains(needle(scope)))
+        return contains and Pair(needle, contains).piped
 
-    def _absence(self, operator: Operator) -> tuple[bool, bool | None]:
-        """Say whether an absent operand decides an operator's result, and what that is."""
+    def _call(self, operator: Operator, operands: list[Any], spreads: bool) -> Node:
+        if_absent: tuple[bool | None, ...] = ()
         if operator.absent is Absent.NO_MATCH:
-            return True, False
-        return operator.absent is Absent.STAYS_ABSENT and self.keeps_absence, None
+            if_absent = (False,)
+        elif operator.absent is Absent.STAYS_ABSENT and self.keeps_absence:
+            if_absent = (None,)
+        places = tuple(n for n, rule in enumerate(operands) if not is_constant(rule))
+        constants = tuple(rule if is_constant(rule) else None for rule in operands)
+        computed = tuple(map(self.value, map(operands.__getitem__, places)))
+        call = Call(operator.function, constants, places, computed, if_absent, self.warn)
+        if spreads and computed:
+            return call.spread
+        if operator.shortcut and places == (0,) and len(operands) == 2:
+            read, kind = getattr(computed[0], "__self__", None), type(operands[1])
+            if isinstance(read, Attribute) and kind in operator.shortcut_types:
+                return Comparison(read.name, operands[1], kind, operator.shortcut, call).run
+        return call.run
 
-    def _call(self, operator: Operator, operands: list[Any]) -> Node:
-        function, warn = operator.function, self.warn
-        decides, when_absent = self._absence(operator)
-        computed = [
-            (n, self.value(rule)) for n, rule in enumerate(operands) if not is_constant(rule)
-        ]
-        if len(operands) == 2 and [place for place, _ in computed] == [0]:
-            first, second = computed[0][1], operands[1]
 
-            def with_constant(scope: Any) -> Any:
-                value = first(scope)
-                if value is None and decides:
-                    return when_absent
-                try:
-                    return function(value, second)
-                except MalformedError as error:
-                    warn(str(error))
-                    return error.result
-
-            return with_constant
-
-        def call(scope: Any) -> Any:
-            values = operands.copy()
-            for place, node in computed:
-                values[place] = value = node(scope)
-                if value is None and decides:
-                    return when_absent
-            try:
-                return function(*values)
-            except MalformedError as error:
-                warn(str(error))
-                return error.result
-
-        return call
-
-    def _spread(self, operator: Operator, operand: Node) -> Node:
-        function, warn = operator.function, self.warn
-        decides, when_absent = self._absence(operator)
-
-        def call(scope: Any) -> Any:
-            value = operand(scope)
-            if value is None and decides:
-                return when_absent
-            try:
-                return function(*value) if type(value) is list else function(value)
-            except MalformedError as error:
-                warn(str(error))
-                return error.result
-
-        return call
+@lru_cache(1024)
+def _attribute(name: str) -> Node:
+    return Attribute(name).run
 
 
 def joined(word: str, tests: list[Node]) -> Node:
     """Join tests with `and` or `or`."""
     if len(tests) == 2:
-        a, b = tests
-        return (lambda s: a(s) and b(s)) if word == "and" else (lambda s: a(s) or b(s))
+        return Pair(*tests).both if word == "and" else Pair(*tests).either
     decisive = word == "or"
 
     def test(scope: Any) -> bool:
@@ -230,10 +189,6 @@ def joined(word: str, tests: list[Node]) -> Node:
         return not decisive
 
     return test
-
-
-def _first_present(first: Node, second: Node) -> Node:
-    return lambda scope: second(scope) if (value := first(scope)) is None else value
 
 
 def _var(logic: Logic, operands: list[Any]) -> Node:

@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 
 from aioopenfeature.providers._engine import dialect
-from aioopenfeature.providers._engine.dialect import Dialect, Operator, derived, test
+from aioopenfeature.providers._engine.dialect import Dialect, Operator, derived, predicate
 from aioopenfeature.providers._engine.logic_python import PYTHON
 
 _NUMBERS = (int, float)
@@ -147,9 +147,9 @@ _contains_any = _contains(any)
 EXTENSIONS = {
     "abs": derived(lambda a=0, *_: abs(_number(a))),
     "set": Operator(_set),
-    "contains_all": test(_contains(all)),
-    "contains_any": test(_contains_any),
-    "contains_none": test(lambda *lists: not _contains_any(*lists)),
+    "contains_all": predicate(_contains(all)),
+    "contains_any": predicate(_contains_any),
+    "contains_none": predicate(lambda *lists: not _contains_any(*lists)),
 }
 
 GO = Dialect(
@@ -167,7 +167,7 @@ GO = Dialect(
         "max": derived(lambda *values: max(map(_number, values), default=None)),
         "cat": derived(_join),
         "substr": derived(_substring),
-        "in": test(_within),
+        "in": predicate(_within),
         "merge": Operator(dialect.merge),
     },
     bool,
@@ -215,7 +215,7 @@ RELEASED_FLAGD = attrs.evolve(
         "/": derived(lambda *terms: reduce(_divide, map(_coerce, terms))),
         "%": derived(lambda *terms: _remainder(*map(_coerce, terms))),
         "cat": derived(lambda *parts: "".join(map(_script_text, parts))),
-        "in": test(_script_within),
+        "in": predicate(_script_within),
     },
     text=_script_text,
     walk=PYTHON.walk,

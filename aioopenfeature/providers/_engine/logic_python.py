@@ -10,7 +10,7 @@ from typing import Any
 
 from aioopenfeature._model.log import logger
 from aioopenfeature.providers._engine import dialect
-from aioopenfeature.providers._engine.dialect import Dialect, Operator, derived, test
+from aioopenfeature.providers._engine.dialect import Dialect, Operator, derived, predicate
 
 _NUMBERS = (int, float, bool)
 
@@ -118,7 +118,7 @@ PYTHON = Dialect(
         "max": derived(lambda *values: max(map(_number, values), default=nan)),
         "cat": derived(lambda *parts: "".join(map(_text, parts))),
         "substr": derived(_substring),
-        "in": test(_within),
+        "in": predicate(_within),
         "merge": Operator(dialect.merge),
         "log": Operator(_log),
     },

@@ -50,7 +50,9 @@ def flagd_python(definition, users):
 
     def answer(key, user):
         try:
-            found = core.resolve_string_value(key, "?", EvaluationContext(user.get("targetingKey"), user))
+            found = core.resolve_string_value(
+                key, "?", EvaluationContext(user.get("targetingKey"), user)
+            )
         except Exception as error:
             return failed(error.error_code.value if hasattr(error, "error_code") else "GENERAL")
         return (found.value, found.variant, found.reason.value, None)

@@ -18,7 +18,24 @@ USUAL = {
     "cart": [[], [1], [5, 18], [2, 3, 4]],
     "org": [{"id": "o1", "seats": 5}, {"id": "o2", "seats": 18}, {"id": "o3"}],
 }
-ODD = [None, "", "18", "1.5", "abc", "null", 0, 1, 18, 2.5, True, False, [], ["pro"], [18], {"a": 1}]
+ODD = [
+    None,
+    "",
+    "18",
+    "1.5",
+    "abc",
+    "null",
+    0,
+    1,
+    18,
+    2.5,
+    True,
+    False,
+    [],
+    ["pro"],
+    [18],
+    {"a": 1},
+]
 TEXTS = ["plan", "email", "joined", "org.id", "targetingKey"]
 NUMBERS = ["age", "score", "org.seats"]
 
@@ -116,7 +133,12 @@ class FlagdGenerator(Generator):
     def split(self):
         key = {"var": "$flagd.flagKey"}
         by = self.choice(
-            [[], [], [self.var(TEXTS + NUMBERS)], [{"cat": [key, self.var([*TEXTS, "age", "beta"])]}]]
+            [
+                [],
+                [],
+                [self.var(TEXTS + NUMBERS)],
+                [{"cat": [key, self.var([*TEXTS, "age", "beta"])]}],
+            ]
         )
         arms = [[self.choice(ARMS), self.randint(1, 60)], [self.choice(ARMS)]]
         arms += self.one(
@@ -216,7 +238,10 @@ class GoffGenerator(Generator):
 
         def ramp():
             initial = {"variation": "a", "date": "2030-01-11T00:00:00Z"}
-            end = {"variation": "b", "date": self.choice(["2030-01-13T09:00:00Z", "2031-01-01T00:00:00Z"])}
+            end = {
+                "variation": "b",
+                "date": self.choice(["2030-01-13T09:00:00Z", "2031-01-01T00:00:00Z"]),
+            }
             initial |= self.choice([{}, {"percentage": 20}])
             end |= self.choice([{}, {"percentage": 0}, {"percentage": 70.5}, {"percentage": 120}])
             return {"progressiveRollout": {"initial": initial, "end": end}}
