@@ -77,7 +77,8 @@ async def evaluate(
                 value = _fit(as_flag_value(value) if flag else value, kind, default, answer.reason)
             if type(variant) is not str and variant is not None:
                 variant = as_name(variant) or str(variant)
-            if not isinstance(reason := answer.reason, str) and reason is not None:
+            reason = answer.reason
+            if type(reason) is not Reason and not isinstance(reason, str) and reason is not None:
                 reason = as_name(reason) or Reason.UNKNOWN
             if flag is not None:
                 typed = flag._read(value, reason)

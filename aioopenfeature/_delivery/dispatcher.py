@@ -4,7 +4,7 @@ An event passes `before_send`, loses its private attributes, and then meets each
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from time import monotonic
+from time import monotonic, time_ns
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -13,8 +13,8 @@ from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.mistakes import Mistakes, without_values
 from aioopenfeature._delivery.outlet import Outlet
 from aioopenfeature._delivery.pacing import Pacer
-from aioopenfeature._delivery.seen import answer_of
-from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent, variation_of
+from aioopenfeature._delivery.seen import Answer, answer_of
+from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent, ids, variation_of
 from aioopenfeature._model.flags import TRACK_EVENTS, FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle
 from aioopenfeature._model.private import PrivateAttributes
@@ -118,47 +118,48 @@ class Dispatcher:
                 return
             version = metadata.get("version")
         # What `answer_of` gives, without the cost of an event: most exposures are repeats.
-        answer = domain, details.flag_key, context._primary, variation, details.split, version
-        key = hash((answer, reason))
+        user = context._primary
+        answer: Answer = domain, details.flag_key, user, variation, details.split, version, reason
+        key = hash(answer)
         now = monotonic()
         lanes: tuple[Outlet, ...] = ()
         for lane in self.exposure_lanes:
-            if lane.seen.recent.get(key, now) <= now and not lane.seen.has(answer, reason, now):
+            if lane.seen.recent.get(key, now) <= now and not lane.seen.has(key, answer, now):
                 lanes += (lane,)
-        if lanes:
-            event = ExposureEvent(
-                details.flag_key,
-                plain_copy(details.value),
-                details.variant,
-                reason,
-                details.error_code,
-                metadata,
-                provider_name,
-                context=context,
-                domain=domain,
-                split=details.split,
-                _attribute_names=self.exposure_attributes,
-            )
-            self._offer_exposure(event, answer, lanes, now)
-
-    def _offer_exposure(
-        self, made: ExposureEvent, answer: tuple[object, ...], lanes: Sequence[Outlet], now: float
-    ) -> None:
-        event: ExposureEvent | None = made
-        if self.before_send is not None or self.private_attributes is not None:
-            event = self.screen(made, lanes)
-        if event is None:
+        if not lanes:
             return
-        if self.before_send is not None:  # It may have changed the user, as a pseudonym does.
-            answer = answer_of(event)
-            lanes = [lane for lane in lanes if not lane.seen.has(answer, event.reason, now)]
+        event: Any = ExposureEvent(
+            details.flag_key,
+            plain_copy(details.value),
+            details.variant,
+            reason,
+            details.error_code,
+            metadata,
+            provider_name,
+            context=context,
+            domain=domain,
+            id=next(ids.stream),
+            _time_ns=time_ns(),
+            split=details.split,
+            _attribute_names=self.exposure_attributes,
+        )
+        if self.before_send is not None or self.private_attributes is not None:
+            if (event := self.screen(event, lanes)) is None:
+                return
+            if self.before_send is not None:  # It may have changed the user, as a pseudonym does.
+                key = hash(answer := answer_of(event))
+                lanes = _without_repeats(lanes, answer, now)
         for lane in lanes:
             if lane.accept is None or self.accepts(lane, event):
                 if self.exposure_window:
-                    lane.seen.add(answer, event.reason, now + self.exposure_window)
+                    lane.seen.add(key, now + self.exposure_window, event.reason)
                 if not event.context._primary:
                     self.mistakes.no_targeting_key(event.flag_key)
                 lane.offer(event)
+
+
+def _without_repeats(lanes: Sequence[Outlet], answer: Answer, now: float) -> tuple[Outlet, ...]:
+    return tuple(lane for lane in lanes if not lane.seen.has(hash(answer), answer, now))
 
 
 def _checked(result: object, given: E) -> E | None:

@@ -9,7 +9,7 @@ from aioopenfeature._model.events import Event
 
 
 class _NeverSeen(Seen):
-    def add(self, answer: tuple[object, ...], reason: str | None, until: float) -> None:
+    def add(self, key: int, until: float, reason: object) -> None:
         pass
 
 

@@ -1,24 +1,25 @@
 """Which exposures an exporter has had lately."""
 
 from aioopenfeature._model.events import ExposureEvent
-from aioopenfeature._model.flags import Reason
 
 #: Keys in each of the two generations: about 10 MB in all when both are full.
 _GENERATION = 50_000
 #: A provider may make reasons up, so only this many are compared with a cached answer.
 _REASONS = 16
 
+#: All that a repeat has in common with its first exposure. The reason is last.
+Answer = tuple[object, ...]
 
-def answer_of(event: ExposureEvent) -> tuple[object, ...]:
-    """Give all that a repeat has in common with its first exposure, except the reason."""
+
+def answer_of(event: ExposureEvent) -> Answer:
     user, version = event.context._primary, event.flag_metadata.get("version")
-    return event.domain, event.flag_key, user, event._variation, event.split, version
+    return event.domain, event.flag_key, user, event._variation, event.split, version, event.reason
 
 
 class Seen:
     """When each exposure may be recorded again. The oldest are forgotten, and so recorded again.
 
-    A key is `hash((answer, reason))`, 64 bits, so that its size does not depend on theirs.
+    A key is the 64-bit hash of an answer, so that its size does not depend on the answer's.
     """
 
     __slots__ = ("_older", "_reasons", "recent")
@@ -26,31 +27,29 @@ class Seen:
     def __init__(self) -> None:
         self.recent: dict[int, float] = {}
         self._older: dict[int, float] = {}
-        self._reasons: tuple[str | None, ...] = ()
+        self._reasons: tuple[object, ...] = ()
 
-    def has(self, answer: tuple[object, ...], reason: str | None, now: float) -> bool:
-        """Say whether an exposure is a repeat. A cached answer repeats one of any reason."""
-        for earlier in self._reasons if reason == Reason.CACHED else (reason,):
-            key = hash((answer, earlier))
-            if self.recent.get(key, now) > now:
-                return True
-            if (until := self._older.pop(key, now)) > now:
-                self._remember(key, until)
-                return True
-        return False
+    def has(self, key: int, answer: Answer, now: float) -> bool:
+        """Say whether an answer, whose hash is `key`, is a repeat."""
+        if key in self._older and (until := self._older.pop(key, now)) > now:
+            self.add(key, until, answer[-1])
+        if self.recent.get(key, now) > now:
+            return True
+        return answer[-1] == "CACHED" and self._has_with_its_real_reason(answer, now)
 
-    def add(self, answer: tuple[object, ...], reason: str | None, until: float) -> None:
+    def _has_with_its_real_reason(self, cached: Answer, now: float) -> bool:
+        answers = [(*cached[:-1], reason) for reason in self._reasons if reason != "CACHED"]
+        return any(self.has(hash(answer), answer, now) for answer in answers)
+
+    def add(self, key: int, until: float, reason: object) -> None:
         if reason not in self._reasons:
             self._reasons = (reason, *self._reasons[: _REASONS - 1])
-        self._remember(hash((answer, reason)), until)
-
-    def _remember(self, key: int, until: float) -> None:
         if len(self.recent) >= _GENERATION:
             self._older, self.recent = self.recent, {}
         self.recent[key] = until
 
     def forget(self, event: ExposureEvent) -> None:
-        key = hash((answer_of(event), event.reason))
+        key = hash(answer_of(event))
         self.recent.pop(key, None)
         self._older.pop(key, None)
 

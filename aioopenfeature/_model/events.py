@@ -268,7 +268,7 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
         if self.flag_metadata:
             size += size_of(self.flag_metadata)
         if self.split is not None:
-            size += size_of(self.split.weights) + len(self.split.unit or "")
+            size += self.split._size
         return size + size_of(self.value)
 
     def _assignment(self) -> dict[str, Any]:

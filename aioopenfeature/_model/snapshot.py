@@ -28,6 +28,8 @@ MIN_INT = -MAX_INT
 #: What a size estimate allows for each key and each value, besides the length of its text.
 ITEM_BYTES = 32
 _CONTAINERS = (dict, list, tuple)
+#: The keys that lead to a value.
+_Path = tuple[str, ...]
 
 
 class FrozenDict(dict[str, Any]):
@@ -91,17 +93,17 @@ class Snapshot:
 
     def fields(self, source: object) -> dict[str, Any]:
         """Copy a mapping, or a record such as a dataclass."""
-        copied = self.field("attributes", source, path="")
+        copied = self.field("attributes", source, path=())
         if isinstance(copied, FrozenDict):
             return dict(copied)
         if copied is not None:
             self.leave_out("attributes", f"a {type(source).__name__} is not a mapping")
         return {}
 
-    def field(self, name: str, value: object, path: str | None = None) -> Any:
+    def field(self, name: str, value: object, path: _Path | None = None) -> Any:
         """Copy one value, or give None if it cannot be carried."""
         try:
-            return self._copy(value, name if path is None else path)
+            return self._copy(value, (name,) if path is None else path)
         except Exception as error:
             self.leave_out(name, _why(error))
             return None
@@ -116,7 +118,7 @@ class Snapshot:
             names = ", ".join(f"{name!r} ({why})" for name, why in self._left_out.items())
             value_warnings.warn((owner, names), "Left out of %s: %s", owner, names)
 
-    def _copy(self, value: Any, path: str) -> Any:
+    def _copy(self, value: Any, path: _Path) -> Any:
         self._items += 1
         kind = type(value)
         if kind is str:
@@ -148,7 +150,7 @@ class Snapshot:
             self._copies[place] = copied, self._items - items, self._text - text, value
         return copied
 
-    def _copy_part(self, value: Any, path: str) -> Any:
+    def _copy_part(self, value: Any, path: _Path) -> Any:
         """Copy anything but a scalar of a built-in type."""
         items = value
         if type(value) not in _CONTAINERS and type(value) is not FrozenDict:
@@ -162,7 +164,8 @@ class Snapshot:
             raise _Endless("a cycle")
         if len(self._open) > MAX_DEPTH:
             raise _Endless(f"nested past {MAX_DEPTH} levels")
-        _check_size(self._items + len(items), 0, self._item_limit)
+        if self._items + len(items) > self._item_limit:
+            _check_size(self._items + len(items), 0, self._item_limit)
         self._open.append(id(value))
         try:
             if type(items) is dict or isinstance(items, Mapping):
@@ -172,13 +175,13 @@ class Snapshot:
         finally:
             self._open.pop()
 
-    def _copy_mapping(self, mapping: Mapping[Any, Any], path: str) -> FrozenDict:
+    def _copy_mapping(self, mapping: Mapping[Any, Any], path: _Path) -> FrozenDict:
         copied = {}
         for key, value in list(mapping.items()):
             name = key if type(key) is str else _key_text(key)
-            inner = f"{path}.{name[:100]}" if path else name[:100] or "''"
+            inner = (*path, name)
             if name in copied:
-                self.leave_out(inner, "a later key has the same text")
+                self.leave_out(_dotted(inner), "a later key has the same text")
             items, text = self._items, self._text
             try:
                 self._text += ITEM_BYTES + len(name)
@@ -188,7 +191,7 @@ class Snapshot:
             except Exception as error:
                 if path and isinstance(error, _Endless):
                     raise
-                self.leave_out(inner, _why(error))
+                self.leave_out(_dotted(inner), _why(error))
                 self._take_back(items, text)
         return FrozenDict(copied)
 
@@ -200,6 +203,10 @@ class Snapshot:
         spent = (self._items - items) * 9 // 10
         self._item_limit = max(self._item_limit - spent, min(items + 1000, MAX_ITEMS))
         self._items, self._text = items, text
+
+
+def _dotted(path: _Path) -> str:
+    return ".".join(name[:100] for name in path) or "''"
 
 
 def _why(error: Exception) -> str:

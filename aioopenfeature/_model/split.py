@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from aioopenfeature._model.snapshot import FrozenDict, freeze_mapping
+from aioopenfeature._model.snapshot import FrozenDict, freeze_mapping, size_of
 
 
 class _Weights(FrozenDict):
     """Weights that have been checked, so that another `Split` can share them at no cost."""
 
-    __slots__ = ("_hash",)
+    __slots__ = ("_hash", "size")
 
     def __init__(self, given: object) -> None:
         if not isinstance(given, Mapping):
@@ -25,6 +25,7 @@ class _Weights(FrozenDict):
         if not any(self.values()) or not all(0 <= weight < inf for weight in self.values()):
             raise ValueError("a split's weights must be finite, 0 or more, and not all 0")
         self._hash = super().__hash__()
+        self.size = size_of(self)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return self._hash
@@ -44,6 +45,11 @@ class Split(Struct, frozen=True, gc=False):
 
     weights: Mapping[str, float]
     unit: str | None = None
+
+    @property
+    def _size(self) -> int:
+        weights: Any = self.weights
+        return int(weights.size) + len(self.unit or "")
 
     def __post_init__(self) -> None:
         if type(self.weights) is not _Weights:

@@ -41,29 +41,32 @@ class _Structure:
     def _fill(self, primary: object, attributes: Any) -> None:
         self._primary = primary
         self._problem = None
-        if type(attributes) is dict or attributes is EMPTY:
+        if type(attributes) is dict:
             # The usual case needs no more than a shallow copy: text keys and scalar values.
             self._fields = fields = attributes.copy()
-            size = len(fields) * _FIELD_BYTES
+            size = 0
             for key in fields:
+                value = fields[key]
                 if type(key) is not str:
                     break
-                value = fields[key]
-                kind = type(value)
-                size += len(key)
-                if kind is str:
-                    size += len(value)
-                elif not (
+                if (kind := type(value)) is str:
+                    size += len(key) + len(value)
+                elif (
                     (kind is int and MIN_INT < value < MAX_INT)
                     or kind is bool
                     or (kind is float and value - value == 0.0)
                     or value is None
                 ):
+                    size += len(key)
+                else:
                     break
             else:
                 if size <= MAX_TEXT:
-                    self._size = size
+                    self._size = size + len(fields) * _FIELD_BYTES
                     return
+        elif attributes is EMPTY:
+            self._fields, self._size = {}, 0
+            return
         snapshot = Snapshot()
         self._fields = snapshot.fields(attributes)
         self._size = snapshot.size
@@ -239,7 +242,7 @@ def as_context(given: Any) -> EvaluationContext:
             return EvaluationContext(given.targeting_key, given.attributes)
         if not _is_a(given, Mapping):
             return EvaluationContext(None, given)
-    fields = _flat_fields(given, EvaluationContext._LABEL)
+    fields = given.copy() if type(given) is dict else _fields_of(given, EvaluationContext._LABEL)
     return EvaluationContext(_pop_key(fields), fields)
 
 
@@ -254,7 +257,7 @@ def as_details(given: Any) -> TrackingEventDetails:
             return TrackingEventDetails(given.value, given.attributes)
         if not _is_a(given, Mapping) and not isinstance(Snapshot().field("", given), Mapping):
             return TrackingEventDetails(given)
-    fields = _flat_fields(given, TrackingEventDetails._LABEL)
+    fields = given.copy() if type(given) is dict else _fields_of(given, TrackingEventDetails._LABEL)
     return TrackingEventDetails(fields.pop("value", None), fields)
 
 
@@ -296,9 +299,7 @@ def _is_official(given: object, primary: str) -> bool:
     return is_official(given) and hasattr(given, primary) and hasattr(given, "attributes")
 
 
-def _flat_fields(given: object, label: str) -> dict[str, Any]:
-    if type(given) is dict:
-        return given.copy()
+def _fields_of(given: object, label: str) -> dict[str, Any]:
     snapshot = Snapshot()
     fields = snapshot.fields(given)
     snapshot.warn(label)

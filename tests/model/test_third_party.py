@@ -5,7 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from aioopenfeature import EvaluationContext, TrackingEventDetails
+from aioopenfeature import EvaluationContext, Flag, OpenFeature, TrackingEventDetails
+from aioopenfeature.testing import FlagOverrides
 
 np = pytest.importorskip("numpy")
 pd = pytest.importorskip("pandas")
@@ -65,3 +66,29 @@ def test_a_pydantic_model_is_a_mapping_without_its_secrets(caplog):
     assert EvaluationContext("u", {"user": user}).attributes == {"user": expected}
     assert "'user.token'" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.anyio
+async def test_a_flag_builds_pydantic_models_with_their_own_rules(anyio_backend):
+    pydantic, older = pytest.importorskip("pydantic"), pytest.importorskip("pydantic.v1")
+
+    class Strict(pydantic.BaseModel, strict=True):
+        seats: int = pydantic.Field(alias="maxSeats", gt=0)
+        sizes: tuple[int, ...] = (1,)
+
+    @pydantic.dataclasses.dataclass
+    class Record:
+        maxSeats: pydantic.PositiveInt
+
+    class Older(older.BaseModel):
+        seats: int = older.Field(alias="maxSeats", gt=0)
+
+    async with OpenFeature() as api:
+        for model in (Strict, Record, Older):
+            flag, five = Flag("limits", model(maxSeats=1)), model(maxSeats=5)
+            for served, got in [({"maxSeats": 5}, five), (five, five), ({"maxSeats": 0}, None)]:
+                with FlagOverrides({flag: served}, api):
+                    details = await api.get_client().get_details(flag)
+                assert details.value == (got or flag.default)
+                assert details.error_code == (None if got else "TYPE_MISMATCH")

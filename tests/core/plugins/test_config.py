@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, OpenFeature
+from aioopenfeature import api as process_wide
 from aioopenfeature._core.config import read_config
 
 FULL = """
@@ -301,3 +302,35 @@ def test_a_default_name_does_not_depend_on_how_the_files_path_is_spelt(write):
     (path.parent / "sub").mkdir()
     direct, detour = map(OpenFeature.from_config, [path, path.parent / "sub" / ".." / path.name])
     assert list(direct.stats()) == list(detour.stats())
+
+
+@pytest.mark.anyio
+async def test_a_file_sets_up_the_process_wide_instance(write, tmp_path):
+    routed = FULL.replace('kinds = ["tracking"]', 'accept = ["check*"]')
+    try:
+        client = process_wide.get_client("billing")
+        process_wide.configure(before_send=lambda event: event.replace(variant="kept"))
+        process_wide.load_config(write(f'exposure_attributes = ["plan"]\n{routed}'))
+        assert await client.get_string_value("checkout", "A", {"plan": "pro"}) == "C"
+        assert await process_wide.get_client().get_all_details() != {}
+    finally:
+        await process_wide.shutdown()
+    [file] = [path for path in (tmp_path / "etc/events").rglob("*") if path.is_file()]
+    event = json.loads(file.read_text())
+    assert (event["variation"], event["assignment"]["attributes"]) == ("kept", {"plan": "pro"})
+    with pytest.raises(ValueError, match=r"flags\.toml: the targeting key cannot be private"):
+        process_wide.load_config(write('private_attributes = ["targetingKey"]'))
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff\r\n", "# To do\n"])
+def test_an_empty_file_warns(write, caplog, content):
+    OpenFeature.from_config(write(content))
+    [message] = caplog.messages
+    assert "flags.toml is empty" in message
+
+
+def test_numbers_and_booleans_are_read_as_variables_hold_them(options):
+    got = options('count = "007\\n"\nseconds = ".5"\non = " TRUE "')
+    assert (got["count"], got["seconds"], got["on"]) == (7, 0.5, True)
+    with pytest.raises(ValueError, match="on must be true or false"):
+        options('on = "maybe"')
