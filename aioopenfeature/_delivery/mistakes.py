@@ -15,7 +15,13 @@ _REMEMBERED = 10_000
 
 def without_values(message: object, *holders: object) -> str:
     """Put a message in one line, without credentials or any value that is in `holders`."""
-    return " ".join(redact(message, map(str, scalars(holders))).split())[:300]
+    try:
+        text = str(message)
+    except Exception:
+        return type(message).__name__
+    # A value that is longer than the message cannot be in it, and would be costly to look for.
+    values = (value for value in map(str, scalars(holders)) if len(value) <= len(text))
+    return " ".join(redact(text, values).split())[:300]
 
 
 class Mistakes:

@@ -71,7 +71,7 @@ def test_a_pydantic_model_is_a_mapping_without_its_secrets(caplog):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.anyio
 async def test_a_flag_builds_pydantic_models_with_their_own_rules(anyio_backend):
-    pydantic, older = pytest.importorskip("pydantic"), pytest.importorskip("pydantic.v1")
+    older = pytest.importorskip("pydantic.v1")
 
     class Strict(pydantic.BaseModel, strict=True):
         seats: int = pydantic.Field(alias="maxSeats", gt=0)

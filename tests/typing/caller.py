@@ -1,4 +1,4 @@
-"""What a caller writes. Both checkers report an ignore that is not needed, so each one is a test."""
+"""What a caller writes. Both checkers report a needless ignore, so each ignore is a test."""
 
 from dataclasses import dataclass
 from datetime import datetime
