@@ -39,6 +39,7 @@ class Provider:
         return type(self).__name__
 
     def get_metadata(self) -> Metadata:
+        """Return the provider's name."""
         return Metadata(self.name)
 
     def get_provider_hooks(self) -> Sequence[Any]:
@@ -85,18 +86,21 @@ class Provider:
         default_value: bool,
         evaluation_context: EvaluationContext | None = None,
     ) -> FlagResolutionDetails[bool]:
+        """Resolve a boolean flag. By default this calls `resolve`."""
         context = evaluation_context or NO_CONTEXT
         return await self.resolve(flag_key, default_value, context, FlagType.BOOLEAN)
 
     async def resolve_string_details(
         self, flag_key: str, default_value: str, evaluation_context: EvaluationContext | None = None
     ) -> FlagResolutionDetails[str]:
+        """Resolve a string flag. By default this calls `resolve`."""
         context = evaluation_context or NO_CONTEXT
         return await self.resolve(flag_key, default_value, context, FlagType.STRING)
 
     async def resolve_integer_details(
         self, flag_key: str, default_value: int, evaluation_context: EvaluationContext | None = None
     ) -> FlagResolutionDetails[int]:
+        """Resolve an integer flag. By default this calls `resolve`."""
         context = evaluation_context or NO_CONTEXT
         return await self.resolve(flag_key, default_value, context, FlagType.INTEGER)
 
@@ -106,6 +110,7 @@ class Provider:
         default_value: float,
         evaluation_context: EvaluationContext | None = None,
     ) -> FlagResolutionDetails[float]:
+        """Resolve a float flag. By default this calls `resolve`."""
         context = evaluation_context or NO_CONTEXT
         return await self.resolve(flag_key, default_value, context, FlagType.FLOAT)
 
@@ -115,6 +120,7 @@ class Provider:
         default_value: Mapping[str, Any] | Sequence[Any] | None,
         evaluation_context: EvaluationContext | None = None,
     ) -> FlagResolutionDetails[Any]:
+        """Resolve an object flag. By default this calls `resolve`."""
         context = evaluation_context or NO_CONTEXT
         return await self.resolve(flag_key, default_value, context, FlagType.OBJECT)
 
@@ -140,17 +146,21 @@ class Provider:
             on_emit(self, ProviderEvent(event), details or ProviderEventDetails(**fields))
 
     def emit_provider_ready(self, details: ProviderEventDetails | None = None) -> None:
+        """Signal `PROVIDER_READY`, as `emit` does."""
         self.emit(ProviderEvent.PROVIDER_READY, details)
 
     def emit_provider_configuration_changed(
         self, details: ProviderEventDetails | None = None
     ) -> None:
+        """Signal `PROVIDER_CONFIGURATION_CHANGED`, as `emit` does."""
         self.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, details)
 
     def emit_provider_error(self, details: ProviderEventDetails | None = None) -> None:
+        """Signal `PROVIDER_ERROR`, as `emit` does."""
         self.emit(ProviderEvent.PROVIDER_ERROR, details)
 
     def emit_provider_stale(self, details: ProviderEventDetails | None = None) -> None:
+        """Signal `PROVIDER_STALE`, as `emit` does."""
         self.emit(ProviderEvent.PROVIDER_STALE, details)
 
     def _identity(self) -> object:

@@ -168,7 +168,7 @@ class Snapshot:
             _check_size(self._items + len(items), 0, self._item_limit)
         self._open.append(id(value))
         try:
-            if type(items) is dict or isinstance(items, Mapping):
+            if type(items) is dict or (type(items) is not list and isinstance(items, Mapping)):
                 return self._copy_mapping(items, path)
             # Dropping one item would shift the rest, so a bad item costs the whole sequence.
             return tuple([self._copy(item, path) for item in items])
