@@ -119,6 +119,7 @@ class GoFeatureFlagProvider(OFREPProvider):
         return (self._local.current or self._not_ready()).resolve_all(evaluation_context)
 
     async def track_batch(self, events: Sequence[Event]) -> None:
+        """Post a batch to the relay's collector."""
         await self._collector.export(events)
 
     def _not_ready(self) -> NoReturn:

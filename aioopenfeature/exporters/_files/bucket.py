@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -29,8 +31,9 @@ class StoreError(Exception):
 
 
 class Bucket:
-    def __init__(self, store: Any) -> None:
+    def __init__(self, store: Any, remake: Callable[[], Any] | None = None) -> None:
         self._store = store
+        self._remake = remake
         self._config: Mapping[str, Any] = getattr(store, "config", {})
 
     @classmethod
@@ -49,18 +52,20 @@ class Bucket:
         from_url: Any = obstore.store.from_url
         if any(urlsplit(endpoint).scheme == "http" for endpoint in _check_endpoints(config)):
             client_options = {"allow_http": True, **client_options}
+        make = partial(
+            from_url,
+            url,
+            config=dict(config),
+            # Passing any would discard those that obstore takes from the environment.
+            client_options=dict(client_options) or None,
+            retry_config={"max_retries": 0},  # Retrying is the lane's job.
+        )
         try:
-            store = from_url(
-                url,
-                config=dict(config),
-                # Passing any would discard those that obstore takes from the environment.
-                client_options=dict(client_options) or None,
-                retry_config={"max_retries": 0},  # Retrying is the lane's job.
-            )
+            store = make()
         except Exception as error:
             why = _explain(str(error), config)
             raise ValueError(f"the url, config or client_options are not valid: {why}") from None
-        return cls(store)
+        return cls(store, make)
 
     def __str__(self) -> str:
         """The bucket, the prefix and any endpoint, without credentials."""
@@ -85,6 +90,9 @@ class Bucket:
             else:
                 uploader.put(self._store, key, data)
         except Exception as error:
+            if self._remake and _can_call_obstore() and uploader.is_refused_login(error):
+                with suppress(Exception):  # The file may be half written. The next try will tell.
+                    self._store = self._remake()
             raise StoreError(_explain(str(error), self._config)) from None
 
 

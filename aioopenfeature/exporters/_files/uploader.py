@@ -10,6 +10,7 @@ helper ends when its parent does, however that ends, because its standard input 
 
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -57,6 +58,11 @@ def put(store: object, key: str, data: bytes) -> None:
         raise OSError(error)
 
 
+def is_refused_login(error: Exception) -> bool:
+    """Whether to make the store anew: it reads a file of credentials only when it is made."""
+    return bool(re.search(r"status code: 40[013]", str(error)))
+
+
 def _hand_over(connection: socket.socket) -> None:
     global _helper
     with _lock:
@@ -102,4 +108,6 @@ def _upload(descriptor: int) -> None:
             _load_store(store).put(key, data, use_multipart=False)
         except Exception as error:
             why = str(error) or type(error).__name__
+            if is_refused_login(error):
+                _load_store.cache_clear()
         connection.sendall(pickle.dumps(why))

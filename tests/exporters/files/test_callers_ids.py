@@ -9,6 +9,7 @@ import anyio
 import msgspec
 import pytest
 
+from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import PartialError
 from aioopenfeature.exporters import FileExporter, ObjectStoreExporter
 from tests.exporters.files.support import exposure, files, full_disk, parse, purchase, rows
@@ -76,6 +77,18 @@ async def test_one_id_on_both_sides_of_a_failed_upload(bucket):
     await bucket.exporter.export([*events, with_id(purchase("d"))])
     assert users(stored(bucket)) == [*"abcd"]
     assert not any("order" in key for key in objects(bucket))
+
+
+async def test_an_oversized_event_does_not_take_another_with_its_id_along(tmp_path):
+    exporter = FileExporter(tmp_path, delivery=Delivery(max_event_bytes=1_000, flush_interval=60))
+    async with OpenFeature(exporters=[exporter]) as api:
+        track = api.get_client().track
+        await track("large", None, {"text": "\0" * 500}, event_id=1)
+        for _ in range(200):
+            await track("between")
+        await track("small", event_id=1)
+    assert [row["key"] for row in rows(tmp_path)] == ["between"] * 200 + ["small"]
+    assert api.stats()[exporter.name].failed == 1
 
 
 async def test_backdated_events_among_new_ones_continue_their_days_files(tmp_path):

@@ -57,6 +57,33 @@ print(len(started))
     assert len({request.connection for request in uploads}) == 2
 
 
+@pytest.mark.parametrize("run", ["rotate()", "in_fork(rotate)"])
+def test_a_rotated_file_of_credentials_is_read_again(tmp_path, run):
+    # A key file can name its own server, which shows without OAuth which file is in use.
+    script = """
+def write_key(url):
+    empty = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
+    with open(args[1], "w") as file:
+        json.dump({**empty, "gcs_base_url": url, "disable_oauth": True}, file)
+def rotate():
+    write_key(args[2])
+    settings = {"config": {"service_account": args[1]}, "client_options": {"allow_http": True}}
+    exporter = ObjectStoreExporter("gs://events", **settings)
+    try:
+        upload(exporter)
+    except RetryableError:
+        write_key(args[0])
+    try:
+        upload(exporter)
+    except RetryableError:  # The store was made again before the file changed.
+        upload(exporter)
+"""
+    with HttpStub(lambda _: STORED) as new, HttpStub(lambda _: 401) as old:
+        output(python(PRELUDE + script + run, new.url, tmp_path / "key.json", old.url))
+    assert old.requests
+    assert b'"child"' in new.requests[-1].body
+
+
 def test_uploads_overlap():
     script = """
 async def together():

@@ -113,18 +113,29 @@ def test_the_name_survives_new_credentials():
     assert name("https://x.test/in") != name("https://x.test/other")
 
 
-@pytest.mark.parametrize("trusted", [True, False])
-async def test_certificates_are_verified(tmp_path, monkeypatch, trusted):
+def server_context(tmp_path, monkeypatch, trusted):
     trustme = pytest.importorskip("trustme")
     authority = trustme.CA()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    with HttpStub(tls=tls) as stub:
+    return tls
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_certificates_are_verified(tmp_path, monkeypatch, trusted):
+    with HttpStub(tls=server_context(tmp_path, monkeypatch, trusted)) as stub:
         stats = await send(WebhookExporter(stub.url), "one", retry_for=0)
     assert stats.delivered == len(stub.requests) == trusted
     assert trusted or "CERTIFICATE_VERIFY_FAILED" in stats.last_error
+
+
+async def test_a_reused_tls_connection_that_is_cut_is_no_failure(tmp_path, monkeypatch):
+    with HttpStub(tls=server_context(tmp_path, monkeypatch, True)) as stub:
+        stub.respond = lambda _: HANG_UP if len(stub.requests) == 2 else 200
+        stats = await send(WebhookExporter(stub.url), "a", "b", batch_size=1, max_concurrency=1)
+    assert (stats.delivered, stats.retried, len(stub.requests)) == (2, 0, 3)
 
 
 @pytest.mark.parametrize("exempt", [False, True])
