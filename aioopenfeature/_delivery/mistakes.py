@@ -6,6 +6,7 @@ from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.redact import redact, scalars
+from aioopenfeature.errors import ErrorCode
 
 #: The most warnings in a minute. One that is held back is given when its mistake recurs.
 _PER_MINUTE = 20
@@ -51,6 +52,10 @@ class Mistakes:
             "Pass a context, or set a transaction context.",
             name,
         )
+
+    def expect_failures(self, flag_key: str) -> None:
+        """Never warn of this flag, because the caller reports its failures itself."""
+        self._warned.update(hash((repr(flag_key[:100]), code, False)) for code in ErrorCode)
 
     def failed_evaluation(
         self, details: FlagEvaluationDetails[Any], context: EvaluationContext, *, stopped: bool
