@@ -57,6 +57,7 @@ class FlagReader:
         if _goff_configuration(document) is None:
             _refuse_foreign(document)
             return compile_flagd(document, self.hashing, strict=self.strict, previous=previous)
+        del document  # Each full collection of garbage would go through it.
         configuration = _goff_configuration(self._unwrap(text, suffix, Names.GOFF))
         return compile_goff(configuration, strict=self.strict, previous=previous)
 

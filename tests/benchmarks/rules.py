@@ -36,6 +36,10 @@ GROWTHBOOK = {
         {"key": "flag", "variations": [True, False], "weights": [0.5, 0.5]},
     ],
 }
+#: A rollout is cheaper than an experiment, as GrowthBook then names no variant to record.
+GROWTHBOOK_ROLLOUT = GROWTHBOOK | {
+    "rules": [GROWTHBOOK["rules"][0], {"force": True, "coverage": 0.5}]
+}
 LAUNCHDARKLY = {
     "key": "flag",
     "version": 1,
@@ -135,12 +139,12 @@ def evaluate(folder, rounds, count):
 
         return lambda: runner.run(evaluate_all())
 
-    growthbook = GrowthBook(features={"flag": GROWTHBOOK})
-    growthbook_users = [attributes | {"id": key} for key in keys]
-
-    def is_on(user):
-        growthbook.set_attributes(user)
-        return growthbook.is_on("flag")
+    def growthbook(feature):
+        client = GrowthBook(features={"flag": feature})
+        users = [attributes | {"id": key} for key in keys]
+        return lambda: timed(
+            lambda: [client.set_attributes(u) or client.is_on("flag") for u in users]
+        )
 
     source = Files.new_data_source(paths=[str(saved({"flags": {"flag": LAUNCHDARKLY}}))])
     config = Config(
@@ -159,7 +163,8 @@ def evaluate(folder, rounds, count):
                 "ours": ours({"flags": {"flag": flagd()}}),
                 "ours, v2": ours({"flags": {"flag": flagd()}}, fractional="v2"),
                 "ours, GOFF format": ours({"flag": GOFF}),
-                "growthbook": lambda: timed(lambda: [is_on(user) for user in growthbook_users]),
+                "growthbook": growthbook(GROWTHBOOK),
+                "growthbook, a rollout": growthbook(GROWTHBOOK_ROLLOUT),
                 "launchdarkly": lambda: timed(
                     lambda: [ld.variation("flag", u, False) for u in ld_users]
                 ),
@@ -175,6 +180,7 @@ def evaluate(folder, rounds, count):
         "µs of CPU",
         figures,
         ("growthbook", "ours", ""),
+        ("growthbook, a rollout", "ours", ""),
         ("launchdarkly", "ours", ""),
         *([("GOFF engine", "ours, GOFF format", "")] if wasi else []),
         ("10,000 keys", "10 keys", ""),

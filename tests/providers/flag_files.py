@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.providers import FileProvider
 from tests.providers.support import client_of
 
@@ -25,5 +28,14 @@ def save(path, content):
     return path
 
 
-def serving(path, content):
-    return client_of(FileProvider(save(path, content), poll_interval=0.01))
+def serving(path, content, **options):
+    return client_of(FileProvider(save(path, content), poll_interval=0.01, **options))
+
+
+async def refusal(path, **options):
+    """Give the message with which a file fails the start."""
+    with pytest.raises(ProviderFatalError) as caught:
+        async with client_of(FileProvider(path, **options)):
+            pass
+    assert str(path) in str(caught.value)
+    return str(caught.value)

@@ -133,6 +133,8 @@ async def test_editing_a_returned_object_does_not_edit_the_flag(path):
         ({"path": None}, "path must be a string"),
         ({"path": ""}, "path must not be empty"),
         ({"path": "f.json", "poll_interval": -1}, "poll_interval must be 0 or more"),
+        ({"path": "f.json", "fractional": 2}, 'fractional must be "v2" or "v3"'),
+        ({"path": "f.json", "strict": "false"}, "strict must be True or False"),
     ],
 )
 def test_bad_settings_raise_at_once(options, message):

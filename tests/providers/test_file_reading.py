@@ -5,10 +5,7 @@ import os
 
 import pytest
 
-from aioopenfeature.errors import ProviderFatalError
-from aioopenfeature.providers import FileProvider
-from tests.providers.flag_files import document, flag, save, serving
-from tests.providers.support import client_of
+from tests.providers.flag_files import document, flag, refusal, save, serving
 
 pytest.importorskip("aioopenfeature.providers._file_formats")
 yaml = pytest.importorskip("yaml")
@@ -99,14 +96,6 @@ async def test_yaml_scalars_mean_what_they_show(yml):
 async def test_flags_may_be_a_list(tmp_path):
     async with serving(tmp_path / "f.json", {"flags": [flag(key="checkout")]}) as client:
         assert await client.get_string_value("checkout", "?") == "A"
-
-
-async def refusal(path):
-    with pytest.raises(ProviderFatalError) as caught:
-        async with client_of(FileProvider(path)):
-            pass
-    assert str(path) in str(caught.value)
-    return str(caught.value)
 
 
 def rule(targeting):

@@ -26,16 +26,20 @@ _FLAG_FIELDS = ("state", "variants", "defaultVariant", "targeting", "metadata")
 def read_flags(
     document: object, operators: Collection[str], *, strict: bool
 ) -> Iterator[tuple[str, Any]]:
-    """Give each flag's known fields, with shared parts written out, or why it is broken."""
+    """Give each flag's known fields, with shared parts written out, or why it is broken.
+
+    Flags are taken out of the document as they are read, which keeps garbage collections short.
+    """
     if not isinstance(document, dict):
         raise ValueError('the top level must be a mapping with the key "flags"')
     top = record("the top level", document, _FILE_FIELDS, strict=strict)
     if "flags" not in top:
         raise ValueError('the top level has no "flags"')
     reader = _Reader(top, operators, strict)
-    for key, flag in _by_key(top["flags"], strict).items():
+    flags = _by_key(top["flags"], strict)
+    for key in list(flags):
         try:
-            yield key, reader.flag(f"flags.{key}", flag)
+            yield key, reader.flag(f"flags.{key}", flags.pop(key))
         except ValueError as error:
             if strict or reader.size > MAX_BYTES:
                 raise

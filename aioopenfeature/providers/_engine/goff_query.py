@@ -41,6 +41,7 @@ _LOGIC_OPERATORS = {*FORMS, *GO.operators}
 _INTEGER = r"(?:0|[1-9][0-9]*)"
 _DECIMAL = rf"-?{_INTEGER}\.[0-9]+(?:[eE][-+]?{_INTEGER})?"
 _TEXT = r'"(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+_VERSION = rf"{_INTEGER}\.{_INTEGER}\.{_INTEGER}(?:[-+][-+.0-9A-Za-z]+)?"
 _NAME = r"[A-Za-z][-\w:]*+"
 _END = r"(?![-\w:])"
 
@@ -49,20 +50,22 @@ def _pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
-_OPEN = _pattern(r"(not|NOT)? {0,2}\( {0,2}")
-_BARE_NOT = _pattern(r"(not|NOT) ")
+_OPEN = _pattern(r"(not|NOT)? {0,2}\( ?")
+#: The engine takes these for an opening bracket that was left out.
+_IMPLIED_OPEN = _pattern(r"(not|NOT)? ")
 _CLOSE = _pattern(r" {0,2}\)")
-_JOIN = _pattern(r" (and|or) {1,2}")
+_JOIN = _pattern(r" (and|or) ")
 _PATH = _pattern(rf"({_NAME}(?:\.{_NAME})*+) ")
 _PRESENT = _pattern(rf"pr{_END}")
 _SIGNS = {"==": "eq", "!=": "ne", ">": "gt", "<": "lt", ">=": "ge", "<=": "le"}
 _WORDS = [*_SIGNS.values(), "co", "sw", "ew", "in"]
-_COMPARISON = _pattern(f"({'|'.join([*_SIGNS, *_WORDS, *map(str.upper, _WORDS)])}) {{1,2}}")
+_UPPER = [word.upper() for word in _WORDS]
+_COMPARISON = _pattern(rf"([=!<>]=|[<>]|(?:{'|'.join(_WORDS + _UPPER)}){_END}) {{0,2}}")
 #: Each kind of value, in the order in which they are tried, and how to read it.
 _SCALARS: dict[str, tuple[re.Pattern[str], Callable[[str], Any]]] = {
     # The engine does not undo escapes: it compares what stands between the quotes.
     "text": (_pattern(_TEXT), lambda quoted: quoted[1:-1]),
-    "a version": (_pattern(rf"{_INTEGER}\.{_INTEGER}\.{_INTEGER}"), precedence),
+    "a version": (_pattern(_VERSION), precedence),
     "a decimal": (_pattern(_DECIMAL), float),
     "an integer": (_pattern(rf"-?{_INTEGER}"), int),
     "a boolean": (_pattern(rf"(?:true|false){_END}"), "true".__eq__),
@@ -137,6 +140,10 @@ def _json_logic(text: str, warn: Warn, strict: bool) -> Node:
     return holds
 
 
+class _SyntaxError(ValueError):
+    """A query is not in the language."""
+
+
 class _Parser:
     """Reads the language of nikunjy/rules, in which `and` and `or` apply from left to right.
 
@@ -161,24 +168,24 @@ class _Parser:
             self._at = found.end()
         return found
 
-    def _problem(self, expected: str) -> str:
-        rest = self._text[self._at : self._at + 30]
+    def _problem(self, expected: str, at: int | None = None) -> str:
+        rest = self._text[(at := self._at if at is None else at) : at + 30]
         return f"expected {expected} at {repr(rest) if rest else 'the end'}"
 
     def _refuse(self, expected: str) -> NoReturn:
-        raise ValueError(self._problem(expected))
+        raise _SyntaxError(self._problem(expected))
 
-    def _mistake(self, expected: str) -> None:
+    def _mistake(self, expected: str, at: int | None = None) -> None:
         if self._strict:
-            self._refuse(expected)
-        self._warn(f"a query may not mean what it says: {self._problem(expected)}")
+            raise _SyntaxError(self._problem(expected, at))
+        self._warn(f"a query may not mean what it says: {self._problem(expected, at)}")
 
     def _query(self, depth: int) -> Node:
         if depth > MAX_DEPTH:
             raise ValueError(TOO_DEEP)
         first, steps = self._term(depth), []
         while word := self._take(_JOIN):
-            steps.append((word[1] == "or", self._term(depth)))
+            steps.append((word[1] == "or", self._later_term(depth)))
         if len(steps) < 2:
             return joined("or" if steps[0][0] else "and", [first, steps[0][1]]) if steps else first
 
@@ -191,14 +198,28 @@ class _Parser:
 
         return chain
 
+    def _later_term(self, depth: int) -> Node:
+        """The engine fails on a broken term only for the users who get as far as it."""
+        try:
+            return self._term(depth)
+        except _SyntaxError as error:
+            if self._strict:
+                raise
+            self._warn(f"a query is broken: {error}")
+            self._at = len(self._text)
+            return failing(ParseError, str(error))
+
     def _term(self, depth: int) -> Node:
-        opening = self._take(_OPEN)
-        if opening is None and (opening := self._take(_BARE_NOT)):
-            self._mistake("'(' after 'not'")
+        start = self._at
+        opening = self._take(_OPEN) or self._take(_IMPLIED_OPEN)
         if opening is None:
             return self._comparison()
         holds = self._query(depth + 1)
-        if not self._take(_CLOSE):
+        closed, implied = self._take(_CLOSE), "(" not in opening[0]
+        # Before the last comparison, the missing bracket changes nothing.
+        if implied and (closed or _JOIN.search(self._text, start)):
+            self._mistake("'(' after 'not', and single spaces,", start)
+        elif not implied and not closed:
             self._mistake("')', ' and ' or ' or '")
         return (lambda context: not holds(context)) if opening[1] else holds
 
@@ -212,12 +233,10 @@ class _Parser:
         kind, value = self._value()
         tests, convert = _KINDS.get(kind, (_EQUALITY, None))
         if word not in tests and not (word == "in" and kind in _ITEMS):
-            self._at, end = start, self._at
-            self._mistake(f"a value that {sign!r} can compare with, not {kind},")
-            self._at = end
+            self._mistake(f"a value that {sign!r} can compare with, not {kind},", start)
             return failing(TypeError, "no such comparison")
         if (word == "in") != (type(value) is frozenset):
-            self._mistake(f"a list after 'in' and nowhere else, but {path!r} has none such,")
+            self._mistake("a list after 'in', and only there,", start)
             return always(False)
         if convert is None:
             return lambda context: (read(context) is None) is (word == "eq")
@@ -235,7 +254,10 @@ class _Parser:
                 return kind, frozenset(read(each[0]) for each in item.finditer(found[0]))
         for kind, (pattern, read) in _SCALARS.items():
             if found := self._take(pattern):
-                return kind, read(found[0])
+                if (value := read(found[0])) is not None or kind == "null":
+                    return kind, value
+                self._at = found.start()
+                self._refuse("a semantic version")
         self._refuse('a value such as "text", 1, 1.5, 1.2.3, true or ["a", "b"]')
 
 

@@ -205,7 +205,8 @@ class GoffGenerator(Generator):
                 items = [i for i in items if type(i) is type(value) and i != -3] or [1]
                 return f"{name} in {json.dumps(items)}"
         if name == "app":
-            return f"app {self.choice(signs)} {self.choice(['1.2.3', '1.9.0'])}"
+            version = self.choice(["1.2.3", "1.9.0", "1.2.3-rc.2", "1.2.3+8"])
+            return f"app {self.choice(signs)} {version}"
         if type(value) is str:
             signs += ["co", "sw", "ew"] * 2
             value = self.choice([value, value.upper(), value[:2], value[-2:]])
