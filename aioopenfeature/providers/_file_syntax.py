@@ -27,11 +27,16 @@ _WORDS = {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _TOML_START = re.compile(r"""(\s*+#.*+)*+\s*+(\[[-\w."' ]+\]\s|[-\w."']+ *=)""")
+#: tomllib's time grows with the square of the parts of a dotted key.
+_DEEP_TOML_KEY = re.compile(
+    rf"""(?m)(^|[{{,])[ \t\[]*+(([-\w]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{_MAX_DEPTH}}}"""
+)
 _GOFF_DATA = ("variations", "metadata")
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {None, *(_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
 _YAML_HINTS = {"\t": "indent with spaces, not tabs", "`": "remove the Markdown fence"}
+_TOML_HINTS = {"`": "remove the Markdown fence", "\r": "end lines with LF or CRLF"}
 _JSON_HINTS = {
     **dict.fromkeys("/#", "JSON has no comments; YAML has"),
     **dict.fromkeys("]},", "look for a comma too many"),
@@ -89,7 +94,7 @@ def parse(text: str, suffix: str, names: Names, *, strict: bool) -> Any:
     if suffix == ".json":
         return _parse_json(text, strict)
     if suffix == ".toml":
-        return msgspec.to_builtins(tomllib.loads(text, parse_float=_finite))  # Dates become text.
+        return _parse_toml(text)
     return _parse_yaml(text, names)
 
 
@@ -103,6 +108,17 @@ def _parse_json(text: str, strict: bool) -> Any:
     except json.JSONDecodeError as error:
         problem = error.msg + _hint(text, error.lineno - 1, error.colno - 1, _JSON_HINTS)
         raise ValueError(f"line {error.lineno}, column {error.colno}: {problem}") from None
+
+
+def _parse_toml(text: str) -> Any:
+    if _DEEP_TOML_KEY.search(text):
+        raise ValueError(f"a key is nested past {_MAX_DEPTH} levels")
+    try:
+        return msgspec.to_builtins(tomllib.loads(text, parse_float=_finite))  # Dates become text.
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        hint = _hint(text, int(place[1]) - 1, int(place[2]) - 1, _TOML_HINTS) if place else ""
+        raise ValueError(f"{error}{hint}") from None
 
 
 def _hint(text: str, line: int, column: int, hints: dict[str, str]) -> str:

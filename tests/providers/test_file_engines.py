@@ -6,13 +6,14 @@ rest of that rule is still compared. docs/providers.md lists the differences.
 
 import json
 import os
+import re
 from collections import Counter
 from itertools import product
 
 import pytest
 
 from tests.providers import engines
-from tests.providers.engines.generate import FlagdGenerator, GoffGenerator
+from tests.providers.engines.generate import VARIANTS, FlagdGenerator, GoffGenerator
 
 pytest.importorskip("aioopenfeature.providers._file_formats")
 pytestmark = pytest.mark.asyncio
@@ -118,6 +119,24 @@ async def test_v2_against_flagds_javascript_engine(path, seed):
     compare(definition["flags"], users, mine, theirs, 0.9)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_splits_that_lack_their_input_without_strictness(path, seed):
+    generator = FlagdGenerator(seed)
+    splits = [
+        rule for rule in generator.several(generator.split, 200, 200) if "if" not in str(rule)
+    ]
+    flags = {f"flag-{n}": generator.flag() | {"targeting": rule} for n, rule in enumerate(splits)}
+    users = generator.several(generator.user, 20, 20)
+    theirs = engines.flagd_python({"flags": flags}, users)
+    compare(
+        flags,
+        users,
+        await engines.ours(path, {"flags": flags}, flags, users, strict=False),
+        theirs,
+        1,
+    )
+
+
 def for_goff(flag):
     def rewritten(rule):
         if not rule["query"].startswith("{"):
@@ -139,3 +158,31 @@ async def test_against_go_feature_flags_engine(path, seed):
     theirs = engines.go_feature_flag({key: for_goff(flag) for key, flag in flags.items()}, users)
     mine = await engines.ours(path, flags, flags, users)
     compare(flags, users, mine, theirs, 0.85)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_mistyped_queries_without_strictness(path, seed):
+    generator = GoffGenerator(seed, odd=0)
+    slips = [
+        (" and ", " AND "),
+        (" or ", "\nor "),
+        (" or ", " or  "),
+        ("== ", "=="),
+        ("not (", "not "),
+    ]
+
+    def flag():
+        # The engine cannot read "pr" run into "or", and applies a `not` from a part it skips.
+        query = re.sub(r" pr\b", " ne 1", generator.words(1))
+        query = query[:4] + query[4:].replace("not (", "(").replace("NOT(", "(")
+        query = query.replace(*generator.choice([s for s in slips if s[0] in query] or slips), 1)
+        rule = {
+            "query": query + generator.choice(["", " ", ")"]),
+            "variation": "a",
+        }
+        return {"variations": VARIANTS, "targeting": [rule], "defaultRule": {"variation": "b"}}
+
+    flags = {f"flag-{number}": flag() for number in range(150)}
+    users = [user | {"org": {"id": "o1"}} for user in generator.several(generator.user, 6, 6)]
+    theirs = engines.go_feature_flag(flags, users)
+    compare(flags, users, await engines.ours(path, flags, flags, users, strict=False), theirs, 0.9)

@@ -62,7 +62,14 @@ async def test_another_kind_of_file_is_named(tmp_path, content, message, strict)
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("[a\n", "line 1"), ("a = nan", "not a finite number"), ("a = " + "[" * 9999, "too deeply")],
+    [
+        ("[a\n", "line 1"),
+        ("```toml\n", "Markdown fence"),
+        ("a." * 10**6, "past 100 levels"),
+        ("a = nan", "not a finite number"),
+        ("a = " + "[" * 9999, "too deeply"),
+    ],
+    ids=lambda value: value[:12],
 )
 async def test_broken_toml(tmp_path, text, message):
     assert message in await refusal(save(tmp_path / "flags.toml", text))

@@ -28,7 +28,7 @@ from aioopenfeature.providers._engine.logic import FORMS, Logic, call_of, is_con
 from aioopenfeature.providers._engine.logic_go import EXTENSIONS, RELEASED_FLAGD
 from aioopenfeature.providers._engine.logic_python import PYTHON
 from aioopenfeature.providers._engine.nodes import Node, Pair, Part, always
-from aioopenfeature.providers._engine.versions import precedence
+from aioopenfeature.providers._engine.versions import Spelling, precedence
 
 _VERSION_TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -136,7 +136,9 @@ def _affix(name: str, holds: Callable[[str, str], bool]) -> Operator:
     return Operator(compare, is_test=True, shortcut=holds, shortcut_types=(str,))
 
 
-def _sem_ver(left: Any = None, sign: Any = None, right: Any = None, *others: Any) -> bool | None:
+def _sem_ver(
+    spelling: Spelling, left: Any = None, sign: Any = None, right: Any = None, *others: Any
+) -> bool | None:
     if left is None or right is None:
         return None
     holds = _VERSION_TESTS.get(str(sign))
@@ -144,7 +146,7 @@ def _sem_ver(left: Any = None, sign: Any = None, right: Any = None, *others: Any
         raise MalformedError(
             f"sem_ver needs two versions, with one of {list(_VERSION_TESTS)} between"
         )
-    a, b = precedence(str(left), loose=True), precedence(str(right), loose=True)
+    a, b = precedence(str(left), spelling), precedence(str(right), spelling)
     if a is None or b is None:
         raise MalformedError("sem_ver met a value that is not a version")
     return holds(a, b)
@@ -153,11 +155,12 @@ def _sem_ver(left: Any = None, sign: Any = None, right: Any = None, *others: Any
 @cache
 def _dialect(hashing: Hashing, strict: bool) -> Dialect:
     base = PYTHON if hashing is Hashing.V3 else RELEASED_FLAGD
+    spelling = Spelling.SHORT_WITH_LABEL if hashing is Hashing.V3 else Spelling.SHORT
     operators = {
         **base.operators,
         **({} if strict else EXTENSIONS),
         "starts_with": _affix("starts_with", str.startswith),
         "ends_with": _affix("ends_with", str.endswith),
-        "sem_ver": predicate(_sem_ver),
+        "sem_ver": predicate(partial(_sem_ver, spelling)),
     }
     return attrs.evolve(base, operators=operators)

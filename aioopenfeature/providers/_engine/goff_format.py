@@ -130,7 +130,8 @@ def stages(key: str, flag: Data) -> Iterator[tuple[str, float, Data]]:
     for date, index, step in sorted(steps):
         flag = _after_step(flag, step)
         rules = [*flag["targeting"], flag["defaultRule"]]
-        size += len(flag["variations"]) + sum(1 + len(rule.get("percentage", ())) for rule in rules)
+        size += len(flag["variations"]) + len(flag.get("metadata", ()))
+        size += sum(1 + len(rule.get("percentage", ())) for rule in rules)
         if size > _MAX_SCHEDULED:
             problem = f"its steps come to more than {_MAX_SCHEDULED:,} rules and variations"
             raise ValueError(f"{key}.scheduledRollout: {problem}")

@@ -1,6 +1,7 @@
 """Semantic versions, for flagd's `sem_ver` and GO Feature Flag's queries."""
 
 import re
+from enum import StrEnum, auto
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -13,17 +14,26 @@ _SHORT = re.compile(r"[0-9]+(\.[0-9]+)?(?=[-+]|\Z)")
 _LONGEST = 256
 
 
-def precedence(text: str, *, loose: bool = False) -> Precedence | None:
-    """Read a version, or give None. A loose one may start with `v`, and be as short as `1.2`."""
-    return _precedence(text, loose) if len(text) <= _LONGEST else None
+class Spelling(StrEnum):
+    """The forms of a version that an engine takes. Each includes those before it."""
+
+    FULL = auto()  #: 1.2.3-rc.1
+    SHORT = auto()  #: v1.2
+    SHORT_WITH_LABEL = auto()  #: v1.2-rc.1
+
+
+def precedence(text: str, spelling: Spelling = Spelling.FULL) -> Precedence | None:
+    """Read a version, or give None."""
+    return _precedence(text, spelling) if len(text) <= _LONGEST else None
 
 
 # The library takes microseconds to parse or to compare, and an application meets few versions.
 @lru_cache(4096)
-def _precedence(text: str, loose: bool) -> Precedence | None:
-    if loose:
+def _precedence(text: str, spelling: Spelling) -> Precedence | None:
+    if spelling is not Spelling.FULL:
         text = text[text.startswith(("v", "V")) :]
-        if short := _SHORT.match(text):
+        short = _SHORT.match(text)
+        if short and (short[0] == text or spelling is Spelling.SHORT_WITH_LABEL):
             text = short[0] + (".0" if short[1] else ".0.0") + text[short.end() :]
     try:
         version = Version.parse(text)
