@@ -167,7 +167,7 @@ async def test_mistyped_queries_without_strictness(path, seed):
         (" and ", " AND "),
         (" or ", "\nor "),
         (" or ", " or  "),
-        ("== ", "=="),
+        ("== ", "==  "),
         ("not (", "not "),
     ]
 

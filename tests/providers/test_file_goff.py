@@ -187,6 +187,7 @@ BROKEN = [
     (asking("a eq 1 AND b eq 2"), "query: expected ' and ' or ' or ', in lower case", "B"),
     (asking("a eq 1\nand b eq 2"), "at 'and b eq 2'", "B"),
     (asking("not a eq 2 or a eq 1"), "'(' after 'not'", "A"),
+    (asking("a ==1 or b pr"), "expected a space at '1 or", "B"),
     (asking("(a eq 1"), "expected ')'", "B"),
     (asking("a co 1"), "a value that 'co' can compare with, not an integer", "A"),
     (asking("a in 1"), "a list after 'in'", "A"),

@@ -231,6 +231,8 @@ class _Parser:
         sign = (self._take(_COMPARISON) or self._refuse(f"pr or one of {', '.join(_WORDS)}"))[1]
         word, start = _SIGNS.get(sign, sign.lower()), self._at
         kind, value = self._value()
+        if self._text[start - 1] != " " and self._at < len(self._text):
+            self._mistake("a space", start)  # The engine does without it only at the end.
         tests, convert = _KINDS.get(kind, (_EQUALITY, None))
         if word not in tests and not (word == "in" and kind in _ITEMS):
             self._mistake(f"a value that {sign!r} can compare with, not {kind},", start)
