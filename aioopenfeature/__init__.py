@@ -16,6 +16,7 @@ if TYPE_CHECKING or not _defer_imports(__name__):
     from aioopenfeature._core.instance import OpenFeature as OpenFeature
     from aioopenfeature._core.plugins import load_exporter as load_exporter
     from aioopenfeature._core.plugins import load_provider as load_provider
+    from aioopenfeature._core.sync_client import SyncClient as SyncClient
     from aioopenfeature._model.events import ExposureEvent as ExposureEvent
     from aioopenfeature._model.events import TrackingEvent as TrackingEvent
     from aioopenfeature._model.flags import FlagEvaluationDetails as FlagEvaluationDetails

@@ -43,7 +43,9 @@ remove_exporter = _instance.remove_exporter
 flush = _instance.flush
 persist = _instance.persist
 stats = _instance.stats
+health = _instance.health
 get_client = _instance.get_client
+get_sync_client = _instance.get_sync_client
 set_evaluation_context = _instance.set_evaluation_context
 get_evaluation_context = _instance.get_evaluation_context
 transaction_context = _instance.transaction_context
@@ -68,7 +70,9 @@ __all__ = [
     "get_hooks",
     "get_provider",
     "get_provider_metadata",
+    "get_sync_client",
     "get_transaction_context",
+    "health",
     "load_config",
     "persist",
     "remove_exporter",

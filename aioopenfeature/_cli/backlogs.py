@@ -2,23 +2,26 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, Self
 
 import attrs
 
 from aioopenfeature._cli.instances import build, providers_of
-from aioopenfeature._core.binding import Binding
+from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._core.config import Config
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._delivery.spool_file import Backlog, SpoolFile, survey
+from aioopenfeature._core.operations import Operations
+from aioopenfeature._delivery.spool_locks import Locks
+from aioopenfeature._delivery.spool_refused import Refused
+from aioopenfeature._delivery.spool_survey import Backlog, survey
 
-State = Literal["waiting", "in use", "not configured", "unreadable", "damaged"]
+State = Literal["waiting", "in use", "not configured", "refused", "unreadable", "damaged"]
 
 
 @attrs.frozen
-class Pile:
+class Holding:
     """The files of one sink that are in one state."""
 
     directory: str
@@ -27,6 +30,7 @@ class Pile:
     #: None if they cannot be counted.
     events: int | None
     bytes: int
+    #: For events that were refused, the cause.
     detail: str | None = None
 
     def explained(self, error: str | None) -> Self:
@@ -38,32 +42,29 @@ class Spools:
         self._config = config
         exporters = config.arguments.get("exporters", ())
         # This instance is never started: it only works out each lane's name and directory.
-        self._registry = build(
-            config, providers_of(config), exporters, spooled=True
-        )._runtime.registry
-        self._lanes = {
-            (str(lane.spool.directory), lane.name): binding
-            for binding in self._registry.bindings
-            for lane in binding.lanes
-            if lane.spool
+        api = build(config, providers_of(config), exporters, spooled=True)
+        self._sinks = {
+            (str(sink.directory), sink.name): sink
+            for sink in Operations(api).sinks(providers_of(config))
+            if sink.directory
         }
-        found = {Path(directory) for directory, _ in self._lanes}
-        if (shared := self._registry.delivery.spool) is not None:
+        found = {Path(directory) for directory, _ in self._sinks}
+        if (shared := config.arguments.get("delivery", Delivery()).spool) is not None:
             found.add(Path(shared).expanduser().absolute())
         self.directories = sorted(found)
 
-    def look(self) -> list[Pile]:
-        piles: dict[object, Pile] = {}
+    def look(self) -> list[Holding]:
+        holdings: dict[object, Holding] = {}
         for directory in self.directories:
-            for pile in self._files_in(directory):
-                key = pile.directory, pile.sink, pile.state, pile.detail
-                if same := piles.get(key):
-                    events = pile.events and pile.events + (same.events or 0)
-                    pile = attrs.evolve(pile, events=events, bytes=pile.bytes + same.bytes)
-                piles[key] = pile
-        return list(piles.values())
+            for holding in self._files_in(directory):
+                key = holding.directory, holding.sink, holding.state, holding.detail
+                if same := holdings.get(key):
+                    events = holding.events and holding.events + (same.events or 0)
+                    holding = attrs.evolve(holding, events=events, bytes=holding.bytes + same.bytes)
+                holdings[key] = holding
+        return list(holdings.values())
 
-    def _files_in(self, directory: Path) -> Iterator[Pile]:
+    def _files_in(self, directory: Path) -> Iterator[Holding]:
         try:
             names = sorted(os.listdir(directory))  # A glob would take a locked folder for empty.
         except FileNotFoundError:
@@ -73,40 +74,52 @@ class Spools:
                 state, detail = self._state_of(backlog)
                 events = None if backlog.problem else backlog.events
                 size = _size(backlog.path)
-                yield Pile(str(directory), backlog.sink, state, events, size, detail)
+                yield Holding(str(directory), backlog.sink, state, events, size, detail)
         for name in names:
             if name.endswith(".damaged"):
                 sink, detail = name.partition(".")[0], f"{name} was set aside, and is never sent"
-                yield Pile(str(directory), sink, "damaged", None, _size(directory / name), detail)
+                yield Holding(
+                    str(directory), sink, "damaged", None, _size(directory / name), detail
+                )
 
     def _state_of(self, backlog: Backlog) -> tuple[State, str | None]:
         if backlog.problem:
             return "unreadable", backlog.problem
+        if backlog.refusal is not None:
+            return "refused", backlog.refusal
         try:
             if _is_owned(backlog.path):
                 return "in use", "a running process owns them, and is sending them"
         except OSError as error:
             return "unreadable", f"{error.filename}: {error.strerror}"
-        if (str(backlog.path.parent), backlog.sink) not in self._lanes:
+        if (str(backlog.path.parent), backlog.sink) not in self._sinks:
             return "not configured", "no sink has this name and spool: set an exporter's name to it"
         return "waiting", None
 
-    def instance_for(self, piles: Sequence[Pile]) -> OpenFeature | None:
+    def refused(self, holdings: Sequence[Holding]) -> dict[tuple[str, str], Refused]:
+        """Give what each sink has set aside, by directory and name."""
+        places = [(one.directory, one.sink) for one in holdings if one.state == "refused"]
+        return {place: Refused(Path(place[0]), place[1]) for place in places}
+
+    def is_configured(self, place: tuple[str, str]) -> bool:
+        return place in self._sinks
+
+    def instance_for(self, holdings: Sequence[Holding]) -> OpenFeature | None:
         """Build an instance of only the sinks with a backlog, so no other can be in the way."""
-        wanted: set[Binding] = {
-            self._lanes[pile.directory, pile.sink] for pile in piles if pile.state == "waiting"
-        }
+        wanted = [
+            self._sinks[one.directory, one.sink] for one in holdings if one.state == "waiting"
+        ]
         if not wanted:
             return None
         providers = {
             domain: provider
             for domain, provider in providers_of(self._config).items()
-            if self._registry.route(domain).binding in wanted
+            if any(sink.plugin is provider and sink.domain == domain for sink in wanted)
         }
         exporters = [
             exporter
             for exporter in self._config.arguments.get("exporters", ())
-            if self._registry.find(exporter) in wanted
+            if any(sink.plugin is exporter for sink in wanted)
         ]
         return build(self._config, providers, exporters, spooled=True)
 
@@ -114,9 +127,8 @@ class Spools:
 def _is_owned(path: Path) -> bool:
     if not path.with_suffix(".lock").exists():  # Claiming would make one, as this user.
         return False
-    if file := SpoolFile.claim(path):
-        file.release()
-    return file is None
+    with closing(Locks()) as locks:
+        return not locks.acquire(path)
 
 
 def _size(path: Path) -> int:

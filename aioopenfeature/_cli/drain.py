@@ -8,19 +8,9 @@ from time import monotonic
 
 import attrs
 
-from aioopenfeature._cli.instances import hurry, running, trouble
-from aioopenfeature._core.binding import Binding
+from aioopenfeature._cli.instances import hurry, running
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.ledger import Entry
-from aioopenfeature._support.failures import describe
-from aioopenfeature.errors import (
-    BatchRejectedError,
-    BatchTooLargeError,
-    PartialError,
-    PermanentError,
-    RetryableError,
-)
+from aioopenfeature._core.operations import Operations
 
 _BAR = 30
 
@@ -34,90 +24,34 @@ class Drained:
     error: str | None
 
 
-class _Kept(PartialError):
-    """Has the lane hold refused events, without sending them again, until it is stopped."""
-
-    retry_after = 1e9
-
-
-class _Drain:
-    """One lane's part in the drain."""
-
-    def __init__(self, binding: Binding, lane: Lane, discard_refused: bool) -> None:
-        self.lane = lane
-        self._binding = binding
-        self._refusal: str | None = None
-        self._send = lane.sink.send
-        if not discard_refused:
-            lane.sink = attrs.evolve(lane.sink, send=self._send_or_keep)
-
-    async def _send_or_keep(self, entries: list[Entry]) -> None:
-        """A lane deletes what its sink refuses, so one wrong key here could cost the backlog."""
-        if self._refusal:
-            raise _Kept(self._refusal, retry=[event.id for _, event in entries])
-        try:
-            await self._send(entries)
-        except Exception as error:
-            if not (ids := self._lost_by(error, entries)):
-                raise
-            self._refusal = describe(error, (event for _, event in entries))
-            raise _Kept(self._refusal, retry=ids) from None
-
-    def _lost_by(self, error: BaseException, entries: list[Entry]) -> frozenset[str]:
-        """Return the events to keep, if the lane would fail any of them for this error."""
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        if isinstance(error, PartialError):
-            return error.rejected and error.rejected | error.retry
-        if isinstance(error, BatchTooLargeError):
-            is_final = len(entries) == 1
-        else:
-            is_final = isinstance(error, PermanentError | BatchRejectedError) or not (
-                self.lane.sink.repeatable or isinstance(error, RetryableError)
-            )
-        return frozenset(event.id for _, event in entries if is_final)
-
-    def is_done(self) -> bool:
-        is_empty = self.lane.spool and self.lane.spool.is_scanned and not self.lane.pending
-        return bool(is_empty or self._refusal or self._binding.set_up_error())
-
-    def error(self) -> str | None:
-        if self._refusal:
-            return f"refused ({self._refusal}): fix the cause, or pass --discard-refused"
-        if self.lane.spool and self.lane.spool.error:
-            return str(self.lane.spool.error)
-        return trouble(self._binding.plugin) or self.lane.stats().last_error
-
-
 async def drain(
-    api: OpenFeature, patience: float, discard_refused: bool, progress: Callable[[str], object]
+    api: OpenFeature, timeout: float, trusts_refusals: bool, progress: Callable[[str], object]
 ) -> list[Drained]:
-    """Send until every lane is empty or stuck, or nothing has moved for `patience` seconds."""
-    drains = [
-        _Drain(binding, lane, discard_refused)
-        for binding in api._runtime.registry.bindings
-        for lane in binding.lanes
-    ]
+    """Send until every lane is empty or stuck, or nothing has moved for `timeout` seconds."""
+    sinks = [sink for sink in Operations(api).sinks() if sink.directory]
+    for sink in sinks:
+        # One event that blocks its batch has to be found well before the drain gives up.
+        sink.limit_retries(timeout / 4, trusts_refusals=trusts_refusals)
     with _signals() as interrupted:
         async with running(api):
             settled, moved_at = 0, monotonic()
-            while not (interrupted or all(one.is_done() for one in drains)):
-                stats = [one.lane.stats() for one in drains]
+            while not (interrupted or all(sink.is_done() for sink in sinks)):
+                stats = api.stats().values()
                 total = sum(one.submitted for one in stats)
                 if settled != (settled := total - sum(one.pending for one in stats)):
                     moved_at = monotonic()
-                elif monotonic() - moved_at > patience:
+                elif monotonic() - moved_at > timeout:
                     break
                 progress(_bar(settled, total))
                 await hurry(api)
-            errors = [one.error() for one in drains]
-    why_left = "interrupted" if interrupted else f"nothing was delivered for {patience:g} s"
+            troubles = [sink.trouble() for sink in sinks]
+    why_left = "interrupted" if interrupted else f"nothing was delivered for {timeout:g} s"
     results = []
-    for one, error in zip(drains, errors, strict=True):
-        counts = one.lane.stats()
-        failed = counts.failed + counts.dropped
-        error = (error or why_left) if counts.pending or failed else None
-        results.append(Drained(one.lane.name, counts.delivered, failed, error))
+    for sink, trouble in zip(sinks, troubles, strict=True):
+        if counts := sink.stats():
+            failed = counts.failed + counts.dropped
+            error = (trouble or counts.last_error or why_left) if counts.pending or failed else None
+            results.append(Drained(sink.name, counts.delivered, failed, error))
     return results
 
 

@@ -13,15 +13,13 @@ from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._core.config import Config, read_config
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._core.managed import Managed
+from aioopenfeature._core.operations import Operations
 from aioopenfeature._model.log import logger
-from aioopenfeature._support.failures import describe
+from aioopenfeature._support.durations import HASTY_STOP
 from aioopenfeature.exporters._log import LogExporter
 
 #: Seconds between looks at how delivery is going.
 _POLL = 0.1
-#: The time for a stop when the wait for delivery is already over.
-_HASTY_STOP = 1.0
 
 
 def load(path: str) -> Config:
@@ -62,31 +60,23 @@ def build(
         arguments["delivery"] = Delivery(spool=None)._over(arguments.get("delivery"))
     api = OpenFeature(**arguments)
     for domain, provider in providers.items():
-        api._runtime.bind(provider, domain)
+        Operations(api).bind(provider, domain)
     return api
 
 
 @asynccontextmanager
 async def running(api: OpenFeature) -> AsyncIterator[None]:
     """Run the instance. Unlike `start`, this lets the other plugins work when one is broken."""
-    api._runtime.ensure_running()
+    Operations(api).run()
     try:
         yield
     finally:
         with anyio.CancelScope(shield=True):
             is_stuck = any(one.pending for one in api.stats().values())
-            await api.stop(_HASTY_STOP if is_stuck else None)
+            await api.stop(HASTY_STOP if is_stuck else None)
 
 
 async def hurry(api: OpenFeature) -> None:
     """Have the lanes send what they hold, and return when it is time for another look."""
     await api.flush(_POLL)
     await anyio.sleep(_POLL / 10)  # With nothing pending, a flush does not wait.
-
-
-def trouble(plugin: Managed) -> str | None:
-    """Say why a plugin of a running instance is not open, if it is not."""
-    life = plugin.life
-    if error := plugin.set_up_error() or (life and life.error):
-        return f"could not start: {describe(error)}"
-    return None if life and life.is_open else "did not start in time"

@@ -1,6 +1,9 @@
 """`aioopenfeature spool`: what is waiting on disk, and sending it."""
 
 import argparse
+from collections import Counter
+from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aioopenfeature._cli import options
@@ -8,7 +11,7 @@ from aioopenfeature._cli.output import Failure, print_json, print_table
 from aioopenfeature._cli.progress import showing_progress
 
 if TYPE_CHECKING:
-    from aioopenfeature._cli.backlogs import Pile
+    from aioopenfeature._cli.backlogs import Holding, Spools
     from aioopenfeature._cli.drain import Drained
 
 _DESCRIPTION = """\
@@ -18,6 +21,7 @@ owns are left to it.
 examples:
   aioopenfeature spool
   aioopenfeature spool --drain
+  aioopenfeature spool --retry-refused
   aioopenfeature spool --drain --config flags.toml --timeout 120 --json
 """
 
@@ -36,67 +40,126 @@ def add_parser(commands: options.Commands) -> None:
         help="give up once nothing has been delivered for this long (default: 30)",
     )
     add(
+        "--retry-refused",
+        action="store_true",
+        help="drain, and also send the events that were refused and set aside",
+    )
+    add(
         "--discard-refused",
         action="store_true",
-        help="delete the events that a sink refuses, as the application does, and go on",
+        help="delete the events that were set aside; with --drain, also those refused now",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import anyio
     import attrs
 
     from aioopenfeature._cli import instances
     from aioopenfeature._cli.backlogs import Spools
-    from aioopenfeature._cli.drain import drain
 
-    if arguments.discard_refused and not arguments.drain:
-        raise Failure("--discard-refused needs --drain")
     spools = Spools(instances.load(arguments.config))
     if not spools.directories:
         raise Failure(f'{arguments.config} has no spool: set spool = "..." under [delivery]')
-    piles = spools.look()
+    holdings = spools.look()
     drained: list[Drained] = []
-    if arguments.drain and (api := spools.instance_for(piles)):
-        with showing_progress() as progress:
-            drained = anyio.run(drain, api, arguments.timeout, arguments.discard_refused, progress)
-        stuck = {one.sink: one.error for one in drained}
-        piles = [pile.explained(stuck.get(pile.sink)) for pile in spools.look()]
-    problems = _problems(drained, piles) if arguments.drain else []
+    if is_draining := arguments.drain or arguments.retry_refused:
+        drained, holdings = _drain(spools, holdings, arguments)
+    discarded: Counter[str] = Counter()
+    if arguments.discard_refused:
+        for (_, sink), refused in spools.refused(holdings).items():
+            discarded[sink] += refused.discard(inf)
+        if not (discarded or is_draining):
+            raise Failure("nothing is set aside, so --discard-refused needs --drain")
+        if arguments.drain:  # A drain that loses events says so, whenever they were refused.
+            drained = _with_discarded(drained, discarded, holdings)
+        holdings = [one for one in holdings if one.state != "refused"]
+    problems = _problems(drained, holdings) if is_draining else []
     if arguments.json:
         document: dict[str, Any] = {
             "directories": [str(directory) for directory in spools.directories],
-            "backlogs": [attrs.asdict(pile) for pile in piles],
+            "backlogs": [attrs.asdict(holding) for holding in holdings],
         }
-        if arguments.drain:
+        if arguments.discard_refused:
+            document["discarded"] = dict(discarded)
+        if is_draining:
             document |= {"drained": [attrs.asdict(one) for one in drained], "ok": not problems}
         print_json(document)
     else:
-        _print(drained, piles, ", ".join(map(str, spools.directories)))
+        for sink, count in discarded.items():
+            print(f"Deleted {count:,} refused event(s) of {sink}\n")
+        _print(drained, holdings, ", ".join(map(str, spools.directories)))
     if problems:
         raise Failure("; ".join(problems))
     return 0
 
 
-def _problems(drained: "list[Drained]", piles: "list[Pile]") -> list[str]:
+def _drain(
+    spools: "Spools", holdings: "list[Holding]", arguments: argparse.Namespace
+) -> "tuple[list[Drained], list[Holding]]":
+    import anyio
+    import attrs
+
+    from aioopenfeature._cli.drain import drain
+    from aioopenfeature._delivery.spool_refused import Refused
+
+    if arguments.retry_refused:
+        for place, refused in spools.refused(holdings).items():
+            if spools.is_configured(place):
+                refused.restore()
+        holdings = spools.look()
+    if (api := spools.instance_for(holdings)) is None:
+        return [], holdings
+    files = {h.sink: Refused(Path(h.directory), h.sink) for h in holdings if h.state == "waiting"}
+    earlier = {sink: refused.last_id() for sink, refused in files.items()}
+    trusts_refusals = arguments.retry_refused or arguments.discard_refused
+    with showing_progress() as progress:
+        drained = anyio.run(drain, api, arguments.timeout, trusts_refusals, progress)
+    for index, one in enumerate(drained):
+        # A sink that took nothing may be set up wrongly for this command, so its backlog stays.
+        if one.failed and not (one.delivered or trusts_refusals) and one.sink in files:
+            failed = max(one.failed - files[one.sink].restore(earlier[one.sink]), 0)
+            error = f"refused ({one.error}): fix the cause, or pass --discard-refused"
+            drained[index] = attrs.evolve(one, failed=failed, error=error)
+    stuck = {one.sink: one.error for one in drained}
+    return drained, [holding.explained(stuck.get(holding.sink)) for holding in spools.look()]
+
+
+def _with_discarded(
+    drained: "list[Drained]", discarded: Counter[str], holdings: "list[Holding]"
+) -> "list[Drained]":
+    from aioopenfeature._cli.drain import Drained
+
+    results = {one.sink: one for one in drained}
+    for holding in holdings:
+        if holding.state == "refused":
+            old = results.get(sink := holding.sink, Drained(sink, 0, 0, None))
+            failed = max(old.failed, discarded[sink])
+            results[sink] = Drained(sink, old.delivered, failed, old.error or holding.detail)
+    return list(results.values())
+
+
+def _problems(drained: "list[Drained]", holdings: "list[Holding]") -> list[str]:
     problems = [f"{d.sink}: {d.failed:,} event(s) failed: {d.error}" for d in drained if d.failed]
-    for pile in piles:
-        what = "a file stays" if pile.events is None else f"{pile.events:,} event(s) stay"
-        problems.append(f"{pile.sink}: {what} behind: {pile.detail or pile.state}")
+    for holding in holdings:
+        what = "a file stays" if holding.events is None else f"{holding.events:,} event(s) stay"
+        why = holding.detail or holding.state
+        if holding.state == "refused":
+            why = f"refused ({why}): mend that and pass --retry-refused, or pass --discard-refused"
+        problems.append(f"{holding.sink}: {what} behind: {why}")
     return problems
 
 
-def _print(drained: "list[Drained]", piles: "list[Pile]", where: str) -> None:
+def _print(drained: "list[Drained]", holdings: "list[Holding]", where: str) -> None:
     if drained:
         counts = [[one.sink, one.delivered, one.failed] for one in drained]
         print_table([["SINK", "DELIVERED", "FAILED"], *counts])
         print()
-    if not piles:
+    if not holdings:
         print(f"Nothing is waiting in {where}")
         return
     print(f"Waiting in {where}:\n")
     rows = [
         [p.sink, "?" if p.events is None else p.events, p.bytes, p.state, p.detail or ""]
-        for p in piles
+        for p in holdings
     ]
     print_table([["SINK", "EVENTS", "BYTES", "STATE", "DETAIL"], *rows])

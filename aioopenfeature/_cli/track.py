@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from aioopenfeature._cli import instances
     from aioopenfeature._cli.outcomes import send
+    from aioopenfeature._core.operations import Operations
     from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 
     fields = options.fields_of("--detail", arguments.detail)
@@ -60,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = instances.load(arguments.config)
     providers = instances.provider_for(config, arguments.domain)
     api = instances.build(config, providers, config.arguments.get("exporters", ()), spooled=False)
-    if not api._runtime.registry.route(arguments.domain).lanes:
+    if not Operations(api).takes_tracking_events(arguments.domain):
         raise Failure(
             f"nothing in {arguments.config} takes tracking events: add [[exporters]], or use a "
             "provider that tracks"

@@ -20,6 +20,7 @@ _DEFAULTS = {
     "max_event_bytes": 262_144,
     "spool": None,
     "spool_max_bytes": 2**30,
+    "queue_bytes": 2**28,
 }
 
 
@@ -41,6 +42,8 @@ class Delivery:
         max_event_bytes: The size of the largest encoded event. Default 256 KiB.
         spool: A directory in which events wait on disk. Default none.
         spool_max_bytes: The most that a lane keeps there. Default 1 GiB.
+        queue_bytes: The most that a lane's events take in memory, by a cheap estimate, with those
+            being sent. At the limit, `overflow` applies. Default 256 MiB.
     """
 
     queue_size: int = _INHERITED
@@ -53,6 +56,7 @@ class Delivery:
     max_event_bytes: int = _INHERITED
     spool: str | os.PathLike[str] | None = _INHERITED
     spool_max_bytes: int = _INHERITED
+    queue_bytes: int = attrs.field(default=_INHERITED, kw_only=True)
     _passed: frozenset[str] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:

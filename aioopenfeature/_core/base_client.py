@@ -1,22 +1,32 @@
-"""The part of a client that is never awaited: its context, hooks and handlers, and its events."""
+"""What the two clients share: the way to the pipeline, events, contexts, hooks and handlers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
-from time import time_ns
-from typing import Any, NoReturn
+from functools import partial
+from threading import get_ident
+from time import monotonic, time_ns
+from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
+import anyio
 from msgspec.structs import replace
 
+from aioopenfeature._contracts.hook import FlagEvaluationOptions
+from aioopenfeature._core import blocking
+from aioopenfeature._core.delivery_calls import wait_for
+from aioopenfeature._core.evaluation import evaluate, failure
 from aioopenfeature._core.handlers import Handler, Subscription
-from aioopenfeature._core.hooks import Stages, stages_of
+from aioopenfeature._core.handover import reach
+from aioopenfeature._core.hooks import HookRun, Stages, stages_of
+from aioopenfeature._core.provider_runner import Resolve
+from aioopenfeature._core.registry import Route
 from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._delivery.lane import Holds
 from aioopenfeature._model.events import TrackingEvent, ids, read_answer, read_id, read_time
-from aioopenfeature._model.flags import FlagEvaluationDetails
+from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.log import value_warnings
+from aioopenfeature._model.snapshot import EMPTY, as_name, freeze_mapping
 from aioopenfeature._model.status import ClientMetadata, ProviderEvent, ProviderStatus
 from aioopenfeature._model.structure import (
     NO_CONTEXT,
@@ -29,7 +39,17 @@ from aioopenfeature._model.structure import (
     check_context,
     is_details,
 )
+from aioopenfeature._model.typed import Flag
 from aioopenfeature._support.failures import describe
+from aioopenfeature.errors import GeneralError
+
+T = TypeVar("T")
+Structure = Mapping[str, Any] | Sequence[Any] | None
+
+# Looking a member up on its enum costs as much as a call.
+BOOLEAN, STRING, OBJECT = FlagType.BOOLEAN, FlagType.STRING, FlagType.OBJECT
+INTEGER, FLOAT = FlagType.INTEGER, FlagType.FLOAT
+
 
 _VALUE_IN_CONTEXT = (
     "track(%.100r, {'value': ...}) takes the mapping as the context, so the event has no value. "
@@ -48,6 +68,9 @@ class _HookList(list[Any]):
 
 class BaseClient:
     """What every client has, whether its evaluations are awaited or not."""
+
+    #: False for the client whose calls run to their end without a loop.
+    _is_async = True
 
     def __init__(self, runtime: Runtime, domain: str | None, version: str | None) -> None:
         self._runtime = runtime
@@ -73,6 +96,103 @@ class BaseClient:
             return given
         return context if given is None else context.merge(given)
 
+    async def _evaluate(
+        self,
+        kind: FlagType,
+        key: Any,
+        default: T,
+        given: ContextLike | None,
+        options: FlagEvaluationOptions | None,
+        flag: Flag[T] | None = None,
+    ) -> FlagEvaluationDetails[T]:
+        runtime = self._runtime
+        dispatcher = runtime.dispatcher
+        context = self._merged_context(given)
+        if is_async := self._is_async:
+            pacer = dispatcher.pacer
+            pacer.calls_left -= 1
+            if pacer.calls_left <= 0:
+                await pacer.pace()
+        if type(key) is not str:
+            if (name := as_name(key)) is None:
+                return self._unfit_key(key, default, "a flag's key must be a string")
+            key = name
+
+        routes = runtime.registry.routes
+        route = routes.get(self._domain) or routes[None]
+        provider, deadline, wait_by = route.provider, None, None
+        if (timeout := runtime.evaluation_timeout) is not None:
+            if is_async:
+                deadline = anyio.current_time() + timeout
+            else:  # Sync code has no cancel scopes, so each of its waits keeps to this itself.
+                wait_by = monotonic() + timeout
+        is_at_hand = runtime.thread == get_ident() if is_async else provider.answers_from_memory
+        resolve: Resolve | None = provider.resolve
+        if key in runtime.overrides:
+            resolve = runtime.overrides[key]
+            self._ensure_running()
+        elif not (is_at_hand and provider.is_usable and runtime.is_running()):
+            route, resolve = await self._reach(route, timeout, wait_by)
+            provider = route.provider
+
+        hooks = None
+        if runtime.hooks or self._hooks or provider.hooks or options is not None:
+            own: tuple[Stages, ...] = ()
+            hints = EMPTY
+            if options is not None:
+                try:
+                    own = stages_of(options.hooks or ())
+                    hints = freeze_mapping(options.hook_hints, "hook hints")
+                except Exception as error:
+                    resolve = _raising(error)
+            every = runtime.hooks + self._hooks + own + provider.hooks
+            client, private = self._metadata, dispatcher.private_attributes
+            hooks = HookRun(
+                every, hints, key, kind, default, context, client, provider.metadata, private
+            )
+            if not is_async:
+                hooks.wait = partial(blocking.wait, runtime, wait_by)
+
+        details = await evaluate(
+            provider, resolve, key, kind, default, context, hooks, deadline, flag
+        )
+        if hooks is not None:
+            context = hooks.context
+        if details.error_code is not None:
+            dispatcher.mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
+        # The official SDK's options have no such field.
+        lanes = route.exposure_lanes
+        if lanes and (options is None or getattr(options, "record_exposure", True)):
+            holds = dispatcher.expose(details, context, self._domain, provider.metadata.name, lanes)
+            if holds and is_async:
+                await wait_for(runtime, holds)
+        return details
+
+    async def _reach(
+        self, route: Route, timeout: float | None, wait_by: float | None
+    ) -> tuple[Route, Resolve | None]:
+        """Wait for a provider that is starting or elsewhere, and follow a swap meanwhile."""
+        runtime, provider = self._runtime, route.provider
+        if self._is_async:
+            resolve = await reach(runtime, provider, provider.resolve, timeout)
+        else:
+            resolve = blocking.reach(runtime, provider, provider.resolve, wait_by)
+        latest = runtime.registry.route(self._domain)
+        if resolve is None and latest.provider is not provider:
+            return await self._reach(latest, timeout, wait_by)
+        return route, resolve
+
+    def _ensure_running(self) -> None:
+        if self._is_async:
+            self._runtime.ensure_running()
+        else:
+            self._runtime.ensure_background()
+
+    def _unfit_key(self, key: Any, default: Any, why: str) -> FlagEvaluationDetails[Any]:
+        details = failure(key, default, GeneralError(why))
+        self._runtime.dispatcher.mistakes.failed_evaluation(details, NO_CONTEXT, stopped=False)
+        return details
+
     # Events.
 
     def track_nowait(
@@ -96,15 +216,15 @@ class BaseClient:
 
     def _submit(
         self, name: Any, context: Any, details: Any, event_id: Any, timestamp: Any, can_wait: bool
-    ) -> list[tuple[Lane, Entry]] | None:
-        """Make the event and queue it. Returns the full lanes to wait for, if there are any."""
+    ) -> Holds:
+        """Make the event and queue it. Returns what a caller who can should wait for."""
         runtime = self._runtime
         if not runtime.is_running():
-            runtime.ensure_running()
+            self._ensure_running()
         routes = runtime.registry.routes
         lanes = (routes.get(self._domain) or routes[None]).lanes
         if not lanes:
-            return None
+            return ()
         dispatcher = runtime.dispatcher
         if type(context) is not EvaluationContext and context is not None:
             if is_details(context):
@@ -131,24 +251,24 @@ class BaseClient:
             or context._problem
             or details._problem
         ) and (event := dispatcher.vet(event, lanes)) is None:
-            return None
+            return ()
         if event_id is not None or timestamp is not None:
             try:
                 event = _with_identity(event, event_id, timestamp)
             except ValueError as error:
                 dispatcher.fail(event, lanes, f"invalid event {event.name[:100]!r}: {error}")
-                return None
+                return ()
         if dispatcher.before_send is not None or dispatcher.private_attributes is not None:
             event = dispatcher.screen(event, lanes)
             if event is None:
-                return None
-        full = None
+                return ()
+        holds: Holds = ()
         for lane in lanes:
             if lane.accept is not None and not dispatcher.accepts(lane, event):
                 continue
-            if (entry := lane.offer(event, can_wait)) and isinstance(lane, Lane):
-                full = [*(full or ()), (lane, entry)]
-        return full
+            if hold := lane.offer(event, can_wait):
+                holds += (hold,)
+        return holds
 
     def record_exposure(
         self, details: FlagEvaluationDetails[Any], evaluation_context: ContextLike | None = None
@@ -159,18 +279,18 @@ class BaseClient:
         context that the evaluation had.
         """
         runtime = self._runtime
-        runtime.ensure_running()
-        dispatcher = runtime.dispatcher
+        if not runtime.is_running():
+            self._ensure_running()
+        dispatcher, route = runtime.dispatcher, runtime.registry.route(self._domain)
         try:
             details = read_answer(details)
         except (TypeError, ValueError) as error:
-            for lane in dispatcher.exposure_lanes:
+            for lane in route.exposure_lanes:
                 lane.refuse(f"invalid exposure: {error}")
             return
-        if dispatcher.exposure_lanes:
-            provider = runtime.registry.route(self._domain).provider
-            context = self._merged_context(evaluation_context)
-            dispatcher.expose(details, context, self._domain, provider.metadata.name)
+        if route.exposure_lanes:
+            context, name = self._merged_context(evaluation_context), route.provider.metadata.name
+            dispatcher.expose(details, context, self._domain, name, route.exposure_lanes)
 
     # Its context, hooks and handlers.
 
@@ -222,7 +342,7 @@ class BaseClient:
     @property
     def provider(self) -> Any:
         """The provider that serves this client now, as it was given."""
-        return self._runtime.registry.route(self._domain).binding.given
+        return self._runtime.registry.route(self._domain).given
 
     def get_provider_status(self) -> ProviderStatus:
         """Say whether this client's provider can answer."""
@@ -242,3 +362,10 @@ def _with_identity(event: TrackingEvent, event_id: object, timestamp: object) ->
         id=event.id if event_id is None else read_id(event_id),
         _time_ns=event._time_ns if timestamp is None else read_time(timestamp),
     )
+
+
+def _raising(error: Exception) -> Resolve:
+    def resolve(*_: object) -> Any:
+        raise GeneralError(f"unusable flag_evaluation_options: {error}")
+
+    return resolve

@@ -7,7 +7,7 @@ import anyio
 from msgspec.structs import replace
 
 from aioopenfeature._core.hooks import HookRun, as_failure
-from aioopenfeature._core.managed_provider import ManagedProvider, Resolve, message_of
+from aioopenfeature._core.provider_runner import ProviderRunner, Resolve, message_of
 from aioopenfeature._model.flags import (
     FlagEvaluationDetails,
     FlagResolutionDetails,
@@ -40,7 +40,7 @@ _USUAL_TYPE = {
 
 
 async def evaluate(
-    provider: ManagedProvider,
+    provider: ProviderRunner,
     resolve: Resolve | None,
     key: str,
     kind: FlagType,
@@ -111,6 +111,8 @@ async def evaluate(
         raise
     finally:
         provider.evaluations -= 1
+        if not provider.is_usable:  # Its shutdown may be waiting for this.
+            provider.changed.notify()
 
 
 async def by_deadline(deadline: float, pending: Awaitable[T]) -> T:
@@ -127,7 +129,7 @@ def _split_of(answer: object) -> Split | None:
     return split if type(split) is Split else None
 
 
-def unusable(provider: ManagedProvider) -> OpenFeatureError:
+def unusable(provider: ProviderRunner) -> OpenFeatureError:
     if provider.status is ProviderStatus.FATAL:
         return ProviderFatalError(provider.status_details.message)
     return ProviderNotReadyError(f"{provider.label} is not ready")

@@ -10,7 +10,7 @@ import anyio
 import attrs
 
 from aioopenfeature._core.host import Host
-from aioopenfeature._core.managed_provider import ManagedProvider
+from aioopenfeature._core.provider_runner import ProviderRunner
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._model.status import (
     EventDetails,
@@ -55,7 +55,7 @@ class Subscription:
 class Handlers:
     """A status changes, and its handlers are chosen, in one step: so each runs exactly once."""
 
-    def __init__(self, providers_for: Callable[[Subscription], list[ManagedProvider]]) -> None:
+    def __init__(self, providers_for: Callable[[Subscription], list[ProviderRunner]]) -> None:
         self.host: Host | None = None
         self.subscriptions: list[Subscription] = []
         self._providers_for = providers_for
@@ -80,14 +80,14 @@ class Handlers:
         with self.lock:
             self.subscriptions = [one for one in self.subscriptions if one != subscription]
 
-    def catch_up(self, subscription: Subscription, providers: list[ManagedProvider]) -> None:
+    def catch_up(self, subscription: Subscription, providers: list[ProviderRunner]) -> None:
         """Queue the handler for each of these providers that is already in its state."""
         for provider in providers:
             if _EVENT_FOR.get(provider.status) is subscription.event:
                 self._queue(subscription, provider, provider.status_details)
 
     def on_event(
-        self, provider: ManagedProvider, event: ProviderEvent, details: ProviderEventDetails
+        self, provider: ProviderRunner, event: ProviderEvent, details: ProviderEventDetails
     ) -> None:
         with self.lock:
             provider.apply(event, details)
@@ -96,7 +96,7 @@ class Handlers:
                     self._queue(one, provider, details)
 
     def _queue(
-        self, to: Subscription, provider: ManagedProvider, what: ProviderEventDetails
+        self, to: Subscription, provider: ProviderRunner, what: ProviderEventDetails
     ) -> None:
         changed = None if what.flags_changed is None else list(what.flags_changed)
         name = provider.metadata.name
@@ -137,7 +137,7 @@ class Handlers:
             self._log(handler, RuntimeError(f"{_LIMIT} earlier calls have not returned"))
         else:
             self._running[result] = None
-            host.keep(lambda: self._await(handler, result), "event handler")
+            host.spawn(lambda: self._await(handler, result), "event handler")
 
     async def _await(self, handler: Handler, result: Awaitable[Any]) -> None:
         if result not in self._running:

@@ -64,10 +64,14 @@ def _stages(given: Any) -> Stages:
     return Stages(given, frozenset(filter(supports, FlagType)), *stages)
 
 
+def _itself(result: Awaitable[Any]) -> Awaitable[Any]:
+    return result
+
+
 class HookRun:
     """The hooks of one evaluation, each with its own `HookContext`."""
 
-    __slots__ = ("_hints", "_pairs", "_to_tell", "_unfinished", "context")
+    __slots__ = ("_hints", "_pairs", "_to_tell", "_unfinished", "context", "wait")
 
     def __init__(
         self,
@@ -82,6 +86,8 @@ class HookRun:
         private: PrivateAttributes | None = None,
     ) -> None:
         self.context = context
+        #: Gives what to await for a stage's result. Sync code has a loop await it.
+        self.wait: Callable[[Awaitable[Any]], Awaitable[Any]] = _itself
         self._hints = hints
         self._pairs: list[tuple[Stages, HookContext]] = []
         self._to_tell: Iterator[tuple[Stages, HookContext]] | None = None
@@ -96,7 +102,7 @@ class HookRun:
         for hook, about in pairs:
             if hook.before is not None and (added := hook.before(about, hints)) is not None:
                 if isawaitable(added):
-                    added = await added
+                    added = await self.wait(added)
                 if is_context_like(added):
                     self.context = merged = self.context.merge(added)
                     pairs[:] = [
@@ -109,7 +115,7 @@ class HookRun:
             if hook.after is not None:
                 result = hook.after(about, details, hints)
                 if result is not None and isawaitable(result):
-                    await result
+                    await self.wait(result)
 
     async def error(self, error: Exception) -> None:
         """Run this stage, or if it was interrupted, the rest of it."""
@@ -119,7 +125,7 @@ class HookRun:
                 try:
                     result = hook.error(about, error, self._hints)
                     if result is not None and isawaitable(result):
-                        await result
+                        await self.wait(result)
                 except BaseException as raised:
                     _warn(hook, "error", as_failure(raised))
 
@@ -132,7 +138,7 @@ class HookRun:
                 try:
                     result = hook.finally_after(about, details, hints)
                     if result is not None and isawaitable(result):
-                        await result
+                        await self.wait(result)
                 except BaseException as raised:
                     _warn(hook, "finally_after", as_failure(raised))
 

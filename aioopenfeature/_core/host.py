@@ -1,88 +1,141 @@
 """An instance's time on one event loop, and the tasks that it runs there."""
 
+import threading
 from collections.abc import Callable, Coroutine
+from enum import IntEnum, auto
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
+import attrs
 
+from aioopenfeature._delivery.health import SinkState
+from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle
+from aioopenfeature._support import durations
 from aioopenfeature._support.failures import describe
 from aioopenfeature._support.loop import Loop, TaskFunction, uncancel
 from aioopenfeature._support.process import abandon, is_interrupt
 from aioopenfeature._support.signal import Signal
 
-#: How long the loop's end waits for the application's other tasks before draining.
-_CLEAN_UP_PATIENCE = 2.0
 #: asyncio holds its tasks weakly, and a host must outlive an instance that nobody holds.
 _hosts: set["Host"] = set()
 
 
-class Host:
-    """The host task waits for a stop or for the loop's end, and then winds everything down.
+class Ending(IntEnum):
+    """Why a host ends. A later one overrides an earlier one."""
 
-    Every other task is a *kept* one: it belongs to no request, and outlasts the cancellation that a
-    loop sends to all tasks as it ends, so that there is still someone to drain the lanes.
+    #: The loop ends, or hands the instance to another. The queues are kept.
+    LOOP_END = auto()
+    EXIT = auto()
+    STOP = auto()
+
+
+@attrs.frozen
+class Deadline:
+    ending: Ending
+    began: float
+    #: When lanes stop draining, when plugins must have closed, and when the host gives up.
+    drain_by: float
+    close_by: float
+    end_by: float
+
+
+class Owner(Protocol):
+    """What a host needs of its instance."""
+
+    lock: threading.RLock
+    shutdown_timeout: float
+
+    def reconcile(self) -> None: ...
+
+    def end_host(self, host: "Host", timeout: float, ending: Ending) -> None: ...
+
+    async def wind_down(self, host: "Host") -> None: ...
+
+
+class Host:
+    """The host's own task waits for a stop or for the loop's end, and then winds everything down.
+
+    Its other tasks belong to no request, and outlast the cancellation that a loop sends to all
+    tasks as it ends, so that there is still someone to drain the lanes.
     """
 
-    def __init__(
-        self, wind_down: Callable[["Host"], Coroutine[Any, Any, None]], patience: float
-    ) -> None:
-        self.loop = Loop()
+    def __init__(self, owner: Owner, loop: Loop) -> None:
+        self.owner = owner
+        self.loop = loop
         self.changed = Signal()
-        #: Seconds allowed for winding down at the loop's end.
-        self.patience = patience
-        #: When lanes stop draining, when plugins must have closed, and when the host gives up.
-        self.drain_by = self.close_by = self.end_by = inf
-        self.is_ending = False
-        #: False if it is ending because the loop is, in which case the queues outlive it.
-        self.is_stopping = False
-        self.is_over = False
-        self._wind_down = wind_down
+        #: None until the host is asked to end.
+        self.deadline: Deadline | None = None
+        self.over = threading.Event()
+        #: The lanes whose workers are running.
+        self.lanes: set[Lane] = set()
+        #: Another loop that called while this one was ending, and so should own the instance next.
+        self.next_owner: Loop | None = None
         self._tasks: dict[object, tuple[str, object]] = {}
         self._scopes: set[anyio.CancelScope] = set()
         self._throttle = Throttle()
-        self._task = self.loop.spawn(self._main, "aioopenfeature host")
+        loop.call(lambda: setattr(self, "_task", loop.spawn(self._main, "aioopenfeature host")))
         _hosts.add(self)
 
-    def end(self, timeout: float, *, stopping: bool) -> None:
-        """Begin to wind down, from any thread."""
-        self.is_stopping |= stopping
-        reserve = min(max(timeout / 10, 0.05), 1.0)
-        drain_by = monotonic() + max(timeout - reserve, timeout / 2)
-        if drain_by < self.drain_by:
-            self.drain_by = drain_by
-            self.close_by = min(self.close_by, drain_by + reserve * 0.8)
-            self.end_by = min(self.end_by, drain_by + reserve)
-        self.is_ending = True
+    @property
+    def ending(self) -> Ending | None:
+        return None if self.deadline is None else self.deadline.ending
+
+    def end(self, timeout: float, ending: Ending) -> None:
+        """Begin to wind down, from any thread. A second call can bring the deadline forward."""
+        now = monotonic()
+        reserve = min(max(timeout / 10, durations.LEAST_RESERVE), durations.MOST_RESERVE)
+        drain_by = now + max(timeout - reserve, timeout / 2)
+        new = Deadline(ending, now, drain_by, drain_by + reserve * 0.8, drain_by + reserve)
+        old = self.deadline or new
+        earliest = min(old, new, key=lambda deadline: deadline.drain_by)
+        self.deadline = attrs.evolve(earliest, ending=max(old.ending, ending))
         self.changed.notify()
 
-    def keep(self, function: TaskFunction, name: str) -> None:
+    def drain_by(self, lane: Lane) -> float:
+        """Say when to give up on a lane. Only a stop waits for a sink that is down."""
+        deadline, health = self.deadline, lane.health
+        if deadline is None:
+            return inf
+        if health.paused_until > deadline.drain_by:
+            return -inf
+        # An exit is a stop for events that would be lost with the process.
+        is_stop = self.ending is Ending.STOP or (self.ending is Ending.EXIT and lane.unsaved)
+        if is_stop or health.state is not SinkState.DOWN:
+            return deadline.drain_by
+        is_probe_due = health.probe_at <= monotonic()
+        return (
+            min(deadline.drain_by, deadline.began + durations.LAST_PROBE) if is_probe_due else -inf
+        )
+
+    def spawn(self, function: TaskFunction, name: str, *, outlasts_run: bool = False) -> None:
         """Run `function` until it returns, starting it afresh if it is cancelled from outside."""
         key = object()
         self._tasks[key] = name, None
 
         async def run() -> None:
             try:
-                await self._persevere(function)
+                await self._run_to_the_end(function)
             except (KeyboardInterrupt, SystemExit):  # It goes on to end the loop; we must stay.
-                self.keep(function, name)
+                self.spawn(function, name, outlasts_run=outlasts_run)
                 raise
             finally:
-                self._tasks.pop(key, None)
+                del self._tasks[key]
                 self.changed.notify()
 
-        def spawn() -> None:
-            if not self.is_over:
-                self._tasks[key] = name, self.loop.spawn(run, f"aioopenfeature {name}")
+        def start() -> None:
+            if not self.over.is_set():
+                task = self.loop.spawn(run, f"aioopenfeature {name}", outlasts_run=outlasts_run)
+                self._tasks[key] = name, task
 
-        self.loop.call(spawn)
+        self.loop.call(start)
 
-    async def _persevere(self, function: TaskFunction) -> None:
+    async def _run_to_the_end(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
         pause = 0.0
-        while not self.is_over:
+        while not self.over.is_set():
             try:
                 with anyio.CancelScope(shield=True) as scope:
                     self._scopes.add(scope)
@@ -96,52 +149,57 @@ class Host:
                 uncancel()
                 if isinstance(error, Exception):
                     self._throttle.warn("bug", "A background task failed: %s", describe(error))
-                    pause = 0.25
+                    pause = durations.RESTART_DELAY
             finally:
                 self._scopes.discard(scope)
 
     async def _main(self) -> None:
         try:
-            await self.changed.wait_until(lambda: self.is_ending)
+            await self.changed.wait_until(lambda: self.deadline or self.over.is_set())
         except anyio.get_cancelled_exc_class():
             uncancel()
-            await self._persevere(self._let_others_finish)
-            if not self.is_ending:
-                self.end(self.patience, stopping=False)
+            await self._run_to_the_end(self._let_others_finish)
+            if self.deadline is None:
+                self.owner.end_host(self, self.owner.shutdown_timeout, Ending.LOOP_END)
         try:
-            await self._persevere(partial(self._wind_down, self))
+            await self._run_to_the_end(partial(self.owner.wind_down, self))
         finally:
-            self._finish()
+            self.finish()
 
     async def _let_others_finish(self) -> None:
         """Tasks that were cancelled along with us may still track as they clean up."""
-        others = self.loop.cancelled_tasks(except_named="aioopenfeature")
-        with anyio.move_on_after(min(self.patience, _CLEAN_UP_PATIENCE)):
-            while not (self.is_ending or all(task.done() for task in others)):
-                await self.changed.wait_until(lambda: self.is_ending, 0.001)
+        others = self.loop.watch_cancelled_tasks("aioopenfeature", self.changed.notify)
+        timeout = min(self.owner.shutdown_timeout, durations.CLEAN_UP_TIMEOUT)
+        await self.changed.wait_until(lambda: self.deadline or not others, timeout)
 
-    async def wait_until(self, check: Callable[[], object], deadline: Callable[[], float]) -> None:
-        """Wait for `check`, or for a deadline that a second stop may bring forward."""
+    async def wait_until(
+        self, check: Callable[[], object], deadline: Callable[[], float], *signals: Signal
+    ) -> None:
+        """Wait for `check`, or for a deadline that may be brought forward meanwhile."""
         while not check() and (due := deadline()) > monotonic():
-            await self.changed.wait_until(lambda: check() or deadline() < due, due - monotonic())
+            await Signal.wait_for_any(
+                (self.changed, *signals), lambda: check() or deadline() < due, due - monotonic()
+            )
 
-    async def wait_for_tasks(self, deadline: Callable[[], float]) -> list[str]:
-        """Wait for the kept tasks to return, and name those that have not."""
-        await self.wait_until(lambda: not self._tasks, deadline)
+    @property
+    def task_names(self) -> list[str]:
         return sorted({name for name, _ in list(self._tasks.values())})
 
-    def _finish(self) -> None:
-        self.is_over = True
+    async def wait_for_tasks(self, deadline: Callable[[], float]) -> None:
+        await self.wait_until(lambda: not self._tasks, deadline)
+
+    def finish(self) -> None:
+        """Cancel the tasks that are left. If their loop has paused, they end when it runs again."""
+        self.over.set()
         for scope in list(self._scopes):
             self.loop.call(scope.cancel)
-        if self._tasks:
+        if self._tasks or not self.loop.is_current():
             abandon(self)
         _hosts.discard(self)
         self.changed.notify()
 
-    def abandon(self, *, touch_loop: bool) -> None:
-        """Give up on a loop that no longer runs. If it runs again, our tasks just return."""
+    def disown(self) -> None:
+        """In a forked child: the loop and its tasks are the parent's."""
+        self.over = threading.Event()
+        self.over.set()
         abandon(self)
-        self.is_over = self.is_ending = True
-        if touch_loop:
-            self._finish()

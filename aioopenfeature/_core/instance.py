@@ -1,24 +1,28 @@
 """The API: an instance with its providers, exporters, hooks and handlers."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from math import inf
+from enum import Enum
 from typing import Any, Self
 
 import anyio
 
-from aioopenfeature._contracts.checks import check_instance, check_seconds, check_text
+from aioopenfeature._contracts.checks import check_instance, check_text
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
-from aioopenfeature._core.binding import Binding
+from aioopenfeature._core import blocking, delivery_calls
 from aioopenfeature._core.client import AsyncClient
 from aioopenfeature._core.handlers import Handler, Subscription
+from aioopenfeature._core.health import health_of
 from aioopenfeature._core.hooks import stages_of
-from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._core.process import new_runtime
+from aioopenfeature._core.runner import CLOSING, PluginRunner
 from aioopenfeature._core.settings import BeforeSend, apply_settings
+from aioopenfeature._core.sync_client import SyncClient
 from aioopenfeature._core.transaction import Propagator, TransactionScope
 from aioopenfeature._delivery import waiting
+from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.snapshot import as_name
 from aioopenfeature._model.status import Metadata, ProviderEvent, ProviderStatus
@@ -28,17 +32,15 @@ from aioopenfeature._model.structure import (
     as_context,
     check_context,
 )
+from aioopenfeature._support.durations import HASTY_STOP, SWAP_TIMEOUT
 from aioopenfeature.errors import ProviderNotReadyError
-
-#: How long `set_provider` waits for the old provider to shut down before leaving it to finish.
-_SWAP_PATIENCE = 0.1
 
 
 class OpenFeature:
     """An isolated instance of the API. `aioopenfeature.api` is the process-wide one.
 
-    It can be built before any loop runs. Use it with `async with`, or `start` and `stop`; if nobody
-    starts it, the first awaited call does.
+    It can be built before any loop runs. Use it with `async with` or `with`, or with `start` and
+    `stop`. If nobody starts it, the first call of a client does.
 
     Args:
         provider: Resolves flags for the default domain. It may be one for the official SDK.
@@ -73,7 +75,7 @@ class OpenFeature:
         exposure_attributes: Iterable[str] = (),
         before_send: BeforeSend | None = None,
     ) -> None:
-        self._runtime = Runtime()
+        self._runtime = new_runtime()
         apply_settings(
             self._runtime,
             provider,
@@ -104,12 +106,24 @@ class OpenFeature:
     # Lifetime.
 
     async def __aenter__(self) -> Self:
-        await self.start()
+        try:
+            await self.start()
+        except anyio.get_cancelled_exc_class():  # There will be no `__aexit__`.
+            with anyio.CancelScope(shield=True):
+                await self.stop(min(self._runtime.shutdown_timeout, HASTY_STOP))
+            raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         with anyio.CancelScope(shield=True):
             await self.stop()
+
+    def __enter__(self) -> Self:
+        blocking.run_or_raise(self._runtime, self.start)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        blocking.run_or_raise(self._runtime, self.stop)
 
     async def start(self) -> None:
         """Open the plugins, waiting up to `startup_timeout`.
@@ -118,22 +132,51 @@ class OpenFeature:
         wrongly, and leaves the instance stopped. An outage only logs a warning, and is retried.
         """
         runtime = self._runtime
-        await runtime.revive()
-        runtime.ensure_running()
-        bindings = [one for one in runtime.registry.bindings if not one.is_retired]
-        await self._settle(bindings)
-        if error := next(filter(None, (one.set_up_error() for one in bindings)), None):
-            await runtime.stop(min(runtime.shutdown_timeout, 1.0))
+        await runtime.take_over()
+        runners = [runner for runner in runtime.registry.runners if runner.is_bound]
+        lanes = [lane for lane in runtime.registry.lanes() if not lane.is_retired]
+        await self._settle(runners, lanes)
+        children = {child for runner in runners for child in runner.family() if child is not runner}
+        outermost = [runner for runner in runners if runner not in children]
+        if error := _set_up_error(runners, lanes):
+            await runtime.stop(min(runtime.shutdown_timeout, HASTY_STOP))
             raise error
-        for plugin in {one.plugin for one in bindings if not one.plugin.is_settled()}:
-            message = "%s is not ready after %g s. Starting without it, until it is"
-            logger.warning(message, plugin.label, runtime.startup_timeout)
+        for runner in outermost if not runtime.is_stopped else ():
+            if runner.is_bound and not runner.is_settled():
+                message = "%s is not ready after %g s. Starting without it, until it is"
+                logger.warning(message, runner.label, runtime.startup_timeout)
 
-    async def _settle(self, bindings: list[Binding]) -> None:
-        with anyio.move_on_after(self._runtime.startup_timeout):
-            for binding in bindings:
-                await binding.settle()
-        self._runtime.handlers.run_due()
+    async def _settle(self, runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> None:
+        """Wait for each plugin's first try at opening, and for each spool's backlog."""
+        runtime = self._runtime
+        with anyio.move_on_after(runtime.startup_timeout):
+            for runner in runners:
+
+                def is_over(runner: PluginRunner = runner) -> bool:
+                    return runner.is_settled() or runtime.is_stopped or not runner.is_bound
+
+                while not (is_over() or await runtime.wait_until(is_over, runner.changed)):
+                    runtime.ensure_running()
+            for lane in lanes:
+                await waiting.loaded(lane)
+        runtime.handlers.run_due()
+
+    async def _wait_until_gone(self, runner: PluginRunner, lanes: Sequence[Lane]) -> None:
+        """Wait for retired lanes to drain, and for their plugin to close if it is going to."""
+        runtime, family = self._runtime, list(runner.family())
+
+        def is_gone() -> bool:
+            if runtime.host is None or runtime.is_stopped:
+                return runtime.host is None
+            is_closed = all(
+                one.is_idle or (one.is_bound and one.state is not CLOSING) for one in family
+            )
+            return is_closed and set(lanes).isdisjoint(runtime.registry.lanes())
+
+        while not (
+            is_gone() or await runtime.wait_until(is_gone, *(one.changed for one in family))
+        ):
+            runtime.leave_dead_loop()
 
     async def stop(self, timeout: float | None = None) -> None:
         """Deliver what is queued and close the plugins, within `timeout` or `shutdown_timeout`.
@@ -141,7 +184,7 @@ class OpenFeature:
         The configuration is kept for a later start. Until then, evaluations give their defaults and
         events count as dropped.
         """
-        await self._runtime.stop(_seconds(timeout, self._runtime.shutdown_timeout))
+        await self._runtime.stop(delivery_calls.seconds(timeout, self._runtime.shutdown_timeout))
 
     async def shutdown(self, timeout: float | None = None) -> None:
         """Stop, and then forget all providers, exporters, hooks, handlers, contexts and counts."""
@@ -150,12 +193,12 @@ class OpenFeature:
         with runtime.lock:
             runtime.leave_host()
             runtime.reset()
-            runtime.is_stopped = False
+        await runtime.allow_start()
 
     # Providers and exporters.
 
     async def set_provider(
-        self, provider: object, domain: str | None = None, *, wait: bool = True
+        self, provider: object, domain: str | Enum | None = None, *, wait: bool = True
     ) -> None:
         """Bind a provider to a domain, and start the instance if it is stopped.
 
@@ -165,43 +208,45 @@ class OpenFeature:
         """
         runtime = self._runtime
         domain = None if domain is None else check_text("domain", as_name(domain) or domain)
-        await runtime.revive()
+        await runtime.allow_start()
         old = runtime.registry.routes.get(domain)
-        if old is None or old.binding.given is not provider:
+        if old is None or old.given is not provider:
             runtime.bind(provider, domain)
         route = runtime.registry.route(domain)
         runtime.ensure_running()
         if not wait:
-            route.provider.awaited_until = 0.0
+            route.provider.await_start(0)
             return
-        await self._settle([route.binding])
-        if old and old.binding.is_retired:
-            await old.binding.wait_until_gone(_SWAP_PATIENCE)
-        if error := route.provider.error() or route.binding.set_up_error():
+        await self._settle([route.provider], route.own_lanes)
+        if old and old.given is not provider:
+            with anyio.move_on_after(SWAP_TIMEOUT):
+                await self._wait_until_gone(old.provider, old.own_lanes)
+        if error := route.provider.error() or _set_up_error([route.provider], route.own_lanes):
             raise error
         if route.provider.status is ProviderStatus.NOT_READY:
             raise ProviderNotReadyError(
                 f"{route.provider.label} is not ready after {runtime.startup_timeout:g} s"
             )
 
-    def get_provider(self, domain: str | None = None) -> Any:
+    def get_provider(self, domain: str | Enum | None = None) -> Any:
         """Return the provider that serves a domain, as it was given."""
-        return self._runtime.registry.route(as_name(domain)).binding.given
+        return self._runtime.registry.route(as_name(domain)).given
 
-    def get_provider_metadata(self, domain: str | None = None) -> Metadata:
+    def get_provider_metadata(self, domain: str | Enum | None = None) -> Metadata:
+        """Return the name of the provider that serves a domain."""
         return self._runtime.registry.route(as_name(domain)).provider.metadata
 
     async def add_exporter(self, exporter: Exporter) -> None:
         """Give an exporter a lane. One that is set up wrongly raises, and is not added."""
         runtime = self._runtime
         with runtime.lock:
-            binding = runtime.registry.add_exporter(exporter)
+            export = runtime.registry.add_exporter(exporter)
             runtime.ensure_running()
             runtime.reconcile()
-        await self._settle([binding])
-        if error := binding.set_up_error():
-            for lane in binding.lanes:
-                lane.drop_all("their exporter could not be added")
+        await self._settle([export.runner], [export.lane])
+        if error := _set_up_error([export.runner], [export.lane]):
+            while export.lane.lose_unsaved("dropped", "their exporter could not be added"):
+                pass
             await self.remove_exporter(exporter)
             raise error
 
@@ -209,13 +254,13 @@ class OpenFeature:
         """Deliver an exporter's queued events, close it, and remove its lane."""
         runtime = self._runtime
         with runtime.lock:
-            binding = runtime.registry.find(exporter)
-            if binding is None:
+            export = runtime.registry.find(exporter)
+            if export is None:
                 raise ValueError(f"{exporter!r} is not one of this instance's exporters")
-            runtime.registry.remove_exporter(binding)
+            runtime.registry.remove_exporter(export)
             runtime.ensure_running()
             runtime.reconcile()
-        await binding.wait_until_gone(inf)
+        await self._wait_until_gone(export.runner, [export.lane])
 
     # Delivery.
 
@@ -224,41 +269,48 @@ class OpenFeature:
 
         With no `timeout`, it gives up once nothing has been delivered for `shutdown_timeout`.
         """
-        runtime = self._runtime
-        runtime.ensure_running()
-        lanes = runtime.registry.lanes()
-        if runtime.host is None:
-            return not any(lane.pending for lane in lanes)
-        patience = runtime.shutdown_timeout if timeout is None else inf
-        return await waiting.flush(lanes, _seconds(timeout, inf), patience)
+        return await delivery_calls.flush(self._runtime, timeout)
 
     async def persist(self, timeout: float | None = None) -> bool:
         """Wait until every earlier event is in the spool, or delivered, and say whether it is.
 
         Only lanes with a spool count, unless none has one. `timeout` defaults to 10 seconds.
         """
-        runtime = self._runtime
-        runtime.ensure_running()
-        return await waiting.persist(runtime.registry.lanes(), _seconds(timeout, 10.0))
+        return await delivery_calls.persist(self._runtime, timeout)
 
     def stats(self) -> Mapping[str, DeliveryStats]:
         """Return the counts by sink: an exporter's name, `provider`, or `provider:<domain>`."""
         with self._runtime.lock:
             return self._runtime.registry.stats()
 
+    def health(self) -> dict[str, Any]:
+        """Return plain JSON data for a readiness check: `ok`, `providers` and `sinks`.
+
+        `ok` is true while the instance is not stopped, every provider can answer, and no sink is
+        down. A sink has its `state`, its counts, `last_delivery` and `oldest_event_age` in seconds.
+        """
+        return health_of(self._runtime)
+
     # Clients, contexts, hooks and handlers.
 
-    def get_client(self, domain: str | None = None, version: str | None = None) -> AsyncClient:
+    def get_client(
+        self, domain: str | Enum | None = None, version: str | None = None
+    ) -> AsyncClient:
         """Return a client for a domain. It follows whichever provider is bound there."""
-        if type(domain) is not str and domain is not None:
-            domain = as_name(domain)
-        return AsyncClient(self._runtime, domain, version)
+        return AsyncClient(self._runtime, _domain(domain), version)
+
+    def get_sync_client(
+        self, domain: str | Enum | None = None, version: str | None = None
+    ) -> SyncClient:
+        """Return a client for code that cannot await. It works in any thread, and after a fork."""
+        return SyncClient(self._runtime, _domain(domain), version)
 
     def set_evaluation_context(self, evaluation_context: ContextLike | None) -> None:
         """Set the context that is merged into every call, with the lowest precedence."""
         self._runtime.context = check_context(evaluation_context)
 
     def get_evaluation_context(self) -> EvaluationContext:
+        """Return the context that is merged into every call."""
         return self._runtime.context
 
     def transaction_context(
@@ -272,6 +324,7 @@ class OpenFeature:
         self._runtime.propagator.set_transaction_context(as_context(evaluation_context))
 
     def get_transaction_context(self) -> EvaluationContext:
+        """Return the context of the transaction in progress."""
         return as_context(self._runtime.propagator.get_transaction_context())
 
     def set_transaction_context_propagator(
@@ -292,9 +345,11 @@ class OpenFeature:
         self._runtime.hooks += stages_of(hooks)
 
     def get_hooks(self) -> list[Any]:
+        """Return the hooks that run around every evaluation."""
         return [stages.hook for stages in self._runtime.hooks]
 
     def clear_hooks(self) -> None:
+        """Remove the instance's hooks. Those of clients and providers stay."""
         self._runtime.hooks = ()
 
     def add_handler(self, event: ProviderEvent, handler: Handler) -> None:
@@ -302,13 +357,14 @@ class OpenFeature:
         self._runtime.handlers.add(Subscription(event, handler))
 
     def remove_handler(self, event: ProviderEvent, handler: Handler) -> None:
+        """Stop calling a handler that `add_handler` added."""
         self._runtime.handlers.remove(Subscription(event, handler))
 
 
-def _seconds(timeout: float | None, default: float) -> float:
-    if timeout is None:
-        return default
-    # A caller who computes "the time that I have left" may arrive at less than none.
-    return check_seconds(
-        "timeout", max(timeout, 0) if isinstance(timeout, int | float) else timeout, zero=True
-    )
+def _domain(given: object) -> str | None:
+    return given if type(given) is str or given is None else as_name(given)
+
+
+def _set_up_error(runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> BaseException | None:
+    errors = [*(runner.set_up_error() for runner in runners), *(lane.store.error for lane in lanes)]
+    return next(filter(None, errors), None)

@@ -1,15 +1,16 @@
 """Evaluating every flag at once, with no hooks and no exposures."""
 
-from collections.abc import Awaitable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from time import monotonic
 from typing import Any
 
 import anyio
 
+from aioopenfeature._core import blocking
 from aioopenfeature._core.evaluation import by_deadline, evaluate, failure, unusable
-from aioopenfeature._core.handover import _GONE, _PATIENCE, _call, resolver
+from aioopenfeature._core.handover import reach
 from aioopenfeature._core.hooks import as_failure
-from aioopenfeature._core.managed_provider import ManagedProvider
+from aioopenfeature._core.provider_runner import ProviderRunner
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType, type_of
 from aioopenfeature._model.snapshot import as_name
@@ -18,14 +19,14 @@ from aioopenfeature.errors import GeneralError
 
 
 async def evaluate_all(
-    runtime: Runtime, domain: str | None, context: EvaluationContext
+    runtime: Runtime, domain: str | None, context: EvaluationContext, *, is_async: bool
 ) -> dict[str, FlagEvaluationDetails[Any]]:
     """Give the details of each flag that the provider lists or a test overrides."""
     provider = runtime.registry.route(domain).provider
     timeout = runtime.evaluation_timeout
     try:
-        pending = _resolve_all(runtime, provider, context)
-        if timeout is not None:
+        pending = _resolve_all(runtime, provider, context, is_async)
+        if timeout is not None and is_async:
             pending = by_deadline(anyio.current_time() + timeout, pending)
         answers = await pending
     except BaseException as raised:
@@ -44,25 +45,20 @@ async def evaluate_all(
 
 
 async def _resolve_all(
-    runtime: Runtime, provider: ManagedProvider, context: EvaluationContext
+    runtime: Runtime, provider: ProviderRunner, context: EvaluationContext, is_async: bool
 ) -> dict[str, object]:
-    resolve = await resolver(runtime, provider, runtime.evaluation_timeout)
-    if resolve is None:
+    method, timeout = provider.provider.resolve_all, runtime.evaluation_timeout
+    if is_async:
+        resolve_all = await reach(runtime, provider, method, timeout)
+    else:
+        resolve_all = blocking.reach(runtime, provider, method, timeout and monotonic() + timeout)
+    if resolve_all is None:
         raise unusable(provider)
-    resolve_all = partial(provider.provider.resolve_all, context)
     provider.evaluations += 1
     try:
-        pending: Awaitable[object]
-        if resolve is provider.resolve or runtime.host is None:
-            pending = resolve_all()
-        else:  # What `initialize` made is bound to another loop.
-            deadline = anyio.current_time() + _PATIENCE
-            pending = by_deadline(deadline, _call(runtime.host, resolve_all))
-        answers = await pending
+        answers = await resolve_all(context)
     finally:
-        provider.evaluations -= 1
-    if answers is _GONE:
-        raise unusable(provider)
+        provider.end_evaluation()
     if not isinstance(answers, Mapping):
         raise GeneralError(f"resolve_all gave a {type(answers).__name__}, not a mapping")
     return {
@@ -71,7 +67,7 @@ async def _resolve_all(
     }
 
 
-async def _details(provider: ManagedProvider, key: str, answer: Any) -> FlagEvaluationDetails[Any]:
+async def _details(provider: ProviderRunner, key: str, answer: Any) -> FlagEvaluationDetails[Any]:
     """Check an answer just as an evaluation of that one flag would."""
 
     async def resolve(*_: object) -> Any:

@@ -2,48 +2,31 @@
 
 import atexit
 import sys
+import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING
 
-from aioopenfeature._core.binding import DISK_PATIENCE
-from aioopenfeature._core.lingering import lingering, shut_down_all
-from aioopenfeature._model.log import logger
+from aioopenfeature._core.host import Ending, Host
+from aioopenfeature._core.provider_runner import suspended
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._support.durations import DISK_TIMEOUT, HASTY_STOP
 from aioopenfeature._support.process import after_fork
 
-if TYPE_CHECKING:
-    from aioopenfeature._core.runtime import Runtime
-
-_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
 
-def watch(runtime: "Runtime") -> None:
-    _runtimes.add(runtime)
-
-
-def report_left(runtime: "Runtime", when: str) -> None:
-    """Warn, once, of the events that are only in memory and that nothing is sending."""
-    left: dict[str, int] = {}
-    for lane in runtime.registry.lanes():
-        lane.ledger.report(everything=True)
-        if count := lane.pending - (lane.spool.held if lane.spool else 0):
-            left[lane.name] = left.get(lane.name, 0) + count
-    if left and sum(left.values()) != runtime.reported_left:
-        logger.warning(
-            "%s with %d event(s) undelivered, which are lost unless the instance runs again: %s",
-            when,
-            sum(left.values()),
-            ", ".join(f"{count} for {name}" for name, count in left.items()),
-        )
-    runtime.reported_left = sum(left.values())
+def new_runtime() -> Runtime:
+    _runtimes.add(runtime := Runtime())
+    return runtime
 
 
 def _in_child() -> None:
-    lingering.clear()
     for runtime in list(_runtimes):
         runtime.leave_parent()
     if util := sys.modules.get("multiprocessing.util"):
-        util.register_after_fork(_at_exit, _exit_with_multiprocessing)
+        util.register_after_fork(deliver_before_exit, _exit_with_multiprocessing)
 
 
 def _exit_with_multiprocessing(function: object) -> None:
@@ -51,20 +34,58 @@ def _exit_with_multiprocessing(function: object) -> None:
     sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=0)
 
 
-def _at_exit() -> None:
-    deadline = monotonic() + DISK_PATIENCE
-    for runtime in list(_runtimes):
+def deliver_before_exit() -> None:
+    """Give what is queued one bounded try, save what a spool can, and warn of the rest."""
+    runtimes = list(_runtimes)
+    for host in [host for runtime in runtimes if (host := _begin_last_try(runtime))]:
+        if host.deadline and not host.loop.is_current():
+            host.over.wait(
+                min(host.deadline.end_by + HASTY_STOP - monotonic(), threading.TIMEOUT_MAX)
+            )
+    stores = [lane.store for runtime in runtimes for lane in runtime.registry.lanes()]
+    deadline = monotonic() + DISK_TIMEOUT
+    for store in stores:
+        store.close()
+    for store in stores:
+        store.join(max(deadline - monotonic(), 0))
+    for runtime in runtimes:
+        runtime.leftovers.report("The process is exiting")
+    _shut_down([runner.provider._final_shutdown for runner in list(suspended)])
+    suspended.clear()
+
+
+def _begin_last_try(runtime: Runtime) -> Host | None:
+    with runtime.lock:
         runtime.leave_dead_loop()
-        spools = [lane.spool for lane in runtime.registry.lanes() if lane.spool]
-        for spool in spools:
-            spool.close()
-        for spool in spools:
-            spool.wait_closed(max(deadline - monotonic(), 0))
-        report_left(runtime, "The process is exiting")
-    shut_down_all(DISK_PATIENCE)
+        timeout = runtime.shutdown_timeout - runtime.leftovers.time_spent()
+        # A store that is closed has had its try, and has kept on disk what it could.
+        lanes = runtime.registry.lanes()
+        if any(lane.unsaved or (lane.pending and not lane.store.is_closed) for lane in lanes):
+            runtime.ensure_background()
+        if runtime.host:
+            runtime.end_host(runtime.host, max(timeout, 0), Ending.EXIT)
+        return runtime.host
+
+
+def _shut_down(functions: list[Callable[[], object] | None]) -> None:
+    """Shut the providers that were left open down, side by side: vendors flush then."""
+    threads = [threading.Thread(target=_quietly, args=[one], daemon=True) for one in functions]
+    for thread in threads:
+        try:
+            thread.start()
+        except RuntimeError:  # Early releases of Python 3.12 start no thread during an exit.
+            thread.run()
+    deadline = monotonic() + DISK_TIMEOUT
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join(max(deadline - monotonic(), 0))
+
+
+def _quietly(shutdown: Callable[[], object]) -> None:
+    with suppress(Exception):
+        shutdown()
 
 
 after_fork(_in_child)
-atexit.register(_at_exit)
+atexit.register(deliver_before_exit)
 if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
-    _exit_with_multiprocessing(_at_exit)
+    _exit_with_multiprocessing(deliver_before_exit)

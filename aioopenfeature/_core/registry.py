@@ -1,69 +1,68 @@
 """Which provider serves each domain, and which exporters there are."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count, product
-from typing import Any
+from collections.abc import Callable, Iterable
+from itertools import count
 
 import attrs
 
+from aioopenfeature._contracts.composite import CompositeProvider
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
+from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import Provider
-from aioopenfeature._core.binding import Binding
-from aioopenfeature._core.managed import Managed
-from aioopenfeature._core.managed_exporter import (
-    ManagedExporter,
-    check_exporter,
-    check_together,
-    settings_for,
-)
-from aioopenfeature._core.managed_provider import (
-    Listener,
-    ManagedProvider,
-    NoProvider,
-    as_provider,
-)
-from aioopenfeature._delivery.dispatcher import Dispatcher
+from aioopenfeature._core import members
+from aioopenfeature._core.exporter_runner import ExporterRunner, check_exporter, check_together
+from aioopenfeature._core.provider_runner import Listener, NoProvider, ProviderRunner
+from aioopenfeature._core.runner import PluginRunner
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._delivery.ledger import total
 from aioopenfeature._delivery.outlet import Outlet, Tap
 from aioopenfeature._model.events import Event
+from aioopenfeature._model.log import logger
+from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature.providers._adapt import as_provider
 
 
-@attrs.define
+@attrs.frozen
 class Route:
-    """All that a call needs to know about its domain."""
+    """All that a call needs to know about its domain. Calls read it without a lock."""
 
-    binding: Binding
-    provider: ManagedProvider
-    #: Where a tracking event goes: to the provider if it tracks, and to exporters.
+    #: The object that the user passed, which a bridge may have wrapped since.
+    given: object
+    provider: ProviderRunner
+    own_lanes: tuple[Lane, ...]
+    #: Where each kind of event goes: to the provider if it takes that kind, and to exporters.
     lanes: tuple[Outlet, ...] = ()
+    exposure_lanes: tuple[Outlet, ...] = ()
+
+
+@attrs.frozen
+class Export:
+    runner: ExporterRunner
+    lane: Lane
 
 
 class Registry:
     """Book-keeping only: the runtime starts, drains and closes what is listed here."""
 
-    def __init__(self, dispatcher: Dispatcher, listener: Listener) -> None:
+    def __init__(self, listener: Listener, context: Callable[[], EvaluationContext]) -> None:
         #: For the test helpers: functions that see every event as it is made.
         self.taps: tuple[Callable[[Event], object], ...] = ()
-        self._dispatcher = dispatcher
-        self._listener = listener
+        self._listener, self._context = listener, context
         self.reset()
 
     def reset(self) -> None:
         self.delivery = Delivery()
         self.routes: dict[str | None, Route] = {}
-        self.exporters: list[Binding] = []
-        #: The bindings in use, and the retired ones that are still draining.
-        self.bindings: list[Binding] = []
-        #: Plugins that no binding uses, while they close.
-        self.closing: list[Managed] = []
+        self.exports: list[Export] = []
+        #: The plugins in use, and the others until they have drained and closed.
+        self.runners: list[PluginRunner] = []
         self.forget_counts()
         self.bind(NoProvider(), None)
 
     def forget_counts(self) -> None:
         self._past_stats: dict[str, DeliveryStats] = {}
-        #: The last lanes to go under each name. A slow thread may yet offer them an event.
-        self._past_lanes: dict[str, tuple[Lane, ...]] = {}
+        #: The last lane to go under each name. A slow thread may yet offer it an event.
+        self._past_lanes: dict[str, Lane] = {}
 
     def set_taps(self, taps: Iterable[Callable[[Event], object]]) -> None:
         self.taps = tuple(taps)
@@ -73,122 +72,134 @@ class Registry:
         return self.routes.get(domain) or self.routes[None]
 
     def lanes(self) -> list[Lane]:
-        return [lane for binding in self.bindings for lane in binding.lanes]
+        return [lane for runner in self.runners for lane in runner.lanes]
 
-    def plugins(self) -> Iterator[Managed]:
-        yield from (plugin for binding in self.bindings for plugin in binding.plugins)
-        yield from self.closing
+    @property
+    def exporters(self) -> list[Exporter]:
+        return [export.runner.exporter for export in self.exports]
 
-    def bind(self, given: object, domain: str | None) -> Binding:
-        """Route a domain to a provider. The binding that this replaces is retired."""
-        known = [one for one in self.plugins() if isinstance(one, ManagedProvider)]
-        managed = self._manage(as_provider(given), known)
+    def bind(self, given: object, domain: str | None) -> None:
+        """Route a domain to a provider. The lanes of the one that this replaces are retired."""
+        known = [one for one in self.runners if isinstance(one, ProviderRunner)]
+        runner = self._runner_for(as_provider(given), known)
         elsewhere = {
             one: other
             for other, route in self.routes.items()
             for one in route.provider.family()
             if other != domain
         }
-        for one in managed.family():
+        for one in runner.family():
             if one in elsewhere and one.provider.domain_scoped:
-                where = (
-                    "the default domain"
-                    if elsewhere[one] is None
-                    else f"the domain {elsewhere[one]!r}"
-                )
+                other = elsewhere[one]
+                where = "the default domain" if other is None else f"the domain {other!r}"
                 raise ValueError(f"{one.label} is domain-scoped, and already bound to {where}")
-        for one in managed.family():
+        for one in runner.family():
             if one not in elsewhere:
-                if one.provider.domain_scoped and one.domain != domain:
-                    one.start_over()
                 one.domain = domain
         name = "provider" if domain is None else f"provider:{domain}"
-        binding = Binding(name, managed, given, [*managed.add_lanes(name, self.delivery)])
-        if old := self.routes.get(domain):
-            old.binding.is_retired = True
-        self.bindings = [*self.bindings, binding]
-        # Other threads read routes without a lock, so one is whole before it is published.
-        self.routes[domain] = Route(binding, managed, (*binding.lanes, *self._taking("tracking")))
+        lanes = tuple(
+            self._add_lane(*pair) for pair in runner.make_lanes(name, name, self.delivery)
+        )
+        old = self.routes.get(domain)
+        self.runners = list(dict.fromkeys([*self.runners, *runner.family()]))
+        self.routes[domain] = self._completed(Route(given, runner, lanes))
+        for lane in old.own_lanes if old else ():
+            lane.retire()
         self._update()
-        return binding
 
-    def _manage(self, provider: Provider, known: list[ManagedProvider]) -> ManagedProvider:
+    def _runner_for(self, provider: Provider, known: list[ProviderRunner]) -> ProviderRunner:
         """One provider has one life, however often it is bound, wrapped or made a child."""
         for one in known:
             if one.provider._identity() is provider._identity():
                 return one
-        multi: Any = provider if hasattr(provider, "_enlist") else None
-        children = multi._children if multi else ()
-        members = tuple(self._manage(child, known) for child in children)
-        if members:
-            multi._enlist(members)
-        known.append(ManagedProvider(provider, self._listener, members))
+        children: dict[str, ProviderRunner] = {}
+        if isinstance(provider, CompositeProvider):
+            children = {
+                n: self._runner_for(child, known) for n, child in provider._children.items()
+            }
+            members.attach(provider, children)
+        known.append(ProviderRunner(provider, self._listener, self._context, children))
         return known[-1]
 
-    def add_exporter(self, given: object) -> Binding:
+    def _add_lane(self, runner: PluginRunner, lane: Lane) -> Lane:
+        runner.lanes = [*runner.lanes, lane]
+        return lane
+
+    def add_exporter(self, given: object) -> Export:
         exporter = check_exporter(given)
-        check_together([*(binding.given for binding in self.exporters), exporter], self.delivery)
-        taken = {binding.name for binding in self.exporters}
+        check_together([*self.exporters, exporter], self.delivery)
+        taken = {export.lane.name for export in self.exports}
         names = (f"{exporter.name}-{n}" if n > 1 else exporter.name for n in count(1))
-        name = next(name for name in names if name not in taken)
-        managed = next(
-            (
-                p
-                for p in self.plugins()
-                if isinstance(p, ManagedExporter) and p.exporter is exporter
-            ),
-            None,
-        ) or ManagedExporter(exporter)
-        lane = managed.add_lane(name, settings_for(exporter, self.delivery))
-        binding = Binding(name, managed, exporter, [(managed, lane)])
-        self.bindings = [*self.bindings, binding]
-        self.exporters.append(binding)
+        known = (one for one in self.runners if isinstance(one, ExporterRunner))
+        runner = next((r for r in known if r.exporter is exporter), None) or ExporterRunner(
+            exporter
+        )
+        lane = runner.make_lane(next(name for name in names if name not in taken), self.delivery)
+        self.runners = list(dict.fromkeys([*self.runners, runner]))
+        self.exports.append(export := Export(runner, self._add_lane(runner, lane)))
         self._update()
-        return binding
+        return export
 
-    def find(self, exporter: object) -> Binding | None:
-        return next((binding for binding in self.exporters if binding.given is exporter), None)
+    def find(self, exporter: object) -> Export | None:
+        return next((one for one in self.exports if one.runner.exporter is exporter), None)
 
-    def remove_exporter(self, binding: Binding) -> None:
-        binding.is_retired = True
-        self.exporters.remove(binding)
+    def remove_exporter(self, export: Export) -> None:
+        self.exports.remove(export)
         self._update()
+        export.lane.retire()
 
-    def forget(self, binding: Binding) -> None:
-        """Drop a drained binding, keeping its counts."""
-        if earlier := self._past_lanes.get(binding.name):
-            self._past_stats = _add_up(self._past_stats, [(binding.name, earlier)])
-        if binding.lanes:
-            self._past_lanes[binding.name] = binding.lanes
-        else:
-            self._past_lanes.pop(binding.name, None)
-        self.bindings = [one for one in self.bindings if one is not binding]
-        binding.release_lanes()
-        self._update()
-        self.closing = [one for one in {*self.closing, *binding.plugins} if not one.is_closed()]
+    def prune(self) -> None:
+        """Forget the lanes and plugins that are done with, keeping their counts."""
+        for runner in self.runners:
+            for lane in runner.lanes:
+                if lane.is_retired and not runner.is_serving(lane):
+                    if not lane.pending:
+                        lane.remove()
+                    if lane.is_removed:
+                        self._forget(runner, lane)
+        self.runners = [r for r in self.runners if r.is_bound or r.lanes or not r.is_idle]
+        for lane in self.lanes():
+            gone = self._past_lanes.get(lane.name)
+            if (
+                gone
+                and gone.store.directory == lane.store.directory
+                and (left := gone.store.disown())
+            ):
+                message = "%s: %d spooled event(s) now go to the sink that has taken this name"
+                logger.warning(message, lane.name, left)
+                lane.store.look_again()
+
+    def _forget(self, runner: PluginRunner, lane: Lane) -> None:
+        lane.is_accepting = False
+        lane.store.close()
+        if earlier := self._past_lanes.get(lane.name):
+            self._past_stats = _add_up(self._past_stats, [earlier])
+        self._past_lanes[lane.name] = lane
+        runner.lanes = [one for one in runner.lanes if one is not lane]
+        runner.refresh()
 
     def stats(self) -> dict[str, DeliveryStats]:
-        live = [(binding.name, binding.lanes) for binding in self.bindings]
-        return _add_up(self._past_stats, [*self._past_lanes.items(), *live])
+        return _add_up(self._past_stats, [*self._past_lanes.values(), *self.lanes()])
 
-    def _taking(self, kind: str) -> list[Outlet]:
-        lanes = [one.lanes[0] for one in self.exporters if kind in one.given.kinds]
-        return [*lanes, *map(Tap, self.taps)]
+    def _completed(self, route: Route) -> Route:
+        lanes = [*route.own_lanes, *(export.lane for export in self.exports)]
+
+        def taking(kind: str) -> tuple[Outlet, ...]:
+            return *(lane for lane in lanes if kind in lane.sink.kinds), *map(Tap, self.taps)
+
+        return attrs.evolve(route, lanes=taking("tracking"), exposure_lanes=taking("feature"))
 
     def _update(self) -> None:
-        for route in self.routes.values():
-            route.lanes = (*route.binding.lanes, *self._taking("tracking"))
-        self._dispatcher.set_lanes(self.lanes(), self._taking("feature"))
-        for gone, lane in product(chain(*self._past_lanes.values()), self.lanes()):
-            if gone.spool and lane.spool and gone.name == lane.name:
-                gone.spool.hand_over(lane.spool)
+        for domain, route in self.routes.items():
+            self.routes[domain] = self._completed(route)
+        providers = {one for route in self.routes.values() for one in route.provider.family()}
+        bound = providers | {export.runner for export in self.exports}
+        for runner in self.runners:
+            runner.is_bound = runner in bound
 
 
-def _add_up(
-    start: dict[str, DeliveryStats], groups: list[tuple[str, tuple[Lane, ...]]]
-) -> dict[str, DeliveryStats]:
+def _add_up(start: dict[str, DeliveryStats], lanes: list[Lane]) -> dict[str, DeliveryStats]:
     stats = dict(start)
-    for name, lanes in groups:
-        for lane in lanes:
-            stats[name] = total(stats.get(name, DeliveryStats()), lane.stats())
+    for lane in lanes:
+        stats[lane.stats_key] = total(stats.get(lane.stats_key, DeliveryStats()), lane.stats())
     return stats

@@ -1,48 +1,77 @@
 """The state behind an instance and its clients, and its passage from loop to loop."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
+from math import inf
 from time import monotonic
+from typing import TypeVar
 
-from aioopenfeature._core import process
-from aioopenfeature._core.binding import Binding
 from aioopenfeature._core.handlers import Handlers, Subscription
 from aioopenfeature._core.hooks import Stages
-from aioopenfeature._core.host import Host
-from aioopenfeature._core.managed_provider import ManagedProvider, Resolve
+from aioopenfeature._core.host import Ending, Host
+from aioopenfeature._core.leftovers import Leftovers, report_orphans
+from aioopenfeature._core.provider_runner import ProviderRunner, Resolve
 from aioopenfeature._core.registry import Registry
+from aioopenfeature._core.runner import drop_rest
 from aioopenfeature._core.transaction import ContextVarPropagator, Propagator
+from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.dispatcher import Dispatcher
 from aioopenfeature._model.events import ids
 from aioopenfeature._model.log import logger, value_warnings
 from aioopenfeature._model.structure import NO_CONTEXT
+from aioopenfeature._support import durations
+from aioopenfeature._support.background import background_loop, is_background
 from aioopenfeature._support.loop import Loop, running
+from aioopenfeature._support.signal import Signal, never
+from aioopenfeature._support.states import checked_move
+from aioopenfeature._support.tasks import Helpers
 
-#: How long async event handlers may hold up a stop.
-_HANDLER_PATIENCE = 0.25
+T = TypeVar("T")
+
+
+class InstanceState(Enum):
+    #: No loop owns it. The next call starts it.
+    IDLE = auto()
+    RUNNING = auto()
+    #: Its loop is ending. The queues are kept for the next.
+    LEAVING = auto()
+    STOPPING = auto()
+    STOPPED = auto()
+
+
+IDLE, RUNNING, LEAVING, STOPPING, STOPPED = InstanceState
+_MOVES = {
+    IDLE: (RUNNING, STOPPING),
+    RUNNING: (LEAVING, STOPPING, IDLE),
+    LEAVING: (IDLE, STOPPING),
+    STOPPING: (STOPPED,),
+    STOPPED: (IDLE,),
+}
 
 
 class Runtime:
-    """An instance is idle, running on a host, or stopped. An awaited call starts an idle one."""
+    """One loop at a time owns an instance. `lock` guards its state and its registry."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.state = IDLE
+        self.changed = Signal()
         self.host: Host | None = None
-        #: A call is at home if it comes from this thread while `is_running()`.
+        #: A call is on the owning loop if it comes from this thread while `is_running()`.
         self.thread = 0
-        self.is_running: Callable[[], bool] = lambda: False
-        self.is_stopped = False
-        #: Another loop that called while the owner was ending, and so should be the next owner.
-        self._heir: Loop | None = None
+        self.is_running: Callable[[], bool] = never
+        #: The kind of loop that it last ran on.
+        self.backend = "asyncio"
         #: For the test helpers: flags that are answered in place of every provider.
         self.overrides: dict[str, Resolve] = {}
         self.dispatcher = Dispatcher()
         self.handlers = Handlers(self._providers_for)
-        self.registry = Registry(self.dispatcher, self.handlers.on_event)
+        self.registry = Registry(self.handlers.on_event, lambda: self.context)
+        self._takeovers = 0
         self.reset()
-        process.watch(self)
 
     def reset(self) -> None:
         """Forget all configuration. There must be no host."""
@@ -57,190 +86,220 @@ class Runtime:
         self.handlers.subscriptions = []
         self.handlers.reset_state()
         self.registry.reset()
-        #: The number of undelivered events that a warning has already given.
-        self.reported_left = 0
+        self.leftovers = Leftovers(self.registry)
 
-    def _providers_for(self, subscription: Subscription) -> list[ManagedProvider]:
+    def _move(self, state: InstanceState, host: Host | None) -> None:
+        self.state = checked_move(_MOVES, self.state, state)
+        self.host = self.handlers.host = host
+        if host is not None and state is RUNNING:
+            self.thread, self.is_running = host.loop.thread, host.loop.is_running
+        else:
+            self.thread, self.is_running = 0, never
+        self.reconcile()
+        self.changed.notify()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.state is STOPPED or self.state is STOPPING
+
+    # Configuration.
+
+    def _providers_for(self, subscription: Subscription) -> list[ProviderRunner]:
         if subscription.client is not None:
             return [self.registry.route(subscription.domain).provider]
         return list(dict.fromkeys(route.provider for route in [*self.registry.routes.values()]))
 
-    # Configuration.
-
-    def bind(self, given: object, domain: str | None) -> Binding:
+    def bind(self, given: object, domain: str | None) -> None:
         with self.lock, self.handlers.lock:
             before = [(one, self._providers_for(one)) for one in self.handlers.subscriptions]
-            binding = self.registry.bind(given, domain)
+            self.registry.bind(given, domain)
             provider = self.registry.route(domain).provider
-            for one in provider.family():
-                one.context = lambda: self.context
             for subscription, providers in before:
                 if provider not in providers and provider in self._providers_for(subscription):
                     self.handlers.catch_up(subscription, [provider])
-        if self.host is None and not self.is_stopped:
+        if self.state is IDLE:
             provider.register()
         self.reconcile()
         self.handlers.run_due()
-        return binding
 
     def reconcile(self) -> None:
-        """Start the bindings that are new, and see the retired ones out."""
+        """Bring the lanes and the plugins' tasks into line with the registry and the state."""
         with self.lock:
-            host = self.host if self.host and not self.host.is_ending else None
-            for binding in self.registry.bindings:
-                idle = not (binding.is_active or binding.is_draining)
-                if binding.is_retired and idle and not binding.needs_a_loop:
-                    binding.halt(for_good=True)
-                    self._forget(binding)
-                    continue
-                if host and idle:
-                    binding.begin(host)
-                elif idle:
-                    binding.set_accepting(not self.is_stopped)
-                if host and binding.is_retired:
-                    self._see_out(binding, host)
+            self.registry.prune()
+            for lane in self.registry.lanes():
+                lane.is_accepting = not (self.is_stopped or lane.is_removed)
+            for runner in self.registry.runners if self.host else ():
+                runner.start(self.host)  # type: ignore[arg-type]
 
     # Starting.
 
     def ensure_running(self) -> None:
         """Start on the caller's loop, unless another loop owns the instance or it is stopped."""
-        host = self.host
-        if self.is_stopped or running() is None:
+        if self.is_stopped:
             return
-        if host and host.loop.is_running():
-            if host.is_ending and not host.loop.is_current():
-                self._heir = Loop()
-            return
+        if running() is None:
+            return self.leftovers.note_call_without_loop(self.host)
+        self._offer(Loop())
+
+    def ensure_background(self) -> None:
+        """Start on the background loop, unless another loop owns the instance or it is stopped."""
+        if not (self.is_stopped or self.is_running()):
+            with suppress(RuntimeError):  # No thread can start.
+                self._offer(background_loop(self.backend))
+
+    def _offer(self, loop: Loop) -> None:
         with self.lock:
             self.leave_dead_loop()
-            if self.host is None and not self.is_stopped:
+            if self._takeovers and is_background(loop):
+                return
+            if self.state is IDLE:
                 with suppress(RuntimeError):  # trio's run is too near its end to take a task.
-                    self._begin()
+                    self._begin(loop)
+            elif self.state is LEAVING and self.host and self.host.loop.thread != loop.thread:
+                self.host.next_owner = loop
 
-    async def revive(self) -> None:
-        """Wait out a stop that is under way, and allow the instance to start again."""
-        self.leave_dead_loop()
-        if (host := self.host) and host.is_ending:
-            await host.changed.wait_until(lambda: host.is_over, host.end_by - monotonic() + 10)
-        self.is_stopped = False
-
-    def _begin(self) -> None:
+    def _begin(self, loop: Loop) -> None:
         ids.renew()  # A process restored from a snapshot must not repeat its siblings' ids.
-        self.host = self.handlers.host = host = Host(self._wind_down, self.shutdown_timeout)
-        self.thread, self.is_running = host.loop.thread, host.loop.is_running
-        self.reported_left = 0
+        host, self.backend = Host(self, loop), loop.backend
         for route in self.registry.routes.values():
-            route.provider.awaited_until = monotonic() + self.startup_timeout
-        self.reconcile()
-        host.loop.call_soon(self.handlers.run_due)
-        lanes = self.registry.lanes()
-        if not lanes:
+            route.provider.await_start(self.startup_timeout)
+        self._move(RUNNING, host)
+        loop.call_soon(self.handlers.run_due)
+        if not (lanes := self.registry.lanes()):
             logger.info(
                 "The provider does not track and there is no exporter: track() does nothing"
             )
-        if any(lane.spool for lane in lanes):
-            from aioopenfeature._delivery.orphans import report_orphans
+        if any(lane.store.directory for lane in lanes):
+            host.spawn(partial(report_orphans, lanes), "spool")
 
-            host.keep(partial(report_orphans, lanes), "spool")
+    async def allow_start(self) -> None:
+        """Wait out an ending that is under way, and allow the instance to start again."""
+        self.leave_dead_loop()
+        if (host := self.host) and host.deadline:
+            await self._wait_until_over(host)
+        with self.lock:
+            if self.state is STOPPING:  # Its loop is blocked.
+                self.leave_host()
+            if self.state is STOPPED:
+                self._move(IDLE, None)
+
+    async def take_over(self) -> None:
+        """Start on the caller's loop. If the background loop owns the instance, it gives way."""
+        self._takeovers += (step := not is_background(Loop()))
+        try:
+            if step and (host := self.host) and is_background(host.loop):
+                self.end_host(host, self.shutdown_timeout, Ending.LOOP_END)
+                host.next_owner = Loop()
+            await self.allow_start()
+            self.ensure_running()
+        finally:
+            self._takeovers -= step
+
+    # Waiting from another loop.
+
+    async def wait_until(
+        self, check: Callable[[], object], *signals: Signal, timeout: float = inf
+    ) -> bool:
+        """Wait for `check`, a change of state, or the next look at an owner that may pause."""
+        host, state = self.host, self.state
+        if (
+            host
+            and host.loop.can_pause
+            and not (host.loop.is_current() or is_background(host.loop))
+        ):
+            timeout = min(timeout, durations.PAUSED_LOOP_POLL)
+        await Signal.wait_for_any(
+            (self.changed, *signals),
+            lambda: check() or (self.host, self.state) != (host, state),
+            timeout,
+        )
+        return bool(check())
+
+    async def with_an_owner(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Await what only a running instance brings about. If its owner leaves, start it here."""
+        if self.thread == threading.get_ident() and self.is_running():
+            return await function()
+
+        async def stand_by() -> None:
+            while True:
+                self.ensure_running()
+                await self.wait_until(never)
+
+        async with Helpers() as helpers:
+            helpers.start(stand_by(), "stand-by")
+            result = await function()
+        return result
+
+    async def _wait_until_over(self, host: Host) -> None:
+        """The host keeps to its deadline, unless it is on another loop and that one is blocked."""
+        while self.host is host and (deadline := host.deadline):
+            spare = inf if host.loop.is_current() else durations.DISK_TIMEOUT + durations.HASTY_STOP
+            if (left := deadline.end_by + spare - monotonic()) <= 0:
+                return
+            await self.wait_until(never, timeout=left)
+            self.leave_dead_loop()
+        await host.changed.wait_until(host.over.is_set, durations.HASTY_STOP)
 
     # Stopping.
 
     async def stop(self, timeout: float) -> None:
         with self.lock:
             self.leave_dead_loop()
-            has_work = any(binding.needs_a_loop for binding in self.registry.bindings)
-            if self.host is None and not self.is_stopped and has_work:
-                self._begin()
-            self.is_stopped, self.thread = True, 0
-            for lane in self.registry.lanes():
-                lane.set_accepting(False)
-            host = self.host
-            if host is None:
-                for plugin in self.registry.plugins():
-                    plugin.abandon()
-                return
-            host.end(timeout, stopping=True)
-        # The host keeps to its deadline, unless it is on another loop and that one is blocked.
-        patience = timeout + 1 if not host.loop.is_current() else float("inf")
-        await host.changed.wait_until(lambda: host.is_over, patience)
+            if self.state is IDLE and any(one.needs_a_loop for one in self.registry.runners):
+                self._begin(Loop())
+            if (host := self.host) is None:
+                if self.state is IDLE:
+                    self._move(STOPPING, None)
+                return self._leave()
+            self.end_host(host, timeout, Ending.STOP)
+        await self._wait_until_over(host)
 
-    def _see_out(self, binding: Binding, host: Host) -> None:
-        if binding.is_active and not binding.is_draining:
-            binding.is_draining = True
-            host.keep(partial(self._drain_and_close, binding, host), binding.name)
-
-    async def _drain_and_close(self, binding: Binding, host: Host) -> None:
-        if binding.is_active:
-            await binding.drain(host)
-        for_good = host.is_stopping or (binding.is_retired and not host.is_ending)
+    def end_host(self, host: Host, timeout: float, ending: Ending) -> None:
+        """Refuse new events if this is a stop, and ask each plugin's tasks to drain and close."""
         with self.lock:
-            if host.is_over:
-                return
-            binding.halt(for_good=for_good)
-        host.changed.notify()
-        if host.is_ending and not host.is_stopping:
-            # Other loops may be evaluating, so providers stay open for as long as the host does.
-            await host.changed.wait_until(
-                lambda: not any(one.is_active for one in self.registry.bindings)
-            )
-        with self.lock:
-            in_use = {p for one in self.registry.bindings if one.is_active for p in one.plugins}
-            for plugin in binding.plugins:
-                if plugin not in in_use and not host.is_over:
-                    plugin.end(min(host.close_by, monotonic() + host.patience))
-        await binding.wait_for_disk()
-        with self.lock:
-            if binding.is_retired and not host.is_ending:
-                self._forget(binding)
+            if self.host is host:
+                host.end(timeout, ending)
+                self._move(STOPPING if host.ending is Ending.STOP else LEAVING, host)
 
-    def _forget(self, binding: Binding) -> None:
-        binding.drop_rest("their sink was removed before they could be delivered")
-        self.registry.forget(binding)
-
-    async def _wind_down(self, host: Host) -> None:
-        self.thread, self.is_running = 0, lambda: False  # So that every caller `arrive`s.
-        while True:
-            await self._see_all_out(host)
-            with self.lock:
-                if self.host is not host:
-                    return
-                heir, self._heir = self._heir, None
-                has_heir = heir is not None and heir.is_running() and not host.is_stopping
-                late = [one for one in self.registry.bindings if one.has_late_events]
-                if late and not has_heir and monotonic() < host.drain_by:
-                    for binding in late:
-                        binding.begin(host)
-                    continue
-                if host.is_stopping:
-                    for binding in self.registry.bindings:
-                        binding.drop_rest("the stop's time ran out")
-                self._leave(forked=False)
-            if not (heir and has_heir and heir.call_soon(self._inherit)):
-                process.report_left(self, "The event loop ended")
+    async def wind_down(self, host: Host) -> None:
+        """Wait for the plugins' tasks until the deadline, give up on the rest, and leave."""
+        if self.host is not host or host.deadline is None:
             return
-
-    def _inherit(self) -> None:
-        if any(binding.pending for binding in self.registry.bindings):
-            self.ensure_running()
-
-    async def _see_all_out(self, host: Host) -> None:
+        began, lanes = host.deadline.began, self.registry.lanes
+        left = host.deadline.drain_by - monotonic()
+        await self.handlers.finish(min(durations.HANDLER_TIMEOUT, left))
+        await host.wait_for_tasks(lambda: host.deadline.end_by if host.deadline else inf)
         with self.lock:
-            for binding in self.registry.bindings:
-                self._see_out(binding, host)
-        await self.handlers.finish(min(_HANDLER_PATIENCE, host.drain_by - monotonic()))
-        await host.wait_for_tasks(lambda: host.end_by)
-        for binding in self.registry.bindings:
-            binding.halt(for_good=host.is_stopping)
-        host.changed.notify()
-        for binding in self.registry.bindings:
-            await binding.wait_for_disk()
+            for runner in self.registry.runners if self.host is host else ():
+                for lane in host.lanes.intersection(runner.lanes):
+                    runner.halt(lane, host)
+        for lane in lanes():
+            await waiting.closed(lane)
         await self.handlers.finish(0)
-        last_moment = monotonic() + 0.05
-        for name in await host.wait_for_tasks(lambda: last_moment):
-            logger.warning(
-                "%s has not ended although it was cancelled, and may keep the loop from ending",
-                name,
+        await host.wait_for_tasks(partial(float, monotonic() + durations.LAST_MOMENT))
+        for lane in lanes() if (is_stop := host.ending is Ending.STOP) else ():
+            await drop_rest(lane, "the stop's time ran out")
+        with self.lock:
+            if self.host is not host:
+                return
+            # A stop, or work for a plugin, may have come while we waited.
+            has_work = host.task_names and monotonic() < host.deadline.end_by
+            if not (again := has_work or is_stop != (host.ending is Ending.STOP)):
+                self._leave()
+        if again:
+            return await self.wind_down(host)
+        for name in host.task_names:
+            message = (
+                "%s has not ended although it was cancelled, and may keep the loop from ending"
             )
+            logger.warning(message, name)
+        successor = host.next_owner
+        if host.ending is Ending.LOOP_END and not (successor and successor.call_soon(self._resume)):
+            self.leftovers.report_at_loop_end(monotonic() - began)
+
+    def _resume(self) -> None:
+        if any(lane.pending for lane in self.registry.lanes()):
+            self.ensure_running()
 
     def leave_dead_loop(self) -> None:
         """Let go of a loop that stopped without cancelling its tasks."""
@@ -250,32 +309,25 @@ class Runtime:
 
     def leave_host(self) -> None:
         if self.host:
-            self.host.abandon(touch_loop=True)
-            self._leave(forked=False)
+            self.host.finish()
+            self._leave()
 
     def leave_parent(self) -> None:
         """In a forked child, start afresh: what was inherited is the parent's to deliver."""
-        self.lock = threading.RLock()
+        self.lock, self.changed, self._takeovers = threading.RLock(), Signal(), 0
         self.handlers.reset_state()
         self.registry.forget_counts()
-        self._heir = None
-        self.reported_left = 0
+        self.leftovers = Leftovers(self.registry)
         if self.host:
-            self.host.abandon(touch_loop=False)
+            self.host.disown()
         self._leave(forked=True)
+        for route in self.registry.routes.values() if self.state is IDLE else ():
+            route.provider.register()
 
-    def _leave(self, *, forked: bool) -> None:
-        had_host = self.host is not None
-        self.host = self.handlers.host = None
-        self.thread, self.is_running = 0, lambda: False
-        for binding in self.registry.bindings:
-            binding.abandon(forked=forked)
-        if had_host:
-            for plugin in self.registry.plugins():
-                plugin.abandon(forked=forked)
-            self.registry.closing = []
-        if not forked:
-            self.reconcile()
+    def _leave(self, *, forked: bool = False) -> None:
+        for runner in self.registry.runners:
+            runner.leave(forked=forked)
+        self._move(STOPPED if self.is_stopped else IDLE, None)
 
     def __del__(self) -> None:
-        process.report_left(self, "An OpenFeature instance was discarded")
+        self.leftovers.report("An OpenFeature instance was discarded")

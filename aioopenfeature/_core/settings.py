@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from time import monotonic
 from typing import Any, TypedDict, Unpack
 
 from aioopenfeature._contracts.checks import check_function, check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._core.exporter_runner import check_exporter, check_together
 from aioopenfeature._core.hooks import stages_of
-from aioopenfeature._core.managed_exporter import check_exporter, check_together
-from aioopenfeature._core.managed_provider import as_provider
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.structure import ContextLike, check_context
+from aioopenfeature.providers._adapt import as_provider
 
 #: It is given an event of either kind. `Any` lets a function be annotated for only one.
 BeforeSend = Callable[[Any], Event | None]
@@ -84,7 +83,7 @@ def apply_settings(
     registry, dispatcher = runtime.registry, runtime.dispatcher
     with runtime.lock:
         delivery = settings.pop("delivery", registry.delivery)
-        exporters = settings.pop("exporters", [binding.given for binding in registry.exporters])
+        exporters = settings.pop("exporters", registry.exporters)
         check_together(exporters, delivery)
         # A lane's settings are fixed, so new ones give each sink a new lane while the old drains.
         relane, registry.delivery = delivery != registry.delivery, delivery
@@ -92,21 +91,17 @@ def apply_settings(
             setattr(dispatcher, name, settings.pop(name))
         for name, value in settings.items():
             setattr(runtime, name, value)
-        if runtime.host:
-            runtime.host.patience = runtime.shutdown_timeout
 
-        for binding in list(registry.exporters):
-            if relane or not any(binding.given is exporter for exporter in exporters):
-                registry.remove_exporter(binding)
+        for export in list(registry.exports):
+            if relane or not any(export.runner.exporter is exporter for exporter in exporters):
+                registry.remove_exporter(export)
         for exporter in exporters:
             if registry.find(exporter) is None:
                 registry.add_exporter(exporter)
-        bound = {domain: route.binding.given for domain, route in registry.routes.items()}
+        bound = {domain: route.given for domain, route in registry.routes.items()}
         default = bound[None] if provider is None else provider
         for domain, wanted in (bound | {None: default} | dict(domains)).items():
             if relane or wanted is not bound.get(domain):
                 runtime.bind(wanted, domain)
-                registry.route(domain).provider.awaited_until = (
-                    monotonic() + runtime.startup_timeout
-                )
+                registry.route(domain).provider.await_start(runtime.startup_timeout)
         runtime.reconcile()

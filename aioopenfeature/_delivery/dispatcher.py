@@ -3,13 +3,13 @@
 An event passes `before_send`, loses its private attributes, and then meets each lane's `accept`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic, time_ns
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.lane import Holds
 from aioopenfeature._delivery.mistakes import Mistakes, without_values
 from aioopenfeature._delivery.outlet import Outlet
 from aioopenfeature._delivery.pacing import Pacer
@@ -28,7 +28,6 @@ class Dispatcher:
     """The caller's side of delivery. Nothing here waits for a sink, and nothing raises."""
 
     def __init__(self) -> None:
-        self.exposure_lanes: tuple[Outlet, ...] = ()
         self.pacer = Pacer()
         self.reset()
 
@@ -39,10 +38,6 @@ class Dispatcher:
         self.exposure_attributes: tuple[str, ...] = ()
         self.mistakes = Mistakes()
         self.throttle = Throttle()
-
-    def set_lanes(self, every: Iterable[Lane], for_exposures: Iterable[Outlet]) -> None:
-        self.exposure_lanes = tuple(for_exposures)
-        self.pacer.set_lanes(every)
 
     def vet(self, event: TrackingEvent, lanes: Sequence[Outlet]) -> TrackingEvent | None:
         """Look at an unusual event: return it with its name as plain text, or fail it."""
@@ -106,8 +101,9 @@ class Dispatcher:
         context: EvaluationContext,
         domain: str | None,
         provider_name: str,
-    ) -> None:
-        """Queue an exposure for each exporter that has not had the same one lately."""
+        outlets: tuple[Outlet, ...],
+    ) -> Holds:
+        """Queue an exposure for each sink that has not had the same one lately."""
         variation, reason, metadata = details.variant, details.reason, details.flag_metadata
         if not variation or reason == "DISABLED":
             value = plain_copy(details.value)
@@ -115,7 +111,7 @@ class Dispatcher:
         version = None
         if metadata:
             if metadata.get(TRACK_EVENTS) is False:
-                return
+                return ()
             version = metadata.get("version")
         # What `answer_of` gives, without the cost of an event: most exposures are repeats.
         user = context._primary
@@ -123,11 +119,11 @@ class Dispatcher:
         key = hash(answer)
         now = monotonic()
         lanes: tuple[Outlet, ...] = ()
-        for lane in self.exposure_lanes:
+        for lane in outlets:
             if lane.seen.recent.get(key, now) <= now and not lane.seen.has(key, answer, now):
                 lanes += (lane,)
         if not lanes:
-            return
+            return ()
         event: Any = ExposureEvent(
             details.flag_key,
             plain_copy(details.value),
@@ -145,17 +141,20 @@ class Dispatcher:
         )
         if self.before_send is not None or self.private_attributes is not None:
             if (event := self.screen(event, lanes)) is None:
-                return
+                return ()
             if self.before_send is not None:  # It may have changed the user, as a pseudonym does.
                 key = hash(answer := answer_of(event))
                 lanes = _without_repeats(lanes, answer, now)
+        holds: Holds = ()
         for lane in lanes:
             if lane.accept is None or self.accepts(lane, event):
                 if self.exposure_window:
                     lane.seen.add(key, now + self.exposure_window, event.reason)
                 if not event.context._primary:
                     self.mistakes.no_targeting_key(event.flag_key)
-                lane.offer(event)
+                if hold := lane.offer(event):
+                    holds += (hold,)
+        return holds
 
 
 def _without_repeats(lanes: Sequence[Outlet], answer: Answer, now: float) -> tuple[Outlet, ...]:

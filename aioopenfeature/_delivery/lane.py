@@ -1,26 +1,30 @@
 """One sink's bounded queue. It belongs to no loop, and any thread may add to it."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
-from time import monotonic
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+from time import time
 
 import attrs
 
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
-from aioopenfeature._delivery.ledger import Entry, Ledger, Loss, Watch
+from aioopenfeature._delivery.decision import Policy
+from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, flat_entry
+from aioopenfeature._delivery.health import SinkHealth
+from aioopenfeature._delivery.ledger import Ledger, Loss, Watch
+from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.signal import Signal
-from aioopenfeature._support.threads import ThreadPool
-
-if TYPE_CHECKING:
-    from aioopenfeature._delivery.spool import Spool
+from aioopenfeature._support.threads import ThreadPool, awaitable
 
 NEVER = sys.maxsize
+#: Freeing more events than this at once would hold up the loop.
+FREE_AT_ONCE = 2500
 
 
 @attrs.frozen
@@ -30,149 +34,178 @@ class Sink:
     send: Callable[[list[Entry]], Awaitable[object]]
     #: Where a plain `def` runs. A call that timed out may still hold one of these.
     threads: ThreadPool
-    #: False for a provider's one-event `track`, which is sent again only if it asks to be.
+    #: False for a provider's one-event `track`, which is sent again only if it sent nothing.
     repeatable: bool = True
-    #: Which events it takes. None takes all.
+    #: The kinds of event that it takes, and which of those. None takes all.
+    kinds: tuple[str, ...] = ("tracking",)
     accept: Callable[[Event], object] | None = None
 
 
+def for_batches(
+    method: Callable[..., object], threads: ThreadPool
+) -> Callable[[list[Entry]], Awaitable[object]]:
+    """Make a `Sink.send` of a plugin's `def` or `async def` that takes a list of events."""
+    call = awaitable(method, threads)
+    return lambda entries: call([entry.event for entry in entries])
+
+
+class LaneState(Enum):
+    IN_USE = auto()
+    #: Another lane has replaced it, or its exporter has been removed. It is drained first.
+    RETIRED = auto()
+    REMOVED = auto()
+
+
+class WaiterState(Enum):
+    WAITING = auto()
+    #: The caller was cancelled, and its event keeps its place.
+    ABANDONED = auto()
+    DONE = auto()
+
+
+@attrs.define(eq=False)
+class Waiter:
+    """An event that waits for room under `overflow="wait"`. The lane grants that once."""
+
+    lane: Lane
+    entry: Entry
+    state: WaiterState = WaiterState.WAITING
+    changed: Signal = attrs.field(factory=Signal)
+
+
+def _make_store(
+    settings: Delivery, ledger: Ledger, lock: threading.RLock, changed: Callable[[bool], None]
+) -> Store:
+    if settings.spool is None:
+        return MemoryStore(settings)
+    from aioopenfeature._delivery.spool_store import SpoolStore
+
+    return SpoolStore(settings, ledger, lock, changed)
+
+
 class Lane:
-    """Events on their way to one sink.
+    """Events on their way to one sink. Callers offer them, and a `Schedule` takes them."""
 
-    Events enter `intake` and workers take them from `queue`. Those are one deque, unless there is a
-    spool, which sits between the two.
-    """
-
-    def __init__(self, name: str, settings: Delivery, sink: Sink) -> None:
+    def __init__(self, name: str, stats_key: str, settings: Delivery, sink: Sink) -> None:
         self.name = name
+        self.stats_key = stats_key
         self.settings = settings
         self.sink = sink
         self.accept = sink.accept
+        durable = settings.spool is not None
+        self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
-        self.accepting = True
-        self._directory = (
-            None if settings.spool is None else Path(settings.spool).expanduser().absolute()
-        )
+        #: False while the instance is stopped, and once the lane has been removed.
+        self.is_accepting = True
+        self.state = LaneState.IN_USE
         self.reset()
 
     def reset(self) -> None:
         """Start empty. A forked child does this, and leaves what it inherited to the parent."""
         self.lock = threading.RLock()  # Re-entrant, for `track_nowait` in a signal handler.
-        self.ledger = Ledger(self.name)
-        self.seen = self.ledger.seen
-        self.queue: deque[Entry] = deque()
-        self.intake = self.queue
-        self.last_number = 0
-        #: Entries up to this number leave now, whether or not they fill a batch.
-        self.due_through = 0
-        #: `offer` calls `_wake` when `intake` reaches this length.
-        self.wake_at = NEVER
         #: For the workers: there may be something to do.
         self.changed = Signal()
-        self.sink_ready = False
-        self.sink_fatal = False
-        self.busy_since = 0.0
-        self._in_flight = 0
-        self._waiters: deque[tuple[int, Signal]] = deque()
-        self._wake: Callable[[], None] = self.changed.notify
-        self.spool: Spool | None = None
-        if self._directory is not None:
-            from aioopenfeature._delivery import spool
-
-            self.spool = spool.Spool(self, self._directory)
-            self.intake, self._wake, self.wake_at = deque(), self.spool.wake, 1
-        self.set_accepting(self.accepting)
-
-    def set_accepting(self, accepting: bool) -> None:
-        self.accepting = accepting
-        self._room = self.settings.queue_size if accepting else 0
-
-    def set_sink_state(self, *, ready: bool, fatal: bool = False) -> None:
-        self.sink_ready, self.sink_fatal = ready, fatal
-        if fatal and self.spool:  # Its events stay on disk, so nobody need wait for them.
-            with self.lock:
-                for watch in self.ledger.watches:
-                    watch.give_up()
-        self.changed.notify()
+        self.sink.threads.on_free = self.changed.notify
+        self.ledger = Ledger(self.name)
+        self.seen = self.ledger.seen
+        self.store = _make_store(self.settings, self.ledger, self.lock, self._on_store_change)
+        self.health = SinkHealth(self.changed)
+        #: Entries up to this number leave now, whether or not they fill a batch.
+        self.due_through = 0
+        #: `offer` wakes the workers when this many entries are ready.
+        self.wake_at = NEVER
+        #: The batches that have been taken and not settled, each under its first entry's number.
+        self.taken: dict[int, Entry] = {}
+        self._waiters: deque[Waiter] = deque()
+        self._abandoned = self._abandoned_bytes = 0
 
     # The caller's side.
 
-    def offer(self, event: Event, can_wait: bool = False) -> Entry | None:
-        """Queue an event. If this returns its entry, the caller must `wait_for_room`."""
+    def offer(self, event: Event, can_wait: bool = False) -> Waiter | Lane | None:
+        """Queue an event. Gives what the caller may wait for: room, or this crowded lane."""
+        size = event._size
         try:
             self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
-            self.ledger.submitted += 1
-            self.last_number = number = self.last_number + 1
-            intake = self.intake
-            if len(intake) < self._room:
-                intake.append((number, event))
-                if len(intake) < self.wake_at:
+            ledger, store = self.ledger, self.store
+            ledger.submitted += 1
+            ledger.last_number = number = ledger.last_number + 1
+            if not (pending := store.pending):
+                ledger.pending_since = time()
+            make = WholeEntry if pending < FLAT_FROM else flat_entry
+            entry = make(number, size, event)
+            if self.is_accepting and not self._waiters and store.append(entry):
+                if not store.is_crowded:
+                    if len(store.ready) >= self.wake_at:
+                        self._wake()
                     return None
-                self.wake_at = NEVER
-                overflowed = None
-            else:
-                overflowed = (number, event)
-                if self._overflow(overflowed, can_wait):
-                    return overflowed
+                self.due_through = number  # A batch must not wait to fill while room runs out.
+                self._wake()
+                will_wait = can_wait and self.settings.overflow == "wait" and not store.is_writing
+                return None if will_wait else self
+            if waiter := self._overflow(entry, can_wait):
+                return waiter
         finally:
             try:  # noqa: SIM105
                 self.lock.release()
             except RuntimeError:  # Ctrl-C came while it was waiting for the lock.
                 pass
-        if overflowed:
-            self.ledger.report()
-        else:
-            self._wake()
+        ledger.report()
+        return self
+
+    def _wake(self) -> None:
+        if self.wake_at != NEVER:
+            self.wake_at = NEVER
+            self.changed.notify()
+
+    def _overflow(self, entry: Entry, can_wait: bool) -> Waiter | None:
+        policy, lose = self.settings.overflow, self.ledger.lose_unsaved
+        if not self.is_accepting:
+            self.ledger.lose([entry], "dropped", "the instance is stopped")
+            return None
+        if entry.size > self.settings.queue_bytes:
+            lose([entry], "failed", "too large: one event is over queue_bytes")
+            return None
+        self.due_through = entry.number
+        self._wake()
+        if policy == "wait" and can_wait:
+            self._waiters.append(waiter := Waiter(self, entry))
+            return waiter
+        while policy == "drop_oldest" and (oldest := self.store.evict_oldest()):
+            lose([oldest], "dropped", "the queue is full")
+            if self.store.append(entry):
+                return None
+        lose([entry], "dropped", "the queue is full")
         return None
 
-    def _overflow(self, entry: Entry, can_wait: bool) -> bool:
-        policy = self.settings.overflow
-        if not self.accepting:
-            self.ledger.lose([entry], "dropped", "the instance is stopped")
-        elif policy == "wait" and can_wait:
-            self.intake.append(entry)
-            return True
-        else:
-            if policy == "drop_oldest":
-                self.intake.append(entry)
-                entry = self.intake.popleft()
-            if self.spool:
-                self.spool.note_unsaved([entry])
-            self.ledger.lose([entry], "dropped", "the queue is full")
-        return False
-
-    async def wait_for_room(self, entry: Entry) -> None:
-        """Wait until `entry`, which is queued past the limit, is within it."""
-        waiter = entry[0], Signal()
-        self._waiters.append(waiter)
-        try:
-            await waiter[1].wait_until(lambda: self._has_room_for(entry[0]))
-        except BaseException:
-            with self.lock, suppress(ValueError):
-                self._waiters.remove(waiter)
-            self.stop_waiting(entry)
-            raise
-
-    def _has_room_for(self, number: int) -> bool:
-        with self.lock:
-            size = self.settings.queue_size
-            return len(self.intake) <= size or number - self.intake[0][0] < size
-
-    def stop_waiting(self, entry: Entry) -> None:
+    def abandon(self, waiter: Waiter) -> None:
         """A cancelled caller's event stays, unless such events have doubled the queue."""
-        with self.lock, suppress(ValueError):
-            if len(self.intake) > 2 * self.settings.queue_size + len(self._waiters):
-                self.intake.remove(entry)
-                if self.spool:
-                    self.spool.note_unsaved([entry])
-                self.ledger.lose([entry], "dropped", "the queue is full")
+        with self.lock:
+            if waiter.state is not WaiterState.WAITING:
+                return
+            count, size = self._abandoned + 1, self._abandoned_bytes + waiter.entry.size
+            if count <= self.settings.queue_size and size <= self.settings.queue_bytes:
+                waiter.state = WaiterState.ABANDONED
+                self._abandoned, self._abandoned_bytes = count, size
+                return
+            self._waiters.remove(waiter)
+            self.ledger.lose_unsaved([self._release(waiter)], "dropped", "the queue is full")
+            self._grant_room()
         self.ledger.report()
 
-    def release_waiters(self) -> None:
-        while self._waiters and self._has_room_for(self._waiters[0][0]):
-            self._waiters.popleft()[1].notify()
+    def _grant_room(self) -> None:
+        while self._waiters and self.store.append(self._waiters[0].entry):
+            self.due_through = self._release(self._waiters.popleft()).number
+            self._wake()
+
+    def _release(self, waiter: Waiter) -> Entry:
+        if waiter.state is WaiterState.ABANDONED:
+            self._abandoned -= 1
+            self._abandoned_bytes -= waiter.entry.size
+        waiter.state = WaiterState.DONE
+        waiter.changed.notify()
+        return waiter.entry
 
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
@@ -186,121 +219,118 @@ class Lane:
         with self.lock:
             self.ledger.filtered += 1
 
-    @property
-    def backlog(self) -> int:
-        return max(len(self.queue), len(self.intake))
-
-    def is_falling_behind(self) -> bool:
-        """Say whether a backlog is growing that the sink, given time, would work off."""
-        backlog = self.backlog
-        if backlog < min(max(2 * self.full_batch, 1000), (self.settings.queue_size + 1) // 2):
-            return False
-        if self.spool and len(self.intake) == backlog:
-            return self.spool.is_writing()
-        # A large batch takes a working sink longer, so more silence is needed to doubt it.
-        now = monotonic() - self.full_batch * 2e-4
-        just_begun = not self.busy_since or now - self.busy_since < 0.1
-        return now - self.ledger.last_delivery < 1.0 or (just_begun and not self.sink_fatal)
-
-    def lacks_only_a_worker(self, count: int) -> bool:
-        """Say whether `count` more events would overflow a queue whose sink is ready and idle."""
-        if len(self.queue) + count <= self.settings.queue_size:
-            return False
-        return self.sink_ready and not (self._in_flight or self.sink.threads.is_full)
-
-    # The workers' side.
+    # The workers' side. They hold the lock.
 
     def has_batch(self) -> bool:
-        with self.lock:
-            queue = self.queue
-            return len(queue) >= self.full_batch or (
-                bool(queue) and queue[0][0] <= self.due_through
-            )
+        ready = self.store.ready
+        return len(ready) >= self.full_batch or (
+            bool(ready) and ready[0].number <= self.due_through
+        )
 
-    def batches_through(self, number: int) -> int:
-        """Say about how many batches the queued entries up to this number would make."""
-        with self.lock:
-            count = min(len(self.queue), number - self.queue[0][0] + 1) if self.queue else 0
-            return -(-count // self.full_batch)
+    def take(self, count: int, start: int = 0) -> list[Entry]:
+        entries = self.store.take(min(count, len(self.store.ready)), start)
+        self.taken[entries[0].number] = entries[0]
+        if self._waiters:
+            self._grant_room()
+        return entries
 
-    def take(self) -> list[Entry]:
-        """Take the next batch, if one is due. Each entry must then be settled or given back."""
-        with self.lock:
-            queue = self.queue
-            if not queue or (len(queue) < self.full_batch and queue[0][0] > self.due_through):
-                return []
-            count = min(len(queue), self.settings.batch_size)
-            entries = [queue.popleft()] if count == 1 else [queue.popleft() for _ in range(count)]
-            self._in_flight += count
-            if self._waiters:
-                self.release_waiters()
-            if self.spool:
-                self.spool.note_taken()
-            return entries
-
-    def deliver(self, entries: Sequence[Entry]) -> None:
-        with self.lock:
-            self._in_flight -= len(entries)
+    def settle(self, entries: Sequence[Entry], failure: str | None = None) -> None:
+        """Count taken entries as delivered, or as failed for this cause."""
+        self.store.settle(entries, failure)
+        if failure is None:
             self.ledger.deliver(entries)
-            if self.spool:
-                self.spool.note_settled(entries)
-
-    def lose(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
-        with self.lock:
-            self._in_flight -= len(entries)
-            self.ledger.lose(entries, how, why)
-            if self.spool:
-                self.spool.note_settled(entries)
-        self.ledger.report()
+        else:
+            self.ledger.lose(entries, "failed", failure)
+        if self._waiters:
+            self._grant_room()
 
     def give_back(self, entries: list[Entry]) -> None:
-        with self.lock:
-            entries.sort(reverse=True)
-            self._in_flight -= len(entries)
-            self.queue.extendleft(entries)
-            self.due_through = max(self.due_through, entries[0][0])
+        self.store.give_back(entries)
+        self.due_through = self.ledger.last_number
+
+    def _on_store_change(self, is_full: bool) -> None:
+        if is_full:
+            self.due_through = self.ledger.last_number
+        self._grant_room()
+        self.changed.notify()
 
     # The owner's side.
+
+    def retire(self) -> None:
+        self.state = LaneState.RETIRED
+
+    def remove(self) -> None:
+        self.state, self.is_accepting = LaneState.REMOVED, False
+
+    @property
+    def is_retired(self) -> bool:
+        return self.state is not LaneState.IN_USE
+
+    @property
+    def is_removed(self) -> bool:
+        return self.state is LaneState.REMOVED
+
+    def oldest_age(self) -> float | None:
+        """Give the seconds for which the oldest pending event has waited, if one is in memory."""
+        with self.lock:
+            entries = [*self.taken.values(), *self.store.oldest()]
+            if not entries:
+                return None
+            # An event may be backdated, but it has not waited since before the lane was empty.
+            made = min(entries, key=by_number).event._time_ns / 1e9
+            return max(time() - max(made, self.ledger.pending_since), 0)
 
     @property
     def pending(self) -> int:
         with self.lock:
-            spooled = len(self.intake) + self.spool.held if self.spool else 0
-            return len(self.queue) + self._in_flight + spooled
+            return self.store.pending + len(self._waiters)
+
+    @property
+    def unsaved(self) -> int:
+        """The pending events that would be lost with the process."""
+        with self.lock:
+            return self.store.unsaved + len(self._waiters)
+
+    def is_saved_through(self, number: int) -> bool | None:
+        with self.lock:
+            answer = self.store.is_saved_through(number)
+            is_waiting = self._waiters and self._waiters[0].entry.number <= number
+            return None if answer and is_waiting else answer
 
     def stats(self) -> DeliveryStats:
         with self.lock:
             return self.ledger.stats(self.pending)
 
-    def hurry(self) -> None:
-        """Have everything that is queued now leave without waiting to fill a batch."""
+    @contextmanager
+    def watching(self, changed: Signal) -> Iterator[Watch]:
+        """Have what is pending now leave without waiting to fill a batch, and follow it."""
         with self.lock:
-            self.due_through = self.last_number
+            self.due_through = self.ledger.last_number
+            watch = Watch(self.due_through, self.pending, changed)
+            watches = self.ledger.watches
+            watches.append(watch)
+            self.store.hurry()
         self.changed.notify()
-        if self.spool:
-            self.spool.hurry()
+        try:
+            yield watch
+        finally:
+            with self.lock:
+                watches.remove(watch)
 
-    def watch(self, changed: Signal) -> Watch:
-        """Hurry what is pending now, and follow it until `unwatch`."""
+    def lose_unsaved(self, how: Loss, why: str) -> bool:
+        """Give up on some events that no disk will keep. Call it until it returns False."""
         with self.lock:
-            watch = Watch(self.last_number, self.pending, changed)
-            self.ledger.watches.append(watch)
-        self.hurry()
-        return watch
-
-    def unwatch(self, watch: Watch) -> None:
-        with self.lock, suppress(ValueError):
-            self.ledger.watches.remove(watch)
-
-    def drop_all(self, why: str) -> None:
-        """Count whatever is still in memory as dropped."""
-        with self.lock:
-            entries = list(self.queue)
-            self.queue.clear()
-            entries += self.intake
-            self.intake.clear()
+            entries = self.store.evict_unsaved(FREE_AT_ONCE)
+            if not entries and not self.is_accepting:
+                count = min(len(self._waiters), FREE_AT_ONCE)
+                entries = [self._release(self._waiters.popleft()) for _ in range(count)]
             if entries:
-                self.ledger.lose(entries, "dropped", why)
-            for watch in self.ledger.watches:
-                watch.give_up()
-            self.release_waiters()
+                self.ledger.lose_unsaved(entries, how, why)
+                self._grant_room()
+            else:
+                self.ledger.end_watches()
+            return bool(entries)
+
+
+#: What `offer` gave a caller to wait for, from each lane that did.
+Holds = tuple[Waiter | Lane, ...]

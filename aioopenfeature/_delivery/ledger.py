@@ -1,43 +1,39 @@
 """What became of a lane's events: the counts, the warnings, and who is waiting to know."""
 
 from collections.abc import Sequence
-from time import monotonic
+from math import inf
+from time import time
 from typing import Literal, TypeAlias
 
+import attrs
+
 from aioopenfeature._contracts.delivery import DeliveryStats
+from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.seen import Seen
-from aioopenfeature._model.events import Event
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._support.signal import Signal
 
-#: An event with its place in the lane's order.
-Entry: TypeAlias = tuple[int, Event]
 Loss: TypeAlias = Literal["dropped", "failed"]
 
+#: After a loss of more events than this, all exposures are forgotten, which is quicker.
+_FORGET_ONE_BY_ONE = 2000
 
+
+@attrs.define(eq=False)
 class Watch:
     """Follows the events that were pending at one moment, and no later ones."""
 
-    __slots__ = ("changed", "last", "left", "whole")
+    last: int
+    left: int
+    changed: Signal
+    lost: int = 0
 
-    def __init__(self, last: int, left: int, changed: Signal) -> None:
-        self.last = last
-        self.left = left
-        self.whole = True
-        self.changed = changed
-
-    def note(self, entries: Sequence[Entry], *, lost: bool) -> None:
-        count = len([None for number, _ in entries if number <= self.last])
-        if count:
-            self.left -= count
-            self.whole &= not lost
-            if self.left <= 0:
-                self.changed.notify()
-
-    def give_up(self) -> None:
-        if self.left > 0:
-            self.left, self.whole = 0, False
+    def note(self, entries: Sequence[Entry]) -> int:
+        count = len([None for entry in entries if entry.number <= self.last])
+        self.left -= count
+        if count and self.left <= 0:
             self.changed.notify()
+        return count
 
 
 class Ledger:
@@ -45,31 +41,47 @@ class Ledger:
 
     def __init__(self, label: str) -> None:
         self.label = label
-        self.submitted = 0
-        self.delivered = 0
-        self.retried = 0
-        self.filtered = 0
+        self.submitted = self.delivered = self.retried = self.filtered = 0
         self.lost: dict[Loss, int] = {"dropped": 0, "failed": 0}
+        self.last_number = 0
         self.last_error: str | None = None
-        self.last_delivery = -float("inf")
+        #: When it last ceased to be empty, and last delivered, in seconds since the epoch.
+        self.pending_since = 0.0
+        self.last_delivery: float | None = None
         self.watches: list[Watch] = []
         self.seen = Seen()
         self.throttle = Throttle()
+        #: The first and last events that never reached a disk, and that no `persist` has reported.
+        self._unsaved_losses = inf, 0
         self._unreported: dict[tuple[Loss, str], tuple[int, str]] = {}
 
     def deliver(self, entries: Sequence[Entry]) -> None:
         self.delivered += len(entries)
-        self.last_delivery = monotonic()
+        self.last_delivery = time()
         for watch in self.watches:
-            watch.note(entries, lost=False)
+            watch.note(entries)
 
     def lose(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
-        for _, event in entries:
-            if event.kind == "feature":
-                self.seen.forget(event)
+        if len(entries) > _FORGET_ONE_BY_ONE:
+            self.seen.clear()
+        elif self.seen.recent:
+            for entry in entries:
+                if (event := entry.event).kind == "feature":
+                    self.seen.forget(event)
         for watch in self.watches:
-            watch.note(entries, lost=True)
+            watch.lost += watch.note(entries)
         self.count_loss(len(entries), how, why)
+
+    def lose_unsaved(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
+        first, last = self._unsaved_losses
+        self._unsaved_losses = min(first, entries[0].number), max(last, entries[-1].number)
+        self.lose(entries, how, why)
+
+    def lose_unread(self, count: int, why: str) -> None:
+        """Count events that were only on disk, and so cannot be named."""
+        self.count_loss(count, "failed", why)
+        self.seen.clear()
+        self.end_watches()
 
     def count_loss(self, count: int, how: Loss, why: str) -> None:
         self.lost[how] += count
@@ -77,6 +89,27 @@ class Ledger:
             self.last_error = why
         cause = how, why.partition(":")[0]
         self._unreported[cause] = self._unreported.get(cause, (0, why))[0] + count, why
+
+    def adopt(self, count: int, span: int) -> int:
+        """Count events from a spool, or with a negative `count` cease to. Reserve numbers too."""
+        self.submitted += count
+        self.last_number += span
+        if span:
+            self.pending_since = 0.0
+        return self.last_number - span + 1
+
+    def end_watches(self) -> None:
+        """Tell whoever is waiting that the rest is not going to be delivered for now."""
+        for watch in self.watches:
+            if watch.left > 0:
+                watch.left, watch.lost = 0, watch.left
+                watch.changed.notify()
+
+    def take_unsaved_losses(self, through: int) -> bool:
+        """Say, once, whether any event up to this number was lost before it reached a disk."""
+        first, last = self._unsaved_losses
+        self._unsaved_losses = (max(first, through + 1), last) if last > through else (inf, 0)
+        return first <= through
 
     def report(self, *, everything: bool = False) -> None:
         """Log losses, each cause once a minute. Call it without the lock: handlers may block."""

@@ -1,84 +1,140 @@
-"""Slowing callers that would hold the loop, or flood a sink that is working."""
+"""Keeping callers from holding the loop, and from flooding a sink that only lacks the processor."""
 
 import weakref
-from collections.abc import Callable, Iterable
-from time import monotonic
+from collections.abc import Callable
+from time import monotonic, process_time, thread_time, time
 
 import anyio
 from anyio.lowlevel import checkpoint
 
+from aioopenfeature._delivery.health import SinkState
 from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._support import durations
 from aioopenfeature._support.loop import loop_holder
-from aioopenfeature._support.signal import Turn
+from aioopenfeature._support.signal import Signal, Turn
+from aioopenfeature._support.threads import ThreadPool
 
-#: The most calls between two looks at what the callers are doing.
+#: The calls between two looks at whether a task is holding the loop.
 _STRIDE = 64
-_TURN = 0.001
-#: However many tasks are flooding a lane, none waits longer than this.
-_LONGEST_PAUSE = 0.1
-#: More turns of the loop than it takes to wake a lane's worker.
-_WAKING_TURNS = 8
-
-
-class _Brake:
-    """Holds a half-full lane's intake to one stride a millisecond, from all tasks together.
-
-    Unless the queue is tiny, that is far more than requests bring, so only a flood meets it.
-    """
-
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
-        self.stride = max(1, min(_STRIDE, lane.settings.queue_size // 4))
-        self._counted = lane.last_number
-        #: When the events so far would have arrived, at that rate.
-        self._due = 0.0
-
-    def pause(self, now: float, *, is_tight: bool) -> float:
-        """Return how long the caller should wait for this lane's sake."""
-        lane = self.lane
-        # Awaited calls brought at most a stride; the rest is not this caller's to make up for.
-        added, self._counted = min(lane.last_number - self._counted, self.stride), lane.last_number
-        due, self._due = self._due + added * _TURN / self.stride, now
-        if not lane.is_falling_behind():
-            return 0
-        if added and due > now and 2 * lane.backlog >= lane.settings.queue_size:
-            self._due = min(due, now + _LONGEST_PAUSE)
-            return max(self._due - now, _TURN)
-        return _TURN if is_tight else 0
+#: A flood is this many events from one task in a row, or from all tasks in one turn of the loop.
+_FLOOD_FROM_ONE, _FLOOD_FROM_ALL = 32, 1000
+#: The most steps in a pause. The first few only yield, which is enough to wake a worker.
+_STEPS, _WAKING_STEPS = 50, 8
+#: A pause goes on until the store is below this `fullness`, so that the next is not at once.
+_RELIEVED = 0.75
+#: Seconds of pause that a second of the processor's use earns, and that a second of waiting does.
+_EARNED_BY_WORK, _EARNED_BY_TIME = 4, 0.02
 
 
 class Pacer:
     """Each awaited call counts `calls_left` down, and awaits `pace` when it runs out."""
 
     def __init__(self) -> None:
-        self._turn = Turn(_TURN)
+        self.calls_left = _STRIDE
+        self._turn = Turn(durations.CALLER_TURN)
         self._last_task: Callable[[], object] = lambda: None
-        self.set_lanes(())
-
-    def set_lanes(self, lanes: Iterable[Lane]) -> None:
-        self._brakes = [_Brake(lane) for lane in lanes]
-        self._stride = min((brake.stride for brake in self._brakes), default=_STRIDE)
-        self.calls_left = self._stride
+        self._pauses: weakref.WeakKeyDictionary[Lane, _Pauses] = weakref.WeakKeyDictionary()
 
     async def pace(self) -> None:
-        """Give the loop a turn if a tight loop is holding it; otherwise return at once.
-
-        Yielding is not enough for a sink that works in a thread, because the loop takes the GIL
-        back before the thread wakes. So callers that are outrunning a working sink pause.
-        """
-        self.calls_left = self._stride
+        """Give the loop a turn if one task is holding it; otherwise return at once."""
+        self.calls_left = _STRIDE
         if (task := loop_holder()) is None:  # Whatever drives this call could not resume it.
             return
         # A long turn of the loop may be many requests, each of which makes only a few calls.
         is_tight = self._turn.is_over() and self._last_task() is task
         self._last_task = weakref.ref(task)
-        now, pause = monotonic(), 0.0
-        for brake in self._brakes:
-            pause = max(pause, brake.pause(now, is_tight=is_tight))
-        if pause or is_tight:
-            await (anyio.sleep(pause) if pause else checkpoint())
-            self._turn.reset()
-        for _ in range(_WAKING_TURNS):  # On a busy loop, a pause is only one or two.
-            if not any(brake.lane.lacks_only_a_worker(self._stride) for brake in self._brakes):
-                break
+        if is_tight:
             await checkpoint()
+            self._turn.reset()
+
+    async def relieve(self, lane: Lane) -> None:
+        """Pause a caller who has added to a crowded lane, if that lets the lane catch up."""
+        health = lane.health
+        if (health.outage or health.state is SinkState.FATAL) and not lane.store.is_writing:
+            return
+        if (pauses := self._pauses.get(lane)) is None:
+            pauses = self._pauses[lane] = _Pauses()
+        if pauses.credit <= 0 and not pauses.earn_by_time(lane) and not _lacks_a_worker(lane):
+            return
+        if (task := loop_holder()) is not None:
+            await pauses.pause(lane, task)
+
+
+def _lacks_a_worker(lane: Lane) -> bool:
+    """Say whether a call could begin now, if only a worker had a turn of the loop."""
+    has_slot = len(lane.taken) < lane.settings.max_concurrency and not lane.sink.threads.is_full
+    return has_slot and lane.health.state is SinkState.UP and bool(lane.store.ready)
+
+
+class _Pauses:
+    """One lane's pauses. One caller leads each, and the others wait for it to end.
+
+    Sleeping costs credit, and the processor time that is used meanwhile earns it. So pauses go on
+    for a sink that is short of the processor, and soon end for one that is waiting for a server.
+    """
+
+    def __init__(self) -> None:
+        self.credit = durations.FIRST_CREDIT
+        self._earned_at = time()
+        self._led_until = 0.0
+        self._ended = Signal()
+        self._turn = Turn(durations.CALLER_TURN)
+        self._last_caller, self._in_a_row = 0, 0
+        self._last_turn, self._in_this_turn = 0, 0
+
+    def earn_by_time(self, lane: Lane) -> bool:
+        """Now and then, give another chance to a sink that delivers or a spool that writes."""
+        latest = time() if lane.store.is_writing else lane.ledger.last_delivery or 0
+        if latest > self._earned_at:
+            earned = min((latest - self._earned_at) * _EARNED_BY_TIME, durations.FIRST_CREDIT)
+            self.credit, self._earned_at = self.credit + earned, latest
+        return self.credit > 0
+
+    def _is_flood(self, task: object) -> bool:
+        self._turn.is_over()  # It counts turns only while it is being asked.
+        self._in_a_row = self._in_a_row + 1 if id(task) == self._last_caller else 1
+        self._in_this_turn = self._in_this_turn + 1 if self._turn.number == self._last_turn else 1
+        self._last_caller, self._last_turn = id(task), self._turn.number
+        return self._in_a_row >= _FLOOD_FROM_ONE or self._in_this_turn >= _FLOOD_FROM_ALL
+
+    async def pause(self, lane: Lane, task: object) -> None:
+        is_flood = self._is_flood(task)
+        if (left := self._led_until - monotonic()) > 0:
+            await self._ended.wait_until(lambda: not self._led_until, left)
+            return
+        is_alive = lane.ledger.last_delivery or lane.health.state is SinkState.STARTING
+        if _lacks_a_worker(lane) or _is_in_thread(lane) or (is_flood and is_alive):
+            self._led_until = monotonic() + durations.LONGEST_PAUSE
+            try:
+                await self._lead(lane, is_flood)
+            finally:
+                self._led_until = 0.0
+                self._ended.notify()
+
+    async def _lead(self, lane: Lane, is_flood: bool) -> None:
+        for step in range(_STEPS):
+            if lane.store.fullness < _RELIEVED:
+                return
+            is_flood = (
+                is_flood or self._in_this_turn >= _FLOOD_FROM_ALL
+            )  # It came after the leader.
+            if _lacks_a_worker(lane):
+                await (checkpoint() if step < _WAKING_STEPS else anyio.sleep(durations.NAP))
+            elif self.credit > 0 and (is_flood or _is_in_thread(lane)):
+                await self._nap(is_flood)
+            else:
+                return
+
+    async def _nap(self, is_flood: bool) -> None:
+        # Unless the callers had the loop to themselves, its thread's time may be any task's.
+        used = process_time if is_flood else lambda: process_time() - thread_time()
+        began, before = monotonic(), used()
+        await anyio.sleep(durations.NAP)
+        earned = (used() - before) * _EARNED_BY_WORK - max(monotonic() - began, durations.NAP)
+        self.credit = max(min(self.credit + earned, durations.MOST_CREDIT), -durations.NAP)
+        self._earned_at = time()
+
+
+def _is_in_thread(lane: Lane) -> bool:
+    """Yielding is not enough for work in a thread: the loop takes the GIL back before it wakes."""
+    return lane.store.is_writing or ThreadPool.is_any_awaited()

@@ -9,6 +9,9 @@ for a tracking event, and for an exposure
 
     [number, id, nanoseconds, domain, targeting key, attributes, flag key, value, variant, reason,
      error code, flag metadata, provider name]
+
+An exposure's split, and the names of its exported attributes, are under one reserved key of the
+flag metadata. So a release that knows neither still reads the record, and a rollback loses nothing.
 """
 
 import json
@@ -17,15 +20,17 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
-from aioopenfeature._delivery.ledger import Entry
+from aioopenfeature._delivery.entries import Entry, flat_entry
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.flags import Reason
 from aioopenfeature._model.snapshot import freeze_mapping, to_plain
+from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature.errors import ErrorCode
 
 #: A date or datetime is written as an object with this one key.
 _DATE = "\0aioopenfeature:date"
+_ASSIGNMENT = "\0aioopenfeature:assignment"
 _DATE_MARK = json.dumps(_DATE).encode()
 
 
@@ -44,20 +49,22 @@ def _untag(fields: dict[str, Any]) -> object:
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_tag).encode
 
 
-def pack(entries: Sequence[Entry]) -> bytes:
-    records = [_record(number, event) for number, event in entries]
+def pack(entries: Sequence[Entry], shift: int = 0) -> bytes:
+    """Write a chunk, taking `shift` from each entry's number."""
+    records = [_record(entry.number - shift, entry.event) for entry in entries]
     try:
         return _encode(records).encode()
     except ValueError:  # An integer too long to write, which costs its event the other types too.
         if len(entries) == 1:
             return _encode(to_plain(records)).encode()
-        return b"[%s]" % b",".join(pack([entry])[1:-1] for entry in entries)
+        return b"[%s]" % b",".join(pack([entry], shift)[1:-1] for entry in entries)
 
 
 def unpack(chunk: bytes, shift: int) -> list[Entry]:
     """Read a chunk, adding `shift` to each entry's number."""
     records = json.loads(chunk, object_hook=_untag if _DATE_MARK in chunk else None)
-    return [(record[0] + shift, _event(record)) for record in records]
+    events = ((record[0] + shift, _event(record)) for record in records)
+    return [flat_entry(number, event._size, event) for number, event in events]
 
 
 def _record(number: int, event: Event) -> tuple[Any, ...]:
@@ -66,7 +73,11 @@ def _record(number: int, event: Event) -> tuple[Any, ...]:
     if event.kind == "tracking":
         return *head, event.name, event.details._primary, event.details._fields
     answer = event.flag_key, event.value, event.variant, event.reason, event.error_code
-    return *head, *answer, event.flag_metadata, event.provider_name
+    metadata, split = event.flag_metadata, event.split
+    if split is not None or event._attribute_names:
+        assignment = split and split.weights, split and split.unit, event._attribute_names
+        metadata = {**metadata, _ASSIGNMENT: assignment}
+    return *head, *answer, metadata, event.provider_name
 
 
 def _event(record: list[Any]) -> Event:
@@ -78,6 +89,7 @@ def _event(record: list[Any]) -> Event:
             name, details, context=context, domain=domain, id=key, _time_ns=time_ns
         )
     variant, reason, code, metadata, provider = rest
+    weights, unit, names = metadata.pop(_ASSIGNMENT, (None, None, ()))
     return ExposureEvent(
         name,
         value,
@@ -90,4 +102,6 @@ def _event(record: list[Any]) -> Event:
         domain=domain,
         id=key,
         _time_ns=time_ns,
+        split=weights and Split(weights, unit),
+        _attribute_names=tuple(names),
     )

@@ -1,58 +1,62 @@
 """Waiting for events to reach their sinks, or the disk."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from math import inf
 
 import anyio
 
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.ledger import Watch
+from aioopenfeature._support.durations import DISK_TIMEOUT
 from aioopenfeature._support.signal import Signal
 
 
-async def scanned(lane: Lane) -> None:
-    """Wait until a lane's spool has found its backlog, which from then on counts as pending."""
-    if spool := lane.spool:
-        await spool.changed.wait_until(lambda: spool.is_scanned or spool.is_closed)
+async def loaded(lane: Lane) -> None:
+    """Wait until a lane's store has found its backlog, which from then on counts as pending."""
+    await lane.store.changed.wait_until(lambda: not lane.store.is_loading)
 
 
-async def flush(lanes: Sequence[Lane], timeout: float, patience: float = inf) -> bool:
+async def closed(lane: Lane) -> None:
+    await lane.store.changed.wait_until(lambda: lane.store.is_closed, DISK_TIMEOUT)
+
+
+async def flush(lanes: Sequence[Lane], timeout: float = inf, stall_timeout: float = inf) -> bool:
     """Wait for what these lanes hold now, and say whether their sinks accepted all of it.
 
-    Gives up after `timeout` seconds, or after `patience` seconds in which nothing is delivered.
+    Gives up after `timeout` seconds, or after `stall_timeout` in which nothing is delivered.
     """
-    changed = Signal()
-    watches = []
-    try:
-        with anyio.move_on_after(timeout) as scope:
-            for lane in lanes:
-                await scanned(lane)
-            watches = [(lane, lane.watch(changed)) for lane in lanes]
-            delivered = None
-            while delivered != (delivered := _progress(watches)):
-                if await changed.wait_until(lambda: all(w.left <= 0 for _, w in watches), patience):
-                    break
-        if scope.cancelled_caught and not watches:
-            return False
-        return all(watch.left <= 0 and watch.whole for _, watch in watches)
-    finally:
-        for lane, watch in watches:
-            lane.unwatch(watch)
+    changed, watches = Signal(), None
+    with ExitStack() as stack, anyio.move_on_after(timeout):
+        for lane in lanes:
+            await loaded(lane)
+        watches = {stack.enter_context(lane.watching(changed)): lane for lane in lanes}
 
+        def progress() -> int:
+            return sum(lane.ledger.delivered for watch, lane in watches.items() if watch.left > 0)
 
-def _progress(watches: Sequence[tuple[Lane, Watch]]) -> int:
-    return sum(lane.ledger.delivered for lane, watch in watches if watch.left > 0)
+        delivered = None
+        while delivered != (delivered := progress()):
+            if await changed.wait_until(lambda: all(w.left <= 0 for w in watches), stall_timeout):
+                break
+    return watches is not None and all(w.left <= 0 and not w.lost for w in watches)
 
 
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
     """Wait until what the spooled lanes hold now is on disk, and say whether all of it is."""
-    changed = Signal()
-    watches = [(lane.spool, lane.spool.watch(changed)) for lane in lanes if lane.spool]
-    if not watches:
+    spooled = [lane for lane in lanes if lane.policy.durable]
+    through = {lane: lane.ledger.last_number for lane in spooled}
+    if not through:
         return not any(lane.pending for lane in lanes)
-    try:
-        done = await changed.wait_until(lambda: all(w.left <= 0 for _, w in watches), timeout)
-        return done and all(watch.whole for _, watch in watches)
-    finally:
-        for spool, watch in watches:
-            spool.unwatch(watch)
+    for lane in through:
+        lane.store.hurry()
+    await Signal.wait_for_any(
+        [lane.store.changed for lane in through],
+        lambda: all(lane.is_saved_through(last) is not None for lane, last in through.items()),
+        timeout,
+    )
+    answers = []
+    for lane, last in through.items():
+        with lane.lock:
+            is_whole = not lane.ledger.take_unsaved_losses(last)
+            answers.append(is_whole and lane.is_saved_through(last))
+    return all(answers)

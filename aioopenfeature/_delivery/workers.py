@@ -1,249 +1,224 @@
-"""The bounded task group that empties a lane into its sink, on one loop."""
+"""The bounded group of tasks that empties a lane into its sink, on one loop."""
 
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from time import monotonic
 
 import anyio
+import attrs
 from anyio.lowlevel import checkpoint
 
-from aioopenfeature._delivery.lane import NEVER, Lane
-from aioopenfeature._delivery.ledger import Entry
-from aioopenfeature._delivery.retry import Recovery
-from aioopenfeature._support.failures import confirm_failure, describe, is_failure
-from aioopenfeature._support.loop import Loop
+from aioopenfeature._delivery.health import Outage, SinkState
+from aioopenfeature._delivery.lane import FREE_AT_ONCE, Lane
+from aioopenfeature._delivery.schedule import Batch, Schedule
+from aioopenfeature._support.durations import WORKER_TURN
+from aioopenfeature._support.encoding import UnsentError
+from aioopenfeature._support.failures import backoff, describe, is_failure, jitter
+from aioopenfeature._support.loop import Loop, TaskFunction
 from aioopenfeature._support.signal import Turn
-from aioopenfeature._support.tasks import Helpers
-
-#: How long a lane's workers may hold the loop together, if their sink never waits.
-_TURN = 0.002
-#: Freeing a large batch's events would take the loop longer than anything else in its delivery.
-_FREE_AT_ONCE = 2000
-#: The longest backoff while a flush or a stop is waiting.
-_URGENT_DELAY = 0.25
 
 
-class _Hand:
-    """What one worker holds."""
+class _NoAnswer(TimeoutError):
+    """A call ran out of time. The message is ours, so it holds nothing of the events."""
 
-    __slots__ = ("calling", "parts", "recovery")
 
-    def __init__(self) -> None:
-        #: One batch, or the pieces that it was cut into. The last is sent first.
-        self.parts: list[list[Entry]] = []
-        self.calling = False
-        self.recovery: Recovery | None = None
+@attrs.define(eq=False)
+class InFlight:
+    """One worker's call to the sink."""
+
+    batch: Batch | None = None
+    scope: anyio.CancelScope | None = None
 
 
 class Workers:
     """Workers are started as the sink's slowness calls for them, and park when idle."""
 
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: Lane, loop: Loop, spawn: Callable[[TaskFunction], object]) -> None:
         self._lane = lane
-        self._halted = False
-        self._hands: list[_Hand] = []
-        lane.busy_since = monotonic()
-
-    async def run(self) -> None:
-        """Work until halted. If the loop's end cancels this, it can be run again."""
-        self._clock = Loop().clock
-        self._turn = Turn(_TURN)
+        self._loop = loop
+        self._spawn = spawn
+        self._schedule = Schedule(lane)
+        self._clock: Callable[[], float] = monotonic  # Until `_dispatch` runs on the loop.
+        self._turn = Turn(WORKER_TURN)
+        self._calls: list[InFlight] = []
         self._parked: list[anyio.Event] = []
-        self._awake = 0
-        self._occupied = 0  # Those of the awake who are in a call, or waiting to retry one.
-        try:
-            async with Helpers() as group:
-                await self._dispatch(group)
-        finally:
-            self._take_back(resend=False)
+        self._is_halted = False
+        spawn(self._dispatch)
 
     def halt(self, *, resend: bool) -> None:
         """Put back all that the workers hold, and ignore whatever their calls come to.
 
         An interrupted `track` may have taken effect, so it fails, unless `resend` is true.
         """
-        self._halted = True
-        self._take_back(resend=resend)
+        self._is_halted = True
+        self._take_back(self._calls, resend=resend)
+        for call in self._calls:
+            if call.scope is not None:
+                self._loop.call(call.scope.cancel)
+        for parked in self._parked:
+            self._loop.call(parked.set)
         self._lane.changed.notify()
 
     def disown(self) -> None:
         """In a forked child: touch the lane no more."""
-        self._halted = True
-        self._hands = []
+        self._is_halted = True
+        for call in self._calls:
+            call.batch = None
 
-    def _take_back(self, *, resend: bool) -> None:
-        lane = self._lane
-        held: list[Entry] = []
-        hands, self._hands = self._hands, []
-        for hand in hands:
-            if hand.calling and not (resend or lane.sink.repeatable or lane.spool):
-                lane.lose(hand.parts.pop(), "failed", "the event loop ended during the call")
-            elif hand.calling and not resend:
-                lane.ledger.retried += len(hand.parts[-1])
-            held += (entry for part in hand.parts for entry in part)
-            hand.parts.clear()
-        if held:
-            lane.give_back(held)
+    def note_hang(self) -> None:
+        """Take calls that a whole drain has waited for in vain as a sign that the sink is down."""
+        with self._lane.lock:
+            health = self._lane.health
+            if self._schedule.calls:
+                health.note_failure(
+                    Outage.HANGS, monotonic(), backoff(health.failures + 1, jitter())
+                )
 
-    async def _dispatch(self, group: Helpers) -> None:
+    def _take_back(self, calls: list[InFlight], *, resend: bool) -> None:
         lane = self._lane
-        seen_through = 0
-        while not self._halted:
-            if not self._is_needed():
-                await self._wait_for_batch()
+        with lane.lock:
+            batches = [call.batch for call in calls if call.batch is not None]
+            for call in calls:
+                call.batch = None
+            for batch in batches if not resend else ():
+                if lane.policy.repeatable or lane.policy.durable:
+                    lane.ledger.retried += len(batch.parts[-1])
+                else:
+                    lane.settle(batch.parts.pop(), "the event loop ended during the call")
+            self._schedule.give_back(batches)
+        lane.ledger.report()
+
+    async def _dispatch(self) -> None:
+        lane, schedule = self._lane, self._schedule
+        self._clock, seen_through = self._loop.make_clock(), 0
+        while not self._is_halted:
+            if lane.health.state is SinkState.FATAL:
+                await lane.changed.wait_until(self._fail_some)
+                lane.ledger.report()
+            elif (due := self._next_due()) > (now := self._clock()):
+                await lane.changed.wait_until(partial(self._is_due_before, due), due - now)
                 continue
-            if lane.sink_fatal:
-                lane.lose(lane.take(), "failed", "the provider has failed for good")
-                if not self._turn.is_over():
-                    continue
-            elif self._awake == self._occupied:
+            elif (awake := len(self._calls) - len(self._parked)) == schedule.calls:
                 # Doubling serves a slow sink within a few turns; an instant one needs one worker.
                 # A worker that ends a call takes the next batch at a fraction of the cost of
-                # rousing one, so busy workers get a turn to do that first.
-                free = lane.settings.max_concurrency - self._awake
-                wanted = min(self._occupied, lane.batches_through(seen_through))
-                for _ in range(min(free, wanted if self._occupied else 1)):
-                    self._rouse(group)
-                seen_through = lane.last_number
+                # waking one, so busy workers get a turn to do that first.
+                with lane.lock:
+                    wanted = min(awake, schedule.backlog(seen_through)) if awake else 1
+                for _ in range(min(wanted, lane.settings.max_concurrency - awake)):
+                    self._wake_one()
+                seen_through = lane.ledger.last_number
             await checkpoint()
 
-    def _is_needed(self) -> bool:
+    def _next_due(self) -> float:
+        lane, now = self._lane, self._clock()
+        with lane.lock:
+            due = self._schedule.next_due(now)
+        is_busy = len(self._calls) - len(self._parked) >= lane.settings.max_concurrency
+        return inf if due <= now and (is_busy or lane.sink.threads.is_full) else due
+
+    def _is_due_before(self, due: float) -> bool:
+        is_fatal = self._lane.health.state is SinkState.FATAL
+        return self._is_halted or is_fatal or self._next_due() < due
+
+    def _fail_some(self) -> bool:
         lane = self._lane
-        if lane.sink_fatal and not lane.spool:
-            lane.due_through = lane.last_number
-        elif not lane.sink_ready or self._awake >= lane.settings.max_concurrency:
-            return False
-        return lane.has_batch()
+        with lane.lock:
+            if self._is_halted or lane.health.state is not SinkState.FATAL:
+                return True
+            lane.wake_at = 1
+            self._schedule.give_back()
+            return lane.lose_unsaved("failed", "the provider has failed for good")
 
-    async def _wait_for_batch(self) -> None:
-        """Wait for an event, with no timer, or if there is one then for its batch to fill."""
-        lane = self._lane
-        lingering = bool(lane.queue) and not lane.has_batch()
-
-        def worth_a_look() -> bool:
-            with lane.lock:
-                if self._halted or self._is_needed():
-                    return True
-                if lane.has_batch():  # Waiting for a worker, or for the sink: either will call.
-                    wake_at = NEVER
-                elif bool(lane.queue) != lingering:
-                    return True
-                else:
-                    wake_at = lane.full_batch if lingering else 1
-                if not lane.spool:
-                    lane.wake_at = wake_at
-                return False
-
-        timeout = lane.settings.flush_interval if lingering else inf
-        if not await lane.changed.wait_until(worth_a_look, timeout):
-            lane.due_through = lane.last_number
-
-    def _rouse(self, group: Helpers) -> None:
-        if not self._awake:
-            self._lane.busy_since = monotonic()
-        self._awake += 1
+    def _wake_one(self) -> None:
         if self._parked:
             self._parked.pop().set()
         else:
-            group.start(self._work(), f"worker for {self._lane.name}")
+            self._calls.append(call := InFlight())
+            self._spawn(partial(self._work, call))
 
-    async def _work(self) -> None:
-        hand = _Hand()
-        self._hands.append(hand)
-        while not self._halted:
+    async def _work(self, call: InFlight) -> None:
+        while not self._is_halted:
             try:
-                try:
-                    await self._send(hand)
-                except BaseException as error:
-                    if not hand.calling:
-                        raise
-                    await confirm_failure(error)
-                    if not self._halted:
-                        await self._recover(hand, error)
-                else:
-                    await self._park(hand)
-            except BaseException as error:  # A stray cancellation between calls, or our own fault.
-                if not is_failure(error):
+                await self._send(call)
+            except BaseException as error:
+                if call.batch is None or not is_failure(error):
+                    if call.batch is not None and not isinstance(error, GeneratorExit):
+                        self._take_back([call], resend=False)
                     raise
-                if isinstance(error, Exception) and not self._halted:
-                    self._lane.ledger.throttle.warn(
-                        "bug", "%s: %s", self._lane.name, describe(error)
-                    )
-                    await anyio.sleep(_URGENT_DELAY)
+                await self._fail(call, error)
+            else:
+                await self._park()
 
-    async def _send(self, hand: _Hand) -> None:
+    async def _send(self, call: InFlight) -> None:
         """Make calls until nothing is due or one fails.
 
         A deadline scope costs more than the rest of an event's delivery, so calls share one. Its
         deadline is moved only now and then, which lets a call overrun `timeout` by 5%.
         """
-        lane, parts, send = self._lane, hand.parts, self._lane.sink.send
-        timeout, threads = lane.settings.timeout, lane.sink.threads
-        slack = min(timeout / 20, 1.0)
-        renew_at, turn, last_turn = -inf, self._turn, -1
+        lane, schedule, clock, turn = self._lane, self._schedule, self._clock, self._turn
+        send, threads, timeout = lane.sink.send, lane.sink.threads, lane.settings.timeout
+        slack, renew_at, last_turn = min(timeout / 20, 1.0), -inf, -1
         with anyio.CancelScope() as scope:
-            while lane.sink_ready and not self._halted:
+            call.scope = scope
+            # A call that could not begin, for lack of a thread, must not use up its timeout.
+            while not (self._is_halted or threads.is_full):
                 # One event in each turn is always allowed: hundreds of workers that come back from
                 # a slow provider together must not queue for the loop.
                 if turn.is_over() and (last_turn == turn.number or lane.full_batch > 1):
                     await checkpoint()
                     continue
                 last_turn = turn.number
-                if threads.is_full:  # A call that cannot begin must not use up its timeout.
-                    await anyio.sleep(_URGENT_DELAY / 10)
-                    continue
-                if not parts:
-                    if not (entries := lane.take()):
-                        return
-                    parts.append(entries)
-                    hand.recovery = None
-                now = self._clock()
-                if now >= renew_at:
+                if (now := clock()) >= renew_at:
                     if scope.cancel_called:
                         return
                     renew_at = now + slack
-                    scope.deadline = renew_at + timeout
-                hand.calling = True
-                self._occupied += 1
-                try:
-                    await send(parts[-1])
-                finally:
-                    self._occupied -= 1
-                hand.calling = False
-                if parts:  # Not taken back meanwhile.
-                    lane.deliver(entries := parts.pop())
-                    while len(entries) > _FREE_AT_ONCE:
-                        await checkpoint()
-                        del entries[-_FREE_AT_ONCE:]
-        if hand.calling:
-            raise TimeoutError(f"no answer within {timeout:g} s")
+                    scope.deadline = self._loop.deadline(renew_at + timeout)
+                with lane.lock:
+                    call.batch = batch = schedule.take(now)
+                if batch is None:
+                    return
+                await send(batch.parts[-1])
+                with lane.lock:
+                    if call.batch is None:  # It was taken back meanwhile.
+                        return
+                    call.batch = None
+                    entries = schedule.succeed(batch, now)
+                while len(entries) > FREE_AT_ONCE:
+                    await checkpoint()
+                    del entries[-FREE_AT_ONCE:]
+        if call.batch is not None:
+            raise _NoAnswer(f"no answer within {timeout:g} s")
 
-    async def _recover(self, hand: _Hand, error: BaseException) -> None:
+    async def _fail(self, call: InFlight, error: BaseException) -> None:
         lane = self._lane
-        hand.calling = False
-        now = self._clock()
-        hand.recovery = hand.recovery or Recovery(lane, now)
-        least, delay = hand.recovery.handle(hand.parts, error, now)
-        if not delay:
-            return
-        self._occupied += 1
         try:
-            await anyio.sleep(shortest := max(least, min(delay, _URGENT_DELAY)))
-            if delay > shortest:
-                await lane.changed.wait_until(lambda: lane.ledger.watches, delay - shortest)
+            while self._turn.is_over():  # Many calls may fail together.
+                await checkpoint()
         finally:
-            self._occupied -= 1
+            if (batch := call.batch) is not None:
+                if isinstance(error, _NoAnswer):
+                    why = f"TimeoutError: {error}"
+                elif isinstance(error, UnsentError):
+                    why = describe(error)
+                else:
+                    why = describe(error, (entry.event for entry in batch.parts[-1]))
+                with lane.lock:
+                    call.batch, retried = None, lane.ledger.retried
+                    self._schedule.fail(batch, error, why, self._clock())
+                if lane.ledger.retried > retried:
+                    message = "%s: sending failed, and will be retried: %s"
+                    lane.ledger.throttle.warn("retry", message, lane.name, why)
+                lane.ledger.report()
 
-    async def _park(self, hand: _Hand) -> None:
-        while hand.parts:
-            self._lane.give_back(hand.parts.pop())
-        hand.recovery = None
-        self._awake -= 1
-        self._parked.append(roused := anyio.Event())
-        if self._lane.queue or self._lane.wake_at != 1:
+    async def _park(self) -> None:
+        if self._is_halted:
+            return
+        self._parked.append(woken := anyio.Event())
+        if self._lane.pending or self._lane.wake_at != 1:
             self._lane.changed.notify()
         try:
-            await roused.wait()
+            await woken.wait()
         finally:
-            if not roused.is_set():
-                self._parked.remove(roused)
-                self._awake += 1
+            if not woken.is_set():
+                self._parked.remove(woken)

@@ -59,8 +59,6 @@ class _Ids:
 
 
 ids = _Ids()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=ids.renew)
 
 
 def _new_id() -> str:

@@ -1,19 +1,38 @@
 """Telling a plugin's failure from our own cancellation, describing it, and backing off."""
 
+import errno
 import random
+import socket
 from collections.abc import Iterable
+from itertools import islice
 from math import inf
 
 import anyio
 from anyio.lowlevel import checkpoint
 
 from aioopenfeature._model.events import Event
+from aioopenfeature._support.durations import FIRST_BACKOFF, LONGEST_BACKOFF
 from aioopenfeature._support.loop import uncancel
 from aioopenfeature._support.process import is_interrupt
-from aioopenfeature._support.redact import redact, scalars
+from aioopenfeature._support.redact import redact, redact_by_shape, scalars
 
-_FIRST_DELAY = 0.05
-_LONGEST_DELAY = 10.0
+#: The most values that are looked for in a message. A larger batch costs no more than this.
+_MOST_VALUES = 10_000
+_UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EADDRNOTAVAIL)
+#: What httpx, aiohttp, urllib3, requests and botocore raise before they have sent anything.
+_CONNECT_ERRORS = frozenset(
+    {
+        "ClientConnectorError",
+        "ConnectError",
+        "ConnectTimeout",
+        "ConnectTimeoutError",
+        "ConnectionRefusedError",
+        "ConnectionTimeoutError",
+        "EndpointConnectionError",
+        "NewConnectionError",
+        "PoolTimeout",
+    }
+)
 # Not the shared generator: an application that seeds that must get the same numbers every run.
 _random = random.SystemRandom()
 
@@ -40,20 +59,47 @@ async def confirm_failure(error: BaseException) -> None:
         await checkpoint()
 
 
-def backoff(attempt: int) -> float:
+def could_not_connect(error: BaseException | None, depth: int = 8) -> bool:
+    """Say whether `error`, or what caused it, shows that nothing was sent."""
+    if error is None or not depth:
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return all(could_not_connect(one, depth - 1) for one in error.exceptions)
+    if isinstance(error, socket.gaierror) or any(
+        kind.__name__ in _CONNECT_ERRORS for kind in type(error).__mro__
+    ):
+        return True
+    # When a name has several addresses, asyncio joins their errors as text.
+    if isinstance(error, OSError) and (
+        error.errno in _UNREACHABLE or "Connect call failed" in str(error.args)
+    ):
+        return True
+    if isinstance(error, ConnectionError | TimeoutError):  # It did connect, whatever came before.
+        return False
+    return could_not_connect(error.__cause__ or error.__context__, depth - 1)
+
+
+def jitter() -> float:
+    return _random.uniform(0.5, 1)
+
+
+def backoff(failures: int, jitter: float) -> float:
     """Return the seconds to wait after this many failures in a row."""
-    longest = min(_FIRST_DELAY * 2.0 ** min(attempt - 1, 20), _LONGEST_DELAY)
-    return _random.uniform(longest / 2, longest)
+    return jitter * min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 20), LONGEST_BACKOFF)
 
 
 def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
     """Put an error in one line, without credentials or any text from these events."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    contents = (value for event in events for value in scalars(_contents(event)))
     # Numbers and the shortest words stay: masking those would garble "HTTP 500 on try 2".
-    contents = scalars([_contents(event) for event in events])
-    words = (word for word in contents if isinstance(word, str) and len(word) > 2)
-    text = " ".join(redact(error, words).split())[:300]
+    values = (
+        one for one in islice(contents, _MOST_VALUES) if isinstance(one, str) and len(one) > 2
+    )
+    text = " ".join(redact(error, values).split())[:300]
+    if text and next(contents, None) is not None:
+        text = redact_by_shape(text)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

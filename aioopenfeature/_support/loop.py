@@ -7,9 +7,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
-from typing import Any
+from functools import cache
+from time import monotonic
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
 
 
@@ -26,7 +30,7 @@ def loop_holder() -> object:
     """Return what stands for the task that has the loop, or None if the caller is in no task."""
     if running() is None:
         return None
-    if not Loop().is_asyncio:
+    if not Loop()._is_asyncio:
         return sys.modules["trio.lowlevel"].current_task()
     asyncio = sys.modules["asyncio"]
     task, factory = asyncio.current_task(), running().get_task_factory()
@@ -43,12 +47,12 @@ def is_stray_cancellation(error: BaseException) -> bool:
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
-    return not (Loop().is_asyncio and asyncio.current_task().cancelling())
+    return not (Loop()._is_asyncio and asyncio.current_task().cancelling())
 
 
 def uncancel() -> None:
     """After catching a cancellation that no cancel scope sent, have asyncio forget it."""
-    if Loop().is_asyncio:
+    if Loop()._is_asyncio:
         task = sys.modules["asyncio"].current_task()
         while task.uncancel():
             pass
@@ -57,14 +61,31 @@ def uncancel() -> None:
 class Loop:
     """A handle, usable from any thread, on the loop that was running when it was made."""
 
-    __slots__ = ("_native", "is_asyncio", "thread")
+    __slots__ = ("_is_asyncio", "_native", "_offset", "thread")
 
     def __init__(self) -> None:
         self._native = running()
         if self._native is None:
             raise RuntimeError("no asyncio or trio event loop is running in this thread")
-        self.is_asyncio = hasattr(self._native, "call_soon_threadsafe")
+        self._is_asyncio = hasattr(self._native, "call_soon_threadsafe")
         self.thread = threading.get_ident()
+        self._offset: float | None = None
+
+    @property
+    def backend(self) -> str:
+        """anyio's name for this kind of loop."""
+        return "asyncio" if self._is_asyncio else "trio"
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether it can stop running, as between calls of `run_until_complete`, with no sign."""
+        return self._is_asyncio
+
+    def resume(self, function: TaskFunction) -> bool:
+        """Run `function` on this loop, which has paused in this thread. False if it cannot be."""
+        if can_resume := self._is_asyncio and not self._native.is_closed():
+            self._native.run_until_complete(function())
+        return can_resume
 
     def is_current(self) -> bool:
         return running() is self._native
@@ -75,18 +96,27 @@ class Loop:
 
         trio cannot pause, and cannot end without cancelling its tasks, so there it never fails.
         """
-        return self._native.is_running if self.is_asyncio else lambda: True
+        return self._native.is_running if self._is_asyncio else lambda: True
 
-    @property
-    def clock(self) -> Callable[[], float]:
-        """`anyio.current_time`, without the search for the loop at each call."""
-        clock = self._native.time if self.is_asyncio else sys.modules["trio"].current_time
-        return clock  # type: ignore[no-any-return]
+    def make_clock(self) -> Callable[[], float]:
+        """Give the loop's clock, which a test may speed up, on the scale of `time.monotonic`.
+
+        The first call must be on the loop.
+        """
+        clock = self._native.time if self._is_asyncio else sys.modules["trio"].current_time
+        if self._offset is None:
+            self._offset = monotonic() - clock()
+        offset = self._offset
+        return lambda: clock() + offset
+
+    def deadline(self, time: float) -> float:
+        """Turn a time of that clock into the deadline of a cancel scope."""
+        return time - (self._offset or 0)
 
     def call_soon(self, function: Callable[[], object]) -> bool:
         """Have the loop call `function`, which must not raise. False if the loop has closed."""
         try:
-            if not self.is_asyncio:
+            if not self._is_asyncio:
                 self._native.run_sync_soon(function)
             elif self._is_in_task():
                 self._native.call_soon(function, context=Context())
@@ -106,21 +136,29 @@ class Loop:
     def _is_in_task(self) -> bool:
         # A signal handler is on the loop's thread too, but the loop is asleep and must be woken.
         return running() is self._native and (
-            not self.is_asyncio or sys.modules["asyncio"].current_task() is not None
+            not self._is_asyncio or sys.modules["asyncio"].current_task() is not None
         )
 
-    def cancelled_tasks(self, except_named: str) -> list[Any]:
-        """The asyncio tasks that are being cancelled. trio's have all ended before ours are."""
-        tasks = sys.modules["asyncio"].all_tasks() if self.is_asyncio else ()
-        return [t for t in tasks if t.cancelling() and not t.get_name().startswith(except_named)]
+    def watch_cancelled_tasks(self, except_named: str, on_end: Callable[[], object]) -> set[Any]:
+        """Give the tasks that are being cancelled, as a set that each leaves when it has ended.
 
-    def spawn(self, function: TaskFunction, name: str) -> object:
+        trio's have all ended before ours are cancelled.
+        """
+        tasks = sys.modules["asyncio"].all_tasks() if self._is_asyncio else ()
+        left = {t for t in tasks if t.cancelling() and not t.get_name().startswith(except_named)}
+        for task in left:
+            task.add_done_callback(left.discard)
+            task.add_done_callback(lambda _: on_end())
+        return left
+
+    def spawn(self, function: TaskFunction, name: str, *, outlasts_run: bool = False) -> object:
         """Start a task that has no parent and no context variables. Call it on the loop.
 
-        The task is cancelled when the loop ends, but it always begins. It must let no other
-        exception out, and the caller must hold the result for as long as it runs.
+        The task always begins. It must let no other exception out than a cancellation, and the
+        caller must hold the result for as long as it runs. It is cancelled when the loop ends,
+        unless `outlasts_run`: then the loop's end waits for it, as trio's does for a shielded task.
         """
-        if not self.is_asyncio:
+        if not self._is_asyncio:
             trio = sys.modules["trio.lowlevel"]
             return trio.spawn_system_task(function, name=name, context=Context())
         asyncio = sys.modules["asyncio"]
@@ -134,9 +172,51 @@ class Loop:
 
         coroutine = begin()
         coroutine.send(None)
-        task = asyncio.Task(coroutine, loop=self._native, name=name, context=Context())
+        kind = _lasting_task() if outlasts_run else asyncio.Task
+        task = kind(coroutine, loop=self._native, name=name, context=Context())
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return task
+
+
+@cache
+def _lasting_task() -> Any:
+    import asyncio
+
+    class LastingTask(asyncio.Task[None]):
+        def cancel(self, msg: object = None) -> bool:
+            # `asyncio.run` cancels every task between two runs of its loop. Nobody else does.
+            return self.get_loop().is_running() and super().cancel(msg)
+
+    return LastingTask
+
+
+def run_in_this_thread(function: TaskFunction, backend: str) -> None:
+    """Run a loop that goes on working while the interpreter exits."""
+    import anyio
+
+    async def main() -> None:
+        if backend == "asyncio":
+            running().set_default_executor(_ThreadForEachCall())
+        await function()
+
+    anyio.run(main, backend=backend)
+
+
+class _ThreadForEachCall(ThreadPoolExecutor):
+    """asyncio's own executor refuses work during an exit, and every look-up of a host needs it."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future = Future[T]()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=run, name="aioopenfeature-executor", daemon=True).start()
+        return future
 
 
 @types.coroutine

@@ -1,15 +1,57 @@
-"""Forks, exits and signals."""
+"""Forks and signals. Whatever must know of a fork registers here, and nowhere else."""
 
 import os
 import signal
+import threading
 import traceback
+import weakref
 from collections.abc import Callable
+
+from aioopenfeature._model.events import ids
+from aioopenfeature._support.durations import DISK_POLL
+
+_in_child: list[Callable[[], object]] = [ids.renew]
+_guards: "weakref.WeakSet[ForkGuard]" = weakref.WeakSet()
+_held: list["ForkGuard"] = []
 
 
 def after_fork(function: Callable[[], object]) -> None:
-    """Have each forked child call `function` before anything else."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=function)
+    """Have each forked child call `function`, in the order of these calls, before anything else."""
+    _in_child.append(function)
+
+
+class ForkGuard:
+    """A fork waits for a moment when nobody holds `lock`, and its child calls `disown`."""
+
+    def __init__(self, disown: Callable[[], object]) -> None:
+        self.lock = threading.Lock()
+        self.disown = disown
+        _guards.add(self)
+
+
+def _before_fork() -> None:
+    _held.extend(guard for guard in list(_guards) if guard.lock.acquire(timeout=DISK_POLL))
+
+
+def _after_fork_in_parent() -> None:
+    while _held:
+        _held.pop().lock.release()
+
+
+def _after_fork_in_child() -> None:
+    guards = list(_guards)
+    _held.clear()
+    _guards.clear()
+    for function in (*(guard.disown for guard in guards), *_in_child):
+        function()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
 
 
 def abandon(thing: object) -> None:

@@ -1,6 +1,6 @@
 """Waiting, on any loop, for something that any thread may bring about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 from queue import Empty, SimpleQueue
@@ -9,6 +9,10 @@ from time import monotonic
 import anyio
 
 from aioopenfeature._support.loop import Loop
+
+
+def never() -> bool:
+    return False
 
 
 class Signal:
@@ -28,22 +32,29 @@ class Signal:
 
     async def wait_until(self, check: Callable[[], object], timeout: float = inf) -> bool:
         """Wait until `check()` is true, and say whether it is. No checkpoint if it already is."""
-        if check():
-            return True
+        return bool(check()) or await Signal.wait_for_any((self,), check, timeout)
+
+    @staticmethod
+    async def wait_for_any(
+        signals: Sequence["Signal"], check: Callable[[], object], timeout: float = inf
+    ) -> bool:
+        """Do as `wait_until` does, where any of these signals may bring the change."""
         if timeout < inf:
             with anyio.move_on_after(timeout):
-                return await self.wait_until(check)
+                return await Signal.wait_for_any(signals, check)
             return bool(check())
         loop = Loop()
         while True:
             event = anyio.Event()
-            self._waiters[event] = loop
+            for signal in signals:
+                signal._waiters[event] = loop
             try:
                 if check():
                     return True
                 await event.wait()
             finally:
-                self._waiters.pop(event, None)
+                for signal in signals:
+                    signal._waiters.pop(event, None)
 
 
 class Turn:

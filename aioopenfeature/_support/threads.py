@@ -11,14 +11,12 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import anyio
 
+from aioopenfeature._support.durations import IDLE_THREAD
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.process import after_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-#: A thread with nothing to do ends after this long, so an idle process has none of ours.
-_IDLE_SECONDS = 5.0
 
 
 class _Job(Generic[T]):
@@ -50,6 +48,8 @@ class ThreadPool:
     def __init__(self, name: str, size: int = 1) -> None:
         self._name = f"aioopenfeature-{name}"
         self._size = size
+        #: Called in the thread when a job ends that its caller had given up on.
+        self.on_free: Callable[[], object] = lambda: None
         self._reset()
         _pools.add(self)
 
@@ -64,6 +64,11 @@ class ThreadPool:
         """Whether a new job would have to wait for a thread."""
         return len(self._jobs) + self._busy >= self._size
 
+    @staticmethod
+    def is_any_awaited() -> bool:
+        """Say whether any task is waiting for a job, in any pool."""
+        return bool(_awaited)
+
     async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function` in a thread, with the caller's context variables.
 
@@ -77,6 +82,7 @@ class ThreadPool:
                 self._threads += 1
             self._jobs.append(job)
             self._changed.notify()
+        _awaited.add(job)
         try:
             await job.done.wait()
         except BaseException:
@@ -84,6 +90,8 @@ class ThreadPool:
                 if job in self._jobs:
                     self._jobs.remove(job)
             raise
+        finally:
+            _awaited.discard(job)
         if job.error is None:
             return job.result
         if isinstance(job.error, Exception) and not isinstance(job.error, StopIteration):
@@ -96,11 +104,13 @@ class ThreadPool:
             with self._changed:
                 self._busy -= 1
             job.report()
+            if job not in _awaited:
+                self.on_free()
             del job  # An idle thread must not keep the last batch alive.
 
     def _next_job(self) -> _Job[Any] | None:
         with self._changed:
-            if not self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
+            if not self._changed.wait_for(lambda: self._jobs, IDLE_THREAD):
                 self._threads -= 1
                 return None
             self._busy += 1
@@ -121,9 +131,11 @@ def awaitable(function: Callable[..., Any], pool: ThreadPool) -> Callable[..., A
 
 
 _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
+_awaited: set[_Job[Any]] = set()
 
 
 def _forget_threads() -> None:
+    _awaited.clear()
     for pool in _pools:
         pool._reset()
 

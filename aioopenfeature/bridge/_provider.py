@@ -104,7 +104,7 @@ class BridgedProvider(Provider):
         if self._quirks.reads_datetimes:
             dates = {k: v for k, v in evaluation_context._fields.items() if type(v) is datetime}
             context.attributes = {**context.attributes, **dates}
-        for method in self._resolvers[flag_type, Loop().is_asyncio]:
+        for method in self._resolvers[flag_type, Loop().backend == "asyncio"]:
             answer = await call(
                 self._resolve_threads,
                 method,
@@ -143,7 +143,7 @@ class BridgedProvider(Provider):
             # A thread of its own is trying and will emit READY. Each call would start one more.
             raise self._failure.with_traceback(None)
         self._failure, self._recovering = None, False
-        if self._quirks.needs_asyncio and not Loop().is_asyncio:
+        if self._quirks.needs_asyncio and Loop().backend != "asyncio":
             raise ProviderFatalError(f"{type(self._provider).__name__} runs only on asyncio")
         self._warn_of_limits()
         try:

@@ -1,27 +1,32 @@
-"""Several providers as one. It reuses the core's pipeline and lanes for each of its children."""
+"""Several providers as one."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from aioopenfeature._contracts.checks import check_items, check_text
+from aioopenfeature._contracts.composite import Caller, CompositeProvider, Member
 from aioopenfeature._contracts.hook import Hook, HookContext
-from aioopenfeature._contracts.provider import Provider
-from aioopenfeature._core.evaluation import evaluate
-from aioopenfeature._core.hooks import HookRun
-from aioopenfeature._core.managed_provider import ManagedProvider, as_provider
-from aioopenfeature._model.flags import FlagEvaluationDetails, FlagResolutionDetails, FlagType
+from aioopenfeature._model.flags import (
+    FlagEvaluationDetails,
+    FlagResolutionDetails,
+    FlagType,
+    Reason,
+    type_of,
+)
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.status import (
-    ClientMetadata,
     ProviderEvent,
     ProviderEventDetails,
     ProviderStatus,
 )
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.errors import ProviderFatalError
+from aioopenfeature.errors import ErrorCode, ProviderFatalError
+from aioopenfeature.providers._adapt import as_provider
+from aioopenfeature.providers._child import Child
 from aioopenfeature.providers._strategies import IsMiss, OnMismatch, Strategy, choose_strategy
 
 #: The combined status is the first of these that any child has.
@@ -34,7 +39,7 @@ _PRECEDENCE = {
 }
 _STATUS_EVENTS = frozenset(filter(None, _PRECEDENCE.values()))
 
-_caller: ContextVar[tuple[ClientMetadata | None, Mapping[str, Any]]] = ContextVar(
+_caller: ContextVar[Caller] = ContextVar(
     "aioopenfeature MultiProvider caller", default=(None, EMPTY)
 )
 
@@ -43,42 +48,10 @@ class _NoteCaller(Hook):
     """`resolve` is told neither the client nor the hints, and the children's hooks need both."""
 
     def before(self, hook_context: HookContext, hints: Mapping[str, Any]) -> None:
-        _caller.set((hook_context.client_metadata, hints))
+        _caller.set((hook_context, hints))
 
 
-class Child:
-    """One provider's part in one evaluation, as a strategy sees it."""
-
-    def __init__(
-        self,
-        name: str,
-        member: ManagedProvider,
-        key: str,
-        default: Any,
-        context: EvaluationContext,
-        kind: FlagType,
-    ) -> None:
-        self.name = name
-        self.status = member.status
-        self.flag_key = key
-        self.flag_type = kind
-        self.default_value = default
-        self.evaluation_context = context
-        self._member = member
-
-    async def evaluate(self) -> FlagEvaluationDetails[Any]:
-        """Ask this provider, with its own hooks. A failure comes back in the details."""
-        member, hooks = self._member, None
-        call = self.flag_key, self.flag_type, self.default_value, self.evaluation_context
-        if member.hooks:
-            client, hints = _caller.get()
-            hooks = HookRun(member.hooks, hints, *call, client, member.metadata)
-        return await evaluate(
-            member, member.resolve if member.is_usable else None, *call, hooks, None
-        )
-
-
-class MultiProvider(Provider):
+class MultiProvider(CompositeProvider):
     """Consults several providers for each flag, and tracks to every one that tracks.
 
     Args:
@@ -107,28 +80,31 @@ class MultiProvider(Provider):
         )
         if not given:
             raise ValueError("a MultiProvider needs at least one provider")
-        self._children = tuple(map(as_provider, given))
-        if len({id(child._identity()) for child in self._children}) < len(given):
+        children = tuple(map(as_provider, given))
+        if len({id(child._identity()) for child in children}) < len(given):
             raise ValueError("a MultiProvider was given the same provider twice")
-        self._members: tuple[ManagedProvider, ...] = ()
-        self._member_names = names = (
+        names = (
             [check_text("a provider's name", name) for name in providers]
             if isinstance(providers, Mapping)
-            else _unique([child.get_metadata().name for child in self._children])
+            else _unique([child.get_metadata().name for child in children])
         )
+        self._children = dict(zip(names, children, strict=True))
+        self._members: Mapping[str, Member] = {}
         fallback = next(
             (n for n, one in zip(names, given, strict=True) if one is fallback), fallback
         )
         self._strategy = choose_strategy(strategy, names, is_miss, fallback, on_mismatch)
-        self.domain_scoped = any(child.domain_scoped for child in self._children)
+        self._asks_in_turn = isinstance(strategy, str) and strategy != "comparison"
+        self.domain_scoped = any(child.domain_scoped for child in children)
         self._lock = threading.RLock()
         self._status: ProviderStatus | None = None  # None until the children have had their try.
 
-    def _enlist(self, members: tuple[ManagedProvider, ...]) -> None:
-        """Take the children as the instance manages them: it may be using one already."""
+    def _attach_members(self, members: Mapping[str, Member]) -> None:
         self._members = members
-        for member in members:
-            member.parents.add(self)
+
+    @property
+    def _answers_from_memory(self) -> bool:
+        return self._asks_in_turn and all(one.answers_from_memory for one in self._members.values())
 
     def get_provider_hooks(self) -> Sequence[Any]:
         return [_NoteCaller()]
@@ -140,14 +116,12 @@ class MultiProvider(Provider):
         self._status = None
         if not self._members:
             raise ProviderFatalError("a MultiProvider cannot be wrapped: bind it directly")
-        for member in self._members:
-            await member.changed.wait_until(member.is_settled)
+        errors = [await member.settle() for member in self._members.values()]
         with self._lock:
             self._status = ProviderStatus.NOT_READY
             self._combine()
-        for member in self._members:
-            if error := member.set_up_error():
-                raise error
+        if error := next(filter(None, errors), None):
+            raise error
 
     async def shutdown(self) -> None:
         self._status = None
@@ -159,11 +133,14 @@ class MultiProvider(Provider):
         evaluation_context: EvaluationContext,
         flag_type: FlagType,
     ) -> FlagResolutionDetails[Any]:
-        children = [
-            Child(name, member, flag_key, default_value, evaluation_context, flag_type)
-            for name, member in zip(self._member_names, self._members, strict=True)
-        ]
-        final = await self._strategy(children)
+        question, caller = (flag_key, flag_type, default_value, evaluation_context), _caller.get()
+        return await self._choose(
+            Child(name, member.status, *question, partial(member.evaluate, *question, caller))
+            for name, member in self._members.items()
+        )
+
+    async def _choose(self, children: Iterable[Child]) -> FlagResolutionDetails[Any]:
+        final = await self._strategy(list(children))
         return FlagResolutionDetails(
             final.value,
             final.error_code,
@@ -171,10 +148,33 @@ class MultiProvider(Provider):
             final.reason,
             final.variant,
             final.flag_metadata,
+            split=final.split,
         )
 
+    async def resolve_all(
+        self, evaluation_context: EvaluationContext
+    ) -> Mapping[str, FlagResolutionDetails[Any]]:
+        """List each child's flags once, and let the strategy choose among the answers for each."""
+        lists: dict[str, Mapping[str, FlagResolutionDetails[Any]] | Exception] = {}
+        for name, member in self._members.items():
+            try:
+                lists[name] = await member.resolve_all(evaluation_context)
+            except Exception as error:
+                lists[name] = error
+        listed = [answers for answers in lists.values() if not isinstance(answers, Exception)]
+        if not listed:
+            raise next(error for error in lists.values() if isinstance(error, Exception))
+        chosen = {}
+        for key, answer in {k: v for one in reversed(listed) for k, v in one.items()}.items():
+            question = key, type_of(answer.value), None, evaluation_context
+            chosen[key] = await self._choose(
+                Child(name, member.status, *question, _answer(member, lists[name], question))
+                for name, member in self._members.items()
+            )
+        return chosen
+
     def _on_member_event(
-        self, member: ManagedProvider, event: ProviderEvent, details: ProviderEventDetails
+        self, member: Member, event: ProviderEvent, details: ProviderEventDetails
     ) -> None:
         with self._lock:
             if event not in _STATUS_EVENTS:
@@ -182,13 +182,29 @@ class MultiProvider(Provider):
             elif self._status is not None:
                 self._combine(member)
 
-    def _combine(self, *cause: ManagedProvider) -> None:
+    def _combine(self, *cause: Member) -> None:
         order: Callable[[ProviderStatus], int] = list(_PRECEDENCE).index
-        worst = min((*cause, *self._members), key=lambda member: order(member.status))
+        worst = min((*cause, *self._members.values()), key=lambda member: order(member.status))
         if worst.status is not self._status:
             self._status = worst.status
             if event := _PRECEDENCE[worst.status]:
                 self.emit(event, worst.status_details)
+
+
+def _answer(
+    member: Member,
+    answers: Mapping[str, FlagResolutionDetails[Any]] | Exception,
+    question: tuple[str, FlagType, None, EvaluationContext],
+) -> Callable[[], Awaitable[FlagEvaluationDetails[Any]]]:
+    """Give a child's listed answer. One that could not list is asked: it may know the flag."""
+    if isinstance(answers, Exception):
+        return partial(member.evaluate, *question, None)
+    missing = FlagResolutionDetails(None, ErrorCode.FLAG_NOT_FOUND, "no such flag", Reason.ERROR)
+
+    async def listed() -> FlagEvaluationDetails[Any]:
+        return answers.get(question[0], missing).to_flag_evaluation_details(question[0])
+
+    return listed
 
 
 def _unique(names: list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import anyio
 from msgspec.structs import replace
@@ -11,12 +11,10 @@ from msgspec.structs import replace
 from aioopenfeature._model.flags import FlagEvaluationDetails, Reason
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature.errors import ErrorCode
-
-if TYPE_CHECKING:
-    from aioopenfeature.providers._multi import Child
+from aioopenfeature.providers._child import Child
 
 Details: TypeAlias = FlagEvaluationDetails[Any]
-Strategy: TypeAlias = Callable[[Sequence["Child"]], Awaitable[Details]]
+Strategy: TypeAlias = Callable[[Sequence[Child]], Awaitable[Details]]
 IsMiss: TypeAlias = Callable[[str, Details], bool]
 OnMismatch: TypeAlias = Callable[[Mapping[str, Details]], object]
 
@@ -53,7 +51,7 @@ def choose_strategy(
 
 
 async def _first(
-    children: Sequence["Child"], *, is_miss: IsMiss | None, past_errors: bool
+    children: Sequence[Child], *, is_miss: IsMiss | None, past_errors: bool
 ) -> Details:
     failures = {}
     for child in children:
@@ -69,11 +67,11 @@ async def _first(
 
 
 async def _compare(
-    children: Sequence["Child"], *, fallback: str, on_mismatch: OnMismatch | None
+    children: Sequence[Child], *, fallback: str, on_mismatch: OnMismatch | None
 ) -> Details:
     found: dict[str, Details] = {}
 
-    async def ask(child: "Child") -> None:
+    async def ask(child: Child) -> None:
         found[child.name] = await child.evaluate()
 
     async with anyio.create_task_group() as group:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from aioopenfeature._core.managed_provider import Resolve
+from aioopenfeature._core.provider_runner import Resolve
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
 from aioopenfeature._model.snapshot import EMPTY

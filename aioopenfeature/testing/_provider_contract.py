@@ -14,12 +14,11 @@ from uuid import uuid4
 import anyio
 
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._core.client import check_context
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._model.flags import FlagEvaluationDetails, Reason
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderStatus
-from aioopenfeature._model.structure import ContextLike, EvaluationContext
+from aioopenfeature._model.structure import ContextLike, EvaluationContext, check_context
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import ErrorCode
@@ -133,8 +132,8 @@ class _Subject:
         )
         self._client = self.api.get_client()
         self._provider = provider
-        self._managed = self.api._runtime.registry.route(None).provider
-        self.label = self._managed.label
+        self._runner = self.api._runtime.registry.route(None).provider
+        self.label = self._runner.label
 
     async def _start(self) -> None:
         try:
@@ -148,7 +147,7 @@ class _Subject:
         logger.addHandler(complaints)
         try:
             await self._start()
-            status, error = self._client.get_provider_status(), self._managed.error()
+            status, error = self._client.get_provider_status(), self._runner.error()
             require(status is ProviderStatus.READY, f"it starts as {status}: {error!r}")
             yield
         finally:
@@ -186,7 +185,7 @@ class _Subject:
         return answers
 
     async def values(self) -> None:
-        name = self._managed.metadata.name
+        name = self._runner.metadata.name
         require(isinstance(name, str) and name.strip(), f"its name is {name!r}")
         async with self._running():
             first = await self._verify()
@@ -278,7 +277,7 @@ class _Subject:
             async with self._running():
                 await self._verify()
         try:
-            await awaitable(self._managed.provider.shutdown, ThreadPool("provider-contract"))()
+            await awaitable(self._runner.provider.shutdown, ThreadPool("provider-contract"))()
         except Exception as error:
             raise AssertionError(f"a second shutdown() raises {error!r}") from error
 
@@ -288,8 +287,7 @@ class _Subject:
                 await self._verify()
 
         await once()
-        backend = "asyncio" if Loop().is_asyncio else "trio"
-        on_new_loop = partial(anyio.run, once, backend=backend)
+        on_new_loop = partial(anyio.run, once, backend=Loop().backend)
         # In an empty context: this one tells anyio that a loop is running already.
         await ThreadPool("provider-contract").run(lambda: Context().run(on_new_loop))
 
@@ -343,7 +341,7 @@ class _Subject:
             details = await self._details(key)
             fault = not details.error_code and self._fault_in(details)
             require(not fault, f"in an outage {fault}, with no error code")
-        require(self._managed.status is not ProviderStatus.FATAL, "an outage makes it FATAL")
+        require(self._runner.status is not ProviderStatus.FATAL, "an outage makes it FATAL")
 
     async def _recovers(self) -> None:
         fault = None
@@ -355,6 +353,6 @@ class _Subject:
 
     async def _what_is_wrong(self) -> str | None:
         faults = [self._fault_in(await self._details(key)) for key in self._flags]
-        if (status := self._managed.status) is not ProviderStatus.READY:
+        if (status := self._runner.status) is not ProviderStatus.READY:
             faults.append(f"its status is {status}")
         return next(filter(None, faults), None)

@@ -19,10 +19,9 @@ def stop_from_outside(api: OpenFeature, anyio_backend: object) -> None:
 
     host = api._runtime.host
     if host is not None and host.loop.thread == threading.get_ident():
-        if host.loop.is_asyncio and not host.loop._native.is_closed():
-            host.loop._native.run_until_complete(stop())
+        if host.loop.resume(stop):
             return
-        if not host.loop.is_asyncio and anyio_backend is not None:
+        if not host.loop.can_pause and anyio_backend is not None:
             from anyio.pytest_plugin import extract_backend_and_options, get_runner
 
             with get_runner(*extract_backend_and_options(anyio_backend)) as runner:

@@ -154,7 +154,7 @@ async def test_an_outage_at_the_start_warns_gives_defaults_and_is_retried(caplog
         await ready.wait()
         assert await client.get_boolean_value("flag", False) is True
     assert provider.log == ["initialize"] * 3 + ["shutdown"]
-    assert ["down" in line for line in warnings(caplog)] == [True]
+    assert ["down" in line for line in warnings(caplog)] == [True, False]  # And the flag's.
 
 
 async def test_a_provider_that_recovers_by_itself_is_not_initialised_again():
@@ -200,7 +200,7 @@ async def test_an_unstarted_instance_logs_its_errors_and_raises_none(caplog):
     details = await api.get_client().get_boolean_details("flag", False)
     await api.stop()
     assert details.error_code is ErrorCode.PROVIDER_FATAL
-    assert ["bad key" in line for line in warnings(caplog)] == [True]
+    assert ["bad key" in line for line in warnings(caplog)] == [True, True]  # And the flag's.
 
 
 async def test_closing_goes_on_past_plugins_that_fail_or_hang(caplog):

@@ -43,7 +43,7 @@ def test_an_exception_straight_after_the_first_track_still_delivers(backend, end
     assert (received(out), log) == (["a"], [])
 
 
-def test_the_loops_end_resends_an_interrupted_batch_and_never_repeats_a_track(backend):
+def test_the_loops_end_lets_calls_finish_and_never_repeats_a_track(backend):
     out, log = run_script(
         """
         async def a_moment(_):
@@ -61,10 +61,7 @@ def test_the_loops_end_resends_an_interrupted_batch_and_never_repeats_a_track(ba
         """,
         backend=backend,
     )
-    # asyncio cancels every task as it ends; trio lets shielded ones finish.
-    provider = {"asyncio": (0, 0, 1, 0), "trio": (1, 0, 0, 0)}[backend]
-    assert out == [f"['a'] (1, 0, 0, 0) 1 {provider}"]
-    assert len(log) == provider[2]
+    assert (out, log) == (["['a'] (1, 0, 0, 0) 1 (1, 0, 0, 0)"], [])
 
 
 def test_what_cannot_be_delivered_gets_one_warning_with_its_number(backend):
@@ -80,15 +77,23 @@ def test_what_cannot_be_delivered_gets_one_warning_with_its_number(backend):
     assert ["37 event(s) undelivered" in line for line in log] == [True]
 
 
-@pytest.mark.parametrize("keep", ["pass", "del api; import gc; gc.collect()"])
-def test_events_that_no_loop_ever_saw_are_reported(keep):
-    _, log = run_script(f"""
-        api = OpenFeature(exporters=[Printer()])
+@pytest.mark.parametrize(
+    ("sink", "keep", "delivered"),
+    [
+        ("Printer()", "pass", 5),
+        ("Printer()", "del api; import gc; gc.collect()", 0),
+        ("Store(stalled=True)", "pass", 0),
+    ],
+)
+def test_events_that_no_loop_ever_saw_get_a_try_at_exit_or_are_reported(sink, keep, delivered):
+    out, log = run_script(f"""
+        api = OpenFeature(exporters=[{sink}], shutdown_timeout={60 if delivered else 0.1})
         for _ in range(5):
             api.get_client().track_nowait("a", USER)
         {keep}
     """)
-    assert ["5 event(s) undelivered" in line for line in log] == [True]
+    assert len(received(out)) == delivered
+    assert ["5 event(s) undelivered" in line for line in log] == [True] * (not delivered)
 
 
 @pytest.mark.parametrize("busy", ["await never()", "await track(api, 'more')"])
@@ -231,9 +236,11 @@ def test_a_loop_that_was_left_without_cancelling_its_tasks_is_taken_over(close):
         loop = asyncio.new_event_loop()
         loop.run_until_complete(track(api, "left behind"))
         print(counts(api)[:3])
+        async def show(events):
+            print(events[0].name)
+        store.script.append(show)
     """)
-    assert out == ["True ['a']", "(1, 0, 0)"]
-    assert ["The process is exiting with" in line for line in log] == [True]
+    assert (out, log) == (["True ['a']", "(1, 0, 0)", "left behind"], [])
 
 
 FORK = """
@@ -321,8 +328,8 @@ def test_a_task_that_tracks_as_it_cleans_up_at_the_loops_end_is_waited_for():
     assert (received(out), log) == (["goodbye"], [])
 
 
-def test_a_track_too_late_for_any_task_raises_nothing_and_is_reported():
-    _, log = run_script(
+def test_a_track_too_late_for_any_task_raises_nothing_and_is_delivered_at_exit():
+    out, log = run_script(
         """
         api = OpenFeature(exporters=[Printer()])
         async def generator():
@@ -337,7 +344,7 @@ def test_a_track_too_late_for_any_task_raises_nothing_and_is_reported():
         """,
         backend="trio",
     )
-    assert ["1 event(s) undelivered" in line for line in log] == [True]
+    assert (received(out), log) == (["late"], [])
 
 
 def test_track_nowait_from_a_signal_handler_wakes_the_loop(backend):
@@ -359,7 +366,7 @@ def test_track_nowait_from_a_signal_handler_wakes_the_loop(backend):
 
 
 @pytest.mark.parametrize("spooled", [False, True])
-def test_a_multiprocessing_child_with_no_loop_spools_or_reports_its_events(spooled, tmp_path):
+def test_a_multiprocessing_child_with_no_loop_delivers_its_events(spooled, tmp_path):
     out, log = run_script(f"""
         import multiprocessing
         spool = {str(tmp_path) if spooled else None!r}
@@ -370,5 +377,4 @@ def test_a_multiprocessing_child_with_no_loop_spools_or_reports_its_events(spool
         child.join()
         run(api.flush)
     """)
-    assert received(out) == ["child"] * spooled
-    assert ["1 event(s) undelivered" in line for line in log] == [True] * (not spooled)
+    assert (received(out), log) == (["child"], [])

@@ -163,12 +163,12 @@ def test_backoff_grows_is_capped_is_jittered_and_ends_at_retry_for():
     assert outcome == (0, 0, 1, 0)
 
 
-def test_retry_after_is_honoured():
+def test_retry_after_is_honoured_and_does_not_count_against_retry_for():
     times, outcome = attempts_on_a_virtual_clock(
         RetryableError(retry_after=40), 1000, retry_for=100
     )
-    assert times == pytest.approx([0, 40, 80], abs=0.1)
-    assert outcome == (0, 0, 1, 0)
+    assert times[:25] == pytest.approx(range(0, 1000, 40), abs=0.5)
+    assert outcome == (0, 0, 0, 1)
 
 
 def test_retry_for_zero_means_one_attempt():

@@ -398,11 +398,13 @@ async def test_files_are_private_to_their_owner(tmp_path):
     assert sorted(modes) == [0o600] * 4 + [0o700]
 
 
-def test_a_script_with_no_loop_leaves_its_events_in_the_spool(tmp_path):
-    setup = "api = OpenFeature(exporters=[Printer()], delivery=Delivery(spool=sys.argv[1]))\n"
-    assert run_script(setup + "api.get_client().track_nowait('a', USER)", tmp_path) == ([], [])
-    out, log = run_script(setup + "run(api.flush)", tmp_path)
-    assert (received(out), log) == (["a"], [])
+def test_a_script_with_no_loop_leaves_what_its_sink_does_not_take_in_the_spool(tmp_path):
+    setup = "api = OpenFeature(exporters=[{}], delivery=Delivery(spool=sys.argv[1]))\n"
+    down, up = setup.format("Store(*[OSError()] * 99, name='Printer')"), setup.format("Printer()")
+    out, log = run_script(down + "api.get_client().track_nowait('a', USER)", tmp_path)
+    assert (out, ["will be retried" in line for line in log]) == ([], [True])
+    out, log = run_script(up + "api.get_client().track_nowait('b', USER)", tmp_path)
+    assert (sorted(received(out)), log) == (["a", "b"], [])
 
 
 async def test_a_backlog_passes_to_the_next_sink_of_its_name_and_is_counted_once(tmp_path, caplog):

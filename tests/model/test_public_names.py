@@ -22,7 +22,8 @@ PUBLIC_NAMES = """
     AsyncClient Delivery DeliveryStats ErrorCode EvaluationContext EventDetails Exporter
     ExposureEvent Flag FlagEvaluationDetails FlagEvaluationOptions FlagResolutionDetails FlagType
     Hook HookContext Metadata OpenFeature Provider ProviderEvent ProviderEventDetails
-    ProviderStatus Reason Split TrackingEvent TrackingEventDetails load_exporter load_provider
+    ProviderStatus Reason Split SyncClient TrackingEvent TrackingEventDetails
+    load_exporter load_provider
 """
 
 

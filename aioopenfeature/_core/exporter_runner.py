@@ -10,8 +10,8 @@ from aioopenfeature._contracts.checks import check_count, check_instance, check_
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import overrides
-from aioopenfeature._core.managed import Managed
-from aioopenfeature._delivery.lane import Lane, Sink
+from aioopenfeature._core.runner import PluginRunner
+from aioopenfeature._delivery.lane import Lane, Sink, for_batches
 from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import RetryableError
 
@@ -52,26 +52,22 @@ def settings_for(exporter: Exporter, instance: Delivery) -> Delivery:
     return Delivery(**caps)._over(settings)
 
 
-class ManagedExporter(Managed):
+class ExporterRunner(PluginRunner):
     def __init__(self, exporter: Exporter) -> None:
         super().__init__(exporter.name)
         self.exporter = exporter
         self._threads = ThreadPool(exporter.name)
 
-    def add_lane(self, name: str, settings: Delivery) -> Lane:
-        self.exporter.effective_delivery = settings
+    def make_lane(self, name: str, instance: Delivery) -> Lane:
+        exporter = self.exporter
+        exporter.effective_delivery = settings = settings_for(exporter, instance)
         threads = ThreadPool(name, settings.max_concurrency)
-        export = awaitable(self.exporter.export, threads)
-        sink = Sink(
-            lambda entries: export([event for _, event in entries]),
-            threads,
-            accept=self.exporter._accept,
+        send = for_batches(exporter.export, threads)
+        return Lane(
+            name, name, settings, Sink(send, threads, True, exporter.kinds, exporter._accept)
         )
-        lane = Lane(name, settings, sink)
-        self.lanes.append(lane)
-        return lane
 
-    async def open(self) -> None:
+    async def _open(self) -> None:
         timeout = self.exporter.effective_delivery.timeout
         with anyio.move_on_after(timeout) as scope:
             await awaitable(self.exporter.open, self._threads)()
@@ -79,10 +75,10 @@ class ManagedExporter(Managed):
             raise TimeoutError(f"open() took over {timeout:g} s")
 
     def set_up_error(self) -> BaseException | None:
-        error = self.life and self.life.error
+        error = self.open_error
         outage = isinstance(error, RetryableError | ConnectionError | TimeoutError)
         return error if isinstance(error, Exception) and not outage else None
 
-    async def close(self, was_open: bool) -> None:
+    async def _close(self, timeout: float, *, was_open: bool) -> None:
         if was_open:
             await awaitable(self.exporter.close, self._threads)()

@@ -1,0 +1,51 @@
+"""The calls that wait for delivery: `flush`, `persist`, and a `track` that meets a crowded lane."""
+
+from functools import partial
+from math import inf
+
+from aioopenfeature._contracts.checks import check_seconds
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._delivery import waiting
+from aioopenfeature._delivery.lane import Holds, Waiter, WaiterState
+from aioopenfeature._support.durations import PERSIST_TIMEOUT
+
+
+def seconds(timeout: float | None, default: float) -> float:
+    if timeout is None:
+        return default
+    # A caller who computes "the time that I have left" may arrive at less than none.
+    least = max(timeout, 0) if isinstance(timeout, int | float) else timeout
+    return check_seconds("timeout", least, zero=True)
+
+
+async def flush(runtime: Runtime, timeout: float | None) -> bool:
+    limits = seconds(timeout, inf), runtime.shutdown_timeout if timeout is None else inf
+    runtime.ensure_running()
+    lanes = runtime.registry.lanes()
+    if runtime.host is None and runtime.is_stopped:
+        return not any(lane.pending for lane in lanes)
+    return await runtime.with_an_owner(partial(waiting.flush, lanes, *limits))
+
+
+async def persist(runtime: Runtime, timeout: float | None) -> bool:
+    runtime.ensure_running()
+    return await waiting.persist(runtime.registry.lanes(), seconds(timeout, PERSIST_TIMEOUT))
+
+
+async def wait_for(runtime: Runtime, holds: Holds) -> None:
+    """Wait for room in each lane that is full, and let each crowded one catch up."""
+    try:
+        for hold in holds:
+            if isinstance(hold, Waiter):
+                await runtime.with_an_owner(partial(_granted, hold))
+            else:
+                await runtime.dispatcher.pacer.relieve(hold)
+    except BaseException:
+        for hold in holds:
+            if isinstance(hold, Waiter):
+                hold.lane.abandon(hold)
+        raise
+
+
+async def _granted(waiter: Waiter) -> None:
+    await waiter.changed.wait_until(lambda: waiter.state is WaiterState.DONE)

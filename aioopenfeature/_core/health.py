@@ -1,0 +1,52 @@
+"""An instance's health, as plain data for a readiness check."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from aioopenfeature._core.provider_runner import NoProvider
+from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._delivery.health import SinkState
+from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._model.status import ProviderStatus
+
+#: A sink with several lanes, as a MultiProvider has, is in the first state that any of them is in.
+_STATES = {
+    SinkState.FATAL: "down",
+    SinkState.DOWN: "down",
+    SinkState.STARTING: "starting",
+    SinkState.UP: "up",
+}
+
+
+def health_of(runtime: Runtime) -> dict[str, Any]:
+    with runtime.lock:
+        providers = {
+            "provider" if domain is None else f"provider:{domain}": {
+                "name": str(route.provider.metadata.name),
+                "status": route.provider.status.value,
+            }
+            for domain, route in runtime.registry.routes.items()
+            if not isinstance(route.given, NoProvider)
+        }
+        sinks = {}
+        for name, stats in runtime.registry.stats().items():
+            lanes = [lane for lane in runtime.registry.lanes() if lane.stats_key == name]
+            sinks[name] = {**_sink(lanes, runtime.is_stopped), **stats.to_dict()}
+    can_answer = ProviderStatus.READY, ProviderStatus.STALE
+    ok = (
+        not runtime.is_stopped
+        and all(provider["status"] in can_answer for provider in providers.values())
+        and all(sink["state"] != "down" for sink in sinks.values())
+    )
+    return {"ok": ok, "providers": providers, "sinks": sinks}
+
+
+def _sink(lanes: list[Lane], is_stopped: bool) -> dict[str, Any]:
+    states = {lane.health.state for lane in lanes if not (lane.is_retired or is_stopped)}
+    latest = max((lane.ledger.last_delivery or 0 for lane in lanes), default=0)
+    ages = [age for lane in lanes if (age := lane.oldest_age()) is not None]
+    return {
+        "state": next((text for state, text in _STATES.items() if state in states), "stopped"),
+        "last_delivery": datetime.fromtimestamp(latest, UTC).isoformat() if latest else None,
+        "oldest_event_age": round(max(ages), 3) if ages else None,
+    }

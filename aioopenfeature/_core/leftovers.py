@@ -1,0 +1,75 @@
+"""Warnings about events that nothing is sending."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import anyio
+
+from aioopenfeature._core.registry import Registry
+from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._support.durations import DISK_TIMEOUT
+from aioopenfeature._support.threads import ThreadPool
+
+#: This many calls with no loop are no longer a few that come before the application's start.
+_PILE = 1000
+_threads = ThreadPool("spool-survey")
+
+
+class Leftovers:
+    def __init__(self, registry: Registry) -> None:
+        #: The seconds that the last loop's end spent on the events that are still left.
+        self._tried_for = 0.0
+        self._left_by_loop = self._reported = self._calls_without_loop = 0
+        self._registry = registry
+        self._throttle = Throttle()
+
+    def _count(self) -> Counter[str]:
+        left = Counter[str]()
+        for lane in self._registry.lanes():
+            left[lane.name] += lane.unsaved
+        return +left
+
+    def time_spent(self) -> float:
+        """Give the seconds that a drain has already spent on exactly what is left."""
+        return self._tried_for if self._count().total() == self._left_by_loop else 0
+
+    def note_call_without_loop(self, host: object) -> None:
+        self._calls_without_loop += host is None
+        if self._calls_without_loop == _PILE and host is None and self._registry.lanes():
+            logger.warning(
+                "Events from track_nowait are piling up, because no event loop is running to send "
+                "them. In sync code, use api.get_sync_client(). This is said once."
+            )
+
+    def report_at_loop_end(self, tried_for: float) -> None:
+        self._tried_for, self._left_by_loop = tried_for, self._count().total()
+        if not self._left_by_loop or self._throttle.allows(
+            "loop"
+        ):  # There may be one for each job.
+            self.report("The event loop ended")
+
+    def report(self, when: str) -> None:
+        """Warn, once, of the events that are only in memory."""
+        for lane in self._registry.lanes():
+            lane.ledger.report(everything=True)
+        left = self._count()
+        if left and left.total() != self._reported:
+            logger.warning(
+                "%s with %d event(s) undelivered, which are lost unless the instance runs "
+                "again: %s",
+                when,
+                left.total(),
+                ", ".join(f"{count} for {name}" for name, count in left.items()),
+            )
+        self._reported = left.total()
+
+
+async def report_orphans(lanes: Sequence[Lane]) -> None:
+    """Warn of the spooled backlogs whose sink is no longer configured."""
+    from aioopenfeature._delivery import spool_survey
+
+    for directory in {lane.store.directory for lane in lanes if lane.store.directory}:
+        sinks = [lane.name for lane in lanes if lane.store.directory == directory]
+        with anyio.move_on_after(DISK_TIMEOUT):
+            await _threads.run(spool_survey.report_orphans, directory, sinks)

@@ -1,0 +1,452 @@
+"""A lane's store on disk, and the thread that keeps it.
+
+An event goes from the intake to the disk, and only then is it ready. While the sink keeps up, the
+same entries go straight on; once it falls behind, they are read back as there is room in memory.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from itertools import islice
+from pathlib import Path
+from time import monotonic, sleep
+
+from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._delivery.entries import Entry
+from aioopenfeature._delivery.ledger import Ledger, Loss
+from aioopenfeature._delivery.spool_files import Chunk, SpoolFiles
+from aioopenfeature._delivery.spool_records import pack
+from aioopenfeature._delivery.spool_survey import check_directory
+from aioopenfeature._delivery.store import Store
+from aioopenfeature._support.durations import DISK_POLL, GATHER
+from aioopenfeature._support.encoding import UnsentError, encode_lines
+from aioopenfeature._support.failures import describe
+from aioopenfeature._support.signal import Doorbell
+
+_CHUNK = 500
+#: The share of `queue_bytes` that is read ahead from the disk, and that makes the intake crowded.
+_SHARE = 8
+
+
+class _Order(Enum):
+    """What the thread has been asked to do. Only callers of `open` and `close` change it."""
+
+    #: Write what comes, and no more: no loop is sending.
+    WRITE = auto()
+    SERVE = auto()
+    CLOSE = auto()
+
+
+class SpoolStore(Store):
+    """The lane's lock guards every field here, and only the thread touches the files.
+
+    It reports to the ledger, and calls `on_change` when more is ready or there is more room. That
+    is told whether the store is too full for a batch to wait for more events.
+    """
+
+    directory: Path
+
+    def __init__(
+        self,
+        settings: Delivery,
+        ledger: Ledger,
+        lock: threading.RLock,
+        on_change: Callable[[bool], None],
+    ) -> None:
+        super().__init__(settings)
+        self.directory = Path(settings.spool or "").expanduser().absolute()
+        self._settings, self._ledger, self._lock = settings, ledger, lock
+        self._on_change = on_change
+        self._files = SpoolFiles(self.directory, ledger.label, settings.spool_max_bytes, self._lost)
+        self._window = min(settings.queue_size, max(2 * settings.batch_size, 10_000))
+        self._share, self._half_count = -(-self._max_bytes // _SHARE), -(-self._max_count // 2)
+        self._intake: deque[Entry] = deque()
+        self._writing: list[Entry] = []
+        #: Bytes in the intake or being written, and bytes that are ready or taken.
+        self._intake_bytes = self._loaded_bytes = 0
+        #: Events that are ready or taken, and that a failing disk did not get.
+        self._memory_only: set[int] = set()
+        self._settled: list[int] = []
+        self._refusals: dict[str, list[Entry]] = {}
+        #: The pending events whose files were let go at the last close.
+        self._left_on_disk = 0
+        #: How often it has been opened, how often the backlog was found, and the newest was wanted.
+        self._opens = self._scans = self._newest_wanted = self._newest_loaded = 0
+        self._newest: Chunk | None = None
+        self._order = _Order.WRITE
+        self._thread: threading.Thread | None = None
+        self._bell, self._hurry = Doorbell(), Doorbell()
+        #: Whether the last write found no room, so that only the sink can make progress.
+        self._is_blocked = False
+
+    # From the lane, in any thread.
+
+    def append(self, entry: Entry) -> bool:
+        count, size = len(self._intake) + 1, self._intake_bytes + entry.size
+        if count > self._max_count or size + self._loaded_bytes > self._max_bytes:
+            return False
+        self._intake.append(entry)
+        self._intake_bytes = size
+        self.pending += 1
+        self.is_crowded = count >= self._half_count or size >= self._share
+        self._bell.ring()
+        if self._thread is None:
+            self._start()
+        return True
+
+    def _start(self) -> None:
+        name = f"aioopenfeature-spool-{self._ledger.label}"
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # The interpreter is exiting, or out of threads.
+            self._thread = None
+
+    def evict_oldest(self) -> Entry | None:
+        if not self._intake:
+            return None
+        self._leave_intake([entry := self._intake.popleft()])
+        return entry
+
+    def evict_unsaved(self, count: int) -> list[Entry]:
+        if not self.is_closed:
+            return []
+        if self.ready:  # A close leaves only what the disk did not get.
+            self.settle(entries := self.take(min(count, len(self.ready))))
+            return entries
+        entries = [self._intake.popleft() for _ in range(min(count, len(self._intake)))]
+        self._leave_intake(entries)
+        return entries
+
+    def _leave_intake(self, entries: Sequence[Entry], *, is_saved: bool = False) -> None:
+        self._intake_bytes -= sum(entry.size for entry in entries)
+        self.pending -= 0 if is_saved else len(entries)
+
+    def take(self, count: int, start: int = 0) -> list[Entry]:
+        self._newest_wanted += start < 0
+        self._bell.ring()
+        return super().take(count, start)
+
+    def oldest(self) -> list[Entry]:
+        return [*super().oldest(), *islice(self._intake, 1)]
+
+    def settle(self, entries: Sequence[Entry], refusal: str | None = None) -> None:
+        numbers = [entry.number for entry in entries]
+        self.pending -= len(entries)
+        self._loaded_bytes -= sum(entry.size for entry in entries)
+        if self._memory_only:
+            self._memory_only.difference_update(numbers)
+        if refusal is None:
+            self._settled += numbers
+        else:
+            self._refusals.setdefault(refusal, []).extend(entries)
+        self._bell.ring()
+
+    def open(self) -> None:
+        with self._lock:
+            self._order, self._opens = _Order.SERVE, self._opens + 1
+            if self._thread is None:
+                self._start()
+            self.hurry()
+
+    def close(self) -> None:
+        with self._lock:
+            self._order = _Order.CLOSE
+            if self._thread is None and self._intake:
+                self._start()
+            self.hurry()
+
+    def look_again(self) -> None:
+        with self._lock:
+            if self._order is _Order.SERVE:
+                self.open()
+
+    def join(self, timeout: float) -> None:
+        if thread := self._thread:
+            thread.join(timeout)
+
+    def hurry(self) -> None:
+        self._hurry.ring()
+        self._bell.ring()
+
+    def disown(self) -> int:
+        with self._lock:
+            count, self._left_on_disk = self._left_on_disk, 0
+            self.pending -= count
+            self._ledger.adopt(-count, 0)
+            return count
+
+    @property
+    def fullness(self) -> float:
+        return max(len(self._intake) / self._half_count, self._intake_bytes / self._share)
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._intake) + len(self._writing) + len(self._memory_only)
+
+    @property
+    def is_loading(self) -> bool:
+        return self._scans < self._opens and not self.is_closed
+
+    @property
+    def is_closed(self) -> bool:
+        return self._thread is None
+
+    @property
+    def is_writing(self) -> bool:
+        return not (self.is_closed or self._files.is_failing or self._is_blocked)
+
+    def is_saved_through(self, number: int) -> bool | None:
+        oldest = self._writing or self._intake
+        if oldest and oldest[0].number <= number:
+            return False if self._files.is_failing or self.is_closed else None
+        return not self._memory_only
+
+    # In the thread.
+
+    def _run(self) -> None:
+        next_scan = 0.0
+        while True:
+            try:
+                has_rung = self._bell.wait(DISK_POLL)
+                if has_rung:
+                    self._hurry.wait(GATHER)
+                self._hurry.answer()
+                self._bell.answer()
+                order, arrived = self._order, self._ledger.last_number
+                if order is _Order.SERVE and (self.is_loading or monotonic() >= next_scan):
+                    self._scan()
+                    next_scan = monotonic() + DISK_POLL
+                while self._step():
+                    pass
+                with self._files.guard.lock:
+                    if not has_rung:
+                        self._files.trim()
+                    if order is _Order.CLOSE and self._close(arrived):
+                        return
+            except Exception as error:  # Our own fault, which must not end the thread.
+                self._ledger.throttle.warn("spool", "%s: %s", self._ledger.label, describe(error))
+                self._bell.ring()
+                sleep(DISK_POLL)
+
+    def _scan(self) -> None:
+        opens = self._opens
+        if self._scans < opens:
+            self.error = check_directory(self.directory)
+        if self.error is None:
+            with self._files.guard.lock:
+                self._files.scan(self._enrol)
+        self.disown()  # What was left on disk and is not back has gone to another process.
+        self._scans = opens
+        self.changed.notify()
+
+    def _enrol(self, events: int, span: int) -> int:
+        with self._lock:
+            counted = min(events, self._left_on_disk)
+            self._left_on_disk -= counted
+            self.pending += events - counted
+            first = self._ledger.adopt(events - counted, span)
+            self._on_change(True)
+            return first
+
+    def _step(self) -> bool:
+        """Do a little of each job, and say whether there is more to do at once."""
+        files = self._files
+        with self._lock:
+            settled, self._settled = self._settled, []
+            refusals, self._refusals = self._refusals, {}
+        with files.guard.lock:
+            # If they cannot be set aside they stay in their chunks, for the next start to try.
+            if refusals and files.set_aside(refusals):
+                settled += (entry.number for entries in refusals.values() for entry in entries)
+            files.forget(settled)
+            files.sweep()
+            has_more = self._save_memory_only() | self._write() | self._refill()
+        with self._lock:
+            self._memory_only.difference_update(settled)
+            self._on_change(self._is_blocked or self._loaded_bytes >= self._share)
+        self.changed.notify()
+        self._ledger.report()
+        return has_more
+
+    def _has_room_in_memory(self) -> bool:
+        return len(self.ready) < self._window and self._loaded_bytes < self._share
+
+    def _write(self) -> bool:
+        with self._lock:
+            entries, size = self._writing, 0
+            while self._intake and len(entries) < _CHUNK and size < self._files.commit_bytes * 4:
+                entries.append(self._intake.popleft())
+                size += entries[-1].size
+        try:
+            place = self._bypass if self._files.is_failing else self._save
+            self._is_blocked = bool(entries) and not place()
+        finally:
+            self._put_back(keep=0)
+        if self._is_blocked or not self._intake:
+            return False
+        # A trickle goes back to gathering, so that it does not cost a commit for each event.
+        self._bell.ring()
+        return len(self._intake) >= _CHUNK or self.fullness > 0.1 or self._order is _Order.CLOSE
+
+    def _put_back(self, keep: int) -> None:
+        with self._lock:
+            self._intake.extendleft(reversed(self._writing[keep:]))
+            del self._writing[keep:]
+
+    def _save(self) -> bool:
+        """Find a place for some of `_writing`, or say that there is none for now."""
+        files, entries, policy = self._files, self._writing, self._settings.overflow
+        self._fail_oversized()
+        if not entries:
+            return True
+        data = pack(entries)
+        while len(data) > min(files.commit_bytes, max(files.room(len(data)), 4096)) and entries[1:]:
+            if not (policy == "drop_oldest" and len(data) <= files.commit_bytes and self._evict()):
+                self._put_back(keep=len(entries) // 2)
+                data = pack(entries)
+        while len(data) > files.room(len(data)) and (files.loaded or files.has_unread):
+            if policy == "wait":
+                return False
+            if policy == "drop_newest" or not self._evict():
+                with self._lock:
+                    entries += self._intake
+                    self._intake.clear()
+                    self._lose(entries[:], "dropped", "the spool is full")
+                return False
+        is_served = self._order is _Order.SERVE
+        is_direct = is_served and self._has_room_in_memory() and not files.has_unread
+        if files.save(entries, data, keep_loaded=is_direct):
+            with self._lock:
+                self._leave_intake(entries, is_saved=True)
+                self._make_ready(entries if is_direct else [])
+                entries.clear()
+        return True
+
+    def _fail_oversized(self) -> None:
+        limit = self._settings.max_event_bytes
+        # Escapes can make text six times as long as its estimate, and no more.
+        for entry in [entry for entry in self._writing if entry.size > limit // 6]:
+            try:
+                encode_lines([entry.event], limit)
+            except UnsentError as error:
+                self._lose([entry], "failed", str(error))
+
+    def _lose(self, entries: list[Entry], how: Loss, why: str) -> None:
+        numbers = {entry.number for entry in entries}
+        with self._lock:
+            self._writing[:] = [entry for entry in self._writing if entry.number not in numbers]
+            self._leave_intake(entries)
+            self._ledger.lose_unsaved(entries, how, why)
+
+    def _evict(self) -> bool:
+        """Delete the oldest chunk. Those of its events that a worker has stay with that worker."""
+        files = self._files
+        if not files.loaded:
+            self._make_ready(files.load())
+        oldest = next((set(chunk.unsettled) for chunk in files.loaded.values()), set[int]())
+        with self._lock:
+            if dropped := self._remove_ready(oldest):
+                self.pending -= len(dropped)
+                self._ledger.lose(dropped, "dropped", "the spool is full")
+        files.forget(oldest)
+        files.sweep()
+        return bool(oldest) and not files.is_failing
+
+    def _remove_ready(self, numbers: set[int] | dict[int, Chunk]) -> list[Entry]:
+        removed = [entry for entry in self.ready if entry.number in numbers]
+        kept = [entry for entry in self.ready if entry.number not in numbers]
+        self.ready.clear()
+        self.ready.extend(kept)
+        self._loaded_bytes -= sum(entry.size for entry in removed)
+        return removed
+
+    def _make_ready(self, entries: list[Entry]) -> bool:
+        with self._lock:
+            self.ready.extend(entries)
+            self._loaded_bytes += sum(entry.size for entry in entries)
+        return bool(entries)
+
+    def _bypass(self) -> bool:
+        """The disk has failed: pass events on in memory, as far as there is room."""
+        with self._lock:
+            # They get a window of their own, so that a backlog on disk does not hold them up.
+            if len(self._memory_only) >= self._window and not self._has_room_in_memory():
+                return False
+            self._memory_only.update(entry.number for entry in self._writing)
+            self._leave_intake(self._writing, is_saved=True)
+            self._make_ready(self._writing)
+            self._writing.clear()
+        return True
+
+    def _save_memory_only(self) -> bool:
+        """The disk is back: write what passed it by."""
+        if not self._memory_only or self._files.is_failing:
+            return False
+        with self._lock:
+            entries = [entry for entry in self.ready if entry.number in self._memory_only][:_CHUNK]
+        entries.sort(key=lambda entry: entry.number)
+        if not entries or len(data := pack(entries)) > self._files.room(len(data)):
+            return False
+        if is_saved := self._files.save(entries, data, keep_loaded=True):
+            with self._lock:
+                self._memory_only.difference_update(entry.number for entry in entries)
+        return is_saved
+
+    def _refill(self) -> bool:
+        if self._order is not _Order.SERVE:
+            return False
+        if self._has_room_in_memory():
+            return self._make_ready(self._files.load())
+        if self._newest_loaded < self._newest_wanted:
+            self._newest_loaded = self._newest_wanted
+            self._load_newest()
+        return False
+
+    def _load_newest(self) -> None:
+        """Let a probe reach past a refused backlog. This replaces the last such chunk."""
+        files, earlier = self._files, self._newest
+        if not self._make_ready(entries := files.load(newest=True)):
+            return
+        self._newest = files.loaded[entries[0].number]
+        with self._lock:
+            if earlier and sum(e.number in earlier.unsettled for e in self.ready) == earlier.count:
+                self._remove_ready(earlier.unsettled)
+                files.unload(earlier)
+
+    def _lost(self, unread: int, loaded: list[int], why: str) -> None:
+        with self._lock:
+            self._memory_only.update(loaded)
+            self.pending -= unread
+            if unread:
+                self._ledger.lose_unread(unread, why)
+
+    def _close(self, arrived: int) -> bool:
+        """Let go of the files, unless events have come that were not there for the last write."""
+
+        def has_more() -> bool:
+            is_late = self._intake and self._ledger.last_number > arrived
+            return bool(
+                self._order is not _Order.CLOSE or self._settled or self._refusals or is_late
+            )
+
+        with self._lock:
+            if has_more():
+                self.hurry()
+                return False
+            self._remove_ready(self._files.loaded)
+            self._memory_only = {entry.number for entry in self.ready}
+            self._left_on_disk, self._newest = self.pending - self.unsaved, None
+            self._ledger.end_watches()
+        self._files.close()
+        with self._lock:
+            if has_more():
+                self._scans = 0 if self._order is _Order.SERVE else self._opens
+                self.hurry()
+                return False
+            self._thread = None
+        self.changed.notify()
+        return True
