@@ -156,7 +156,6 @@ def test_a_loop_for_each_job_fetches_only_when_a_poll_is_due(relay, anyio_backen
     assert (job(1_300), job(1_301), len(relay.polls)) == ("off", "off", 3)
 
 
-@pytest.mark.xfail(reason="a provider gets no exposures yet", strict=False)
 async def test_each_exposure_reaches_the_collector_once_as_the_relay_expects(relay):
     async with client_of(provider_for(relay, meta={"env": "prod"})) as client:
         for _ in range(3):
@@ -184,7 +183,6 @@ async def test_each_exposure_reaches_the_collector_once_as_the_relay_expects(rel
     assert (meta["env"], meta["provider"], meta["openfeature"]) == ("prod", "python", True)
 
 
-@pytest.mark.xfail(reason="a provider gets no exposures yet", strict=False)
 async def test_the_relay_hears_nothing_of_other_providers_flags(relay):
     others = [InMemoryProvider({"mine": InMemoryFlag("on", {"on": True})}) for _ in range(2)]
     async with OpenFeature(MultiProvider([others[0], provider_for(relay)])) as api:
