@@ -142,9 +142,11 @@ class Workers:
             try:
                 await self._send(call)
             except BaseException as error:
-                if call.batch is None or not is_failure(error):
+                if not is_failure(error):
                     if call.batch is not None and not isinstance(error, GeneratorExit):
                         self._take_back([call], resend=False)
+                    raise
+                if call.batch is None and not self._is_halted:  # It came between two calls.
                     raise
                 await self._fail(call, error)
             else:
