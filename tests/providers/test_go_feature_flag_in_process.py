@@ -193,6 +193,22 @@ async def test_the_relay_hears_nothing_of_other_providers_flags(relay):
     assert [event["key"] for event in relay.collected] == ["banner"]
 
 
+def test_sync_code_evaluates_in_its_own_thread_and_its_exposure_is_sent(relay, monkeypatch):
+    from aioopenfeature.providers._engine.flag_set import FlagSet
+
+    threads, resolve = [], FlagSet.resolve
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return resolve(*arguments)
+
+    monkeypatch.setattr(FlagSet, "resolve", watched)
+    with OpenFeature(provider_for(relay), startup_timeout=60) as api:
+        assert api.get_sync_client().get_boolean_value("banner", False, USER)
+    assert threads == [threading.current_thread()]
+    assert [event["key"] for event in relay.collected] == ["banner"]
+
+
 def test_the_command_line_puts_nobody_in_an_experiment(relay, tmp_path, capsys):
     config = tmp_path / "aioopenfeature.toml"
     config.write_text(
