@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.pages import ROOT, blocks, run_page
+from tests.support.pages import ROOT, blocks, run, run_page
 
 PAGES = ["README.md", *sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("docs/**/*.md"))]
 
@@ -14,6 +14,18 @@ def test_every_code_block_runs(page, tmp_path):
         assert f'run_page("{page}"' in (ROOT / owner[1]).read_text(encoding="utf-8")
     else:
         run_page(page, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_tutorial_needs_only_what_it_installs(tmp_path):
+    clone, shop = tmp_path / "clone", tmp_path / "shop"
+    clone.mkdir()
+    shop.mkdir()
+    for name in ("pyproject.toml", "README.md", "aioopenfeature"):
+        (clone / name).symlink_to(ROOT / name)
+    env = {"PYTHONPATH": "", "TMPDIR": str(tmp_path)}
+    run(["bash", "-ec", blocks("docs/tutorial.md")[0]["body"]], clone, env)
+    run_page("docs/tutorial.md", shop, env, python=clone / ".venv/bin/python")
 
 
 @pytest.mark.parametrize("page", PAGES)
