@@ -28,6 +28,25 @@ def test_the_tutorial_needs_only_what_it_installs(tmp_path):
     run_page("docs/tutorial.md", shop, env, python=clone / ".venv/bin/python")
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_newcomers_examples_run_as_plain_files(page):
+    scripts = [block["body"] for block in blocks(page) if block["language"] == "python"]
+    assert scripts
+    for script in scripts:
+        compile(script, page, "exec")  # An `await` outside a function is a SyntaxError.
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Documentation")[2]
+    assert [page for page in PAGES[1:] if f"]({page})" not in table] == []
+
+
+def test_the_manual_stays_short():
+    pages = [page for page in PAGES if page != "docs/reference.md"]
+    words = {page: len((ROOT / page).read_text(encoding="utf-8").split()) for page in pages}
+    assert sum(words.values()) < 26_000, words
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     text = (ROOT / page).read_text(encoding="utf-8")
