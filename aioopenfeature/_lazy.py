@@ -3,7 +3,6 @@
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Mapping
 from importlib import import_module
 
 
@@ -25,23 +24,13 @@ def defer_imports(package: str) -> bool:
     except OSError:
         return False
     [block] = [node for node in ast.parse(source).body if isinstance(node, ast.If)]
-    modules: dict[str, tuple[str, ...]] = {}
-    for line in block.body:
-        if isinstance(line, ast.ImportFrom):
-            home = "." * line.level + (line.module or "")
-            modules[home] = (*modules.get(home, ()), *(alias.name for alias in line.names))
-    get, names = lazy_exports(package, modules)
-    exported = sorted(name for names in modules.values() for name in names)
-    vars(module).update(__getattr__=get, __dir__=names, __all__=exported)
-    return True
-
-
-def lazy_exports(
-    package: str, modules: Mapping[str, tuple[str, ...]]
-) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Return `__getattr__` and `__dir__` for `package`, given the names in each of its modules."""
-    homes = {name: module for module, names in modules.items() for name in names}
-    namespace = vars(sys.modules[package])
+    homes = {
+        alias.name: "." * line.level + (line.module or "")
+        for line in block.body
+        if isinstance(line, ast.ImportFrom)
+        for alias in line.names
+    }
+    namespace = vars(module)
 
     def get(name: str) -> object:
         if name not in homes:
@@ -49,4 +38,7 @@ def lazy_exports(
         namespace[name] = getattr(import_module(homes[name], package), name)
         return namespace[name]
 
-    return get, lambda: sorted({*homes, *namespace})
+    namespace.update(
+        __getattr__=get, __dir__=lambda: sorted({*homes, *namespace}), __all__=sorted(homes)
+    )
+    return True

@@ -14,6 +14,7 @@ import attrs
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import Provider
+from aioopenfeature._model.official import is_official_provider
 from aioopenfeature.errors import OpenFeatureError
 
 PROVIDERS = "aioopenfeature.providers"
@@ -90,7 +91,7 @@ class Plugin:
             raise ImportError(f"{self.title} is broken: {_describe(error)}") from error
         if isinstance(built, Provider if self.group == PROVIDERS else Exporter):
             return built
-        if self.group == PROVIDERS and hasattr(built, "resolve_boolean_details"):
+        if self.group == PROVIDERS and is_official_provider(built):
             from aioopenfeature.bridge import BridgedProvider
 
             return BridgedProvider(built)
