@@ -1,6 +1,7 @@
 """What a set-up's spools hold, and whether this process could send it."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,10 +15,10 @@ from aioopenfeature._core.config import Config
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations
 from aioopenfeature._delivery.spool_locks import Locks
-from aioopenfeature._delivery.spool_refused import Refused
 from aioopenfeature._delivery.spool_survey import Backlog, survey
 
 State = Literal["waiting", "in use", "not configured", "refused", "unreadable", "damaged"]
+NOT_CONFIGURED = "no sink has this name and spool: set an exporter's name to it"
 
 
 @attrs.frozen
@@ -69,11 +70,16 @@ class Spools:
             names = sorted(os.listdir(directory))  # A glob would take a locked folder for empty.
         except FileNotFoundError:
             return
-        for backlog in survey(directory):
+        backlogs, totals = list(survey(directory)), Counter[Path]()
+        for backlog in backlogs:
+            totals[backlog.path] += backlog.events
+        for backlog in backlogs:
             if backlog.events or backlog.problem:
                 state, detail = self._state_of(backlog)
                 events = None if backlog.problem else backlog.events
                 size = _size(backlog.path)
+                if events:  # One file holds all that a sink has set aside, whatever the cause.
+                    size = size * events // totals[backlog.path]
                 yield Holding(str(directory), backlog.sink, state, events, size, detail)
         for name in names:
             if name.endswith(".damaged"):
@@ -93,16 +99,11 @@ class Spools:
         except OSError as error:
             return "unreadable", f"{error.filename}: {error.strerror}"
         if (str(backlog.path.parent), backlog.sink) not in self._sinks:
-            return "not configured", "no sink has this name and spool: set an exporter's name to it"
+            return "not configured", NOT_CONFIGURED
         return "waiting", None
 
-    def refused(self, holdings: Sequence[Holding]) -> dict[tuple[str, str], Refused]:
-        """Give what each sink has set aside, by directory and name."""
-        places = [(one.directory, one.sink) for one in holdings if one.state == "refused"]
-        return {place: Refused(Path(place[0]), place[1]) for place in places}
-
-    def is_configured(self, place: tuple[str, str]) -> bool:
-        return place in self._sinks
+    def is_configured(self, holding: Holding) -> bool:
+        return (holding.directory, holding.sink) in self._sinks
 
     def instance_for(self, holdings: Sequence[Holding]) -> OpenFeature | None:
         """Build an instance of only the sinks with a backlog, so no other can be in the way."""

@@ -2,17 +2,21 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
 import attrs
 
 from aioopenfeature._cli.instances import hurry, running
+from aioopenfeature._cli.output import one_line
+from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._core.operations import Operations
+from aioopenfeature._core.operations import Operations, SinkView
 
 _BAR = 30
+#: A sink that has refused this many rounds of events, old and new, is not going to take any.
+_ROUNDS = 5
 
 
 @attrs.frozen
@@ -24,25 +28,50 @@ class Drained:
     error: str | None
 
 
+class _Refusals:
+    """Tells when a sink refuses everything, so that waiting longer is of no use."""
+
+    def __init__(self, sink: SinkView, *, is_trusted: bool) -> None:
+        self._sink, self._is_trusted = sink, is_trusted
+        self._rounds: set[tuple[float | None, int]] = set()
+        self._delivered = 0
+
+    def is_total(self) -> bool:
+        """Take another look, and say whether the refusals have gone on for long enough."""
+        counts, probed_at = self._sink.stats() or DeliveryStats(), self._sink.refused_all_at
+        if counts.delivered > self._delivered:
+            self._rounds, self._delivered = set(), counts.delivered
+        # A permanent error fails its batch at once, so the lane has no rounds of probes for it.
+        if probed_at is not None or (counts.failed and not (counts.delivered or self._is_trusted)):
+            self._rounds.add((probed_at, counts.failed))
+        return len(self._rounds) >= _ROUNDS
+
+
 async def drain(
-    api: OpenFeature, timeout: float, trusts_refusals: bool, progress: Callable[[str], object]
+    api: OpenFeature, timeout: float, trusted: Collection[str], progress: Callable[[str], object]
 ) -> list[Drained]:
-    """Send until every lane is empty or stuck, or nothing has moved for `timeout` seconds."""
+    """Send until every lane is empty or stuck, or nothing has moved for `timeout` seconds.
+
+    The refusals of the `trusted` sinks are final, even if they accept nothing.
+    """
     sinks = [sink for sink in Operations(api).sinks() if sink.directory]
+    refusals = {sink.name: _Refusals(sink, is_trusted=sink.name in trusted) for sink in sinks}
     for sink in sinks:
         # One event that blocks its batch has to be found well before the drain gives up.
-        sink.limit_retries(timeout / 4, trusts_refusals=trusts_refusals)
+        sink.limit_retries(timeout / 4, trusts_refusals=sink.name in trusted)
     with _signals() as interrupted:
         async with running(api):
             settled, moved_at = 0, monotonic()
-            while not (interrupted or all(sink.is_done() for sink in sinks)):
+            while not interrupted and (
+                busy := [s for s in sinks if not (s.is_done() or refusals[s.name].is_total())]
+            ):
                 stats = api.stats().values()
                 total = sum(one.submitted for one in stats)
                 if settled != (settled := total - sum(one.pending for one in stats)):
                     moved_at = monotonic()
                 elif monotonic() - moved_at > timeout:
                     break
-                progress(_bar(settled, total))
+                progress(_bar(settled, total) + _outage(busy))
                 await hurry(api)
             troubles = [sink.trouble() for sink in sinks]
     why_left = "interrupted" if interrupted else f"nothing was delivered for {timeout:g} s"
@@ -51,8 +80,25 @@ async def drain(
         if counts := sink.stats():
             failed = counts.failed + counts.dropped
             error = (trouble or counts.last_error or why_left) if counts.pending or failed else None
+            if error and counts.pending and sink.refused_all_at is not None:
+                error = refused_all(error)
             results.append(Drained(sink.name, counts.delivered, failed, error))
     return results
+
+
+def refused_all(cause: str | None) -> str:
+    return (
+        f"refused, like every event that was tried ({cause}): "
+        "fix the cause, or pass --discard-refused with --drain"
+    )
+
+
+def _outage(sinks: list[SinkView]) -> str:
+    """Say why the drain is waiting, briefly enough for the bar's line."""
+    for sink in sinks:
+        if sink.is_down and (counts := sink.stats()) and counts.last_error:
+            return one_line(f"; {sink.name} is down: {counts.last_error.partition(': ')[2]}")[:90]
+    return ""
 
 
 def _bar(done: int, total: int) -> str:

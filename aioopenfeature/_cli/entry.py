@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli import eval, plugins, report, spool, track
+from aioopenfeature._cli import eval, flags, plugins, report, spool, track
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
-_COMMANDS = (plugins, eval, track, spool, report)
+_COMMANDS = (plugins, eval, flags, track, spool, report)
 _SHARED = ("-c", "--config", "--json", "-v", "--verbose")
 _EXAMPLES = """\
 examples:
   aioopenfeature plugins
   aioopenfeature eval new-checkout --user user-42 --config flags.toml
+  aioopenfeature flags --user user-42 --config flags.toml
   aioopenfeature track set-up-check --config flags.toml
   aioopenfeature spool --drain --config flags.toml
 

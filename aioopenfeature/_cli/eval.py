@@ -33,30 +33,14 @@ def add_parser(commands: options.Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import anyio
 
-    from aioopenfeature._cli import instances
-    from aioopenfeature._cli.evaluation import evaluate
-    from aioopenfeature._model.snapshot import Snapshot, to_plain
+    from aioopenfeature._cli.evaluation import as_json, evaluate, instance_for
 
     defaults = _defaults(arguments.type, arguments.default)
     context = options.context_of(arguments)
-    config = instances.load(arguments.config)
-    providers = instances.provider_for(config, arguments.domain)
-    if not providers:
-        domains = f"; --domain can be {', '.join(config.domains)}" if config.domains else ""
-        raise Failure(f"{arguments.config} has no [provider]{domains}")
-    api = instances.build(config, providers, [], spooled=False)
+    api = instance_for(arguments.config, arguments.domain)
     kind, details = anyio.run(evaluate, api, arguments.domain, arguments.flag, defaults, context)
-    result = {
-        "flag": arguments.flag,
-        "type": kind,
-        "value": to_plain(Snapshot().field("value", details.value)),
-        "variant": details.variant,
-        "reason": details.reason,
-        "metadata": to_plain(details.flag_metadata),
-        "provider": api.get_provider_metadata(arguments.domain).name,
-        "error_code": details.error_code,
-        "error_message": details.error_message,
-    }
+    provider = api.get_provider_metadata(arguments.domain).name
+    result = {**as_json(details, kind), "provider": provider}
     if arguments.json:
         print_json(result)
     elif not details.error_code:

@@ -20,6 +20,9 @@ from aioopenfeature.exporters._log import LogExporter
 
 #: Seconds between looks at how delivery is going.
 _POLL = 0.1
+_NO_SPOOL = Delivery(spool=None)
+#: A drain adds no events. At the application's limit it would delete those that are refused.
+_NO_LIMIT = Delivery(spool_max_bytes=2**62)
 
 
 def load(path: str) -> Config:
@@ -51,13 +54,12 @@ def build(
 ) -> OpenFeature:
     """Build an instance with these plugins. Unless `spooled`, it never touches the spool."""
     arguments: dict[str, Any] = {**config.arguments, "provider": None, "exporters": list(exporters)}
+    settings = _NO_LIMIT if spooled else _NO_SPOOL
+    arguments["delivery"] = settings._over(arguments.get("delivery"))
     for exporter in arguments["exporters"]:
-        if not spooled:
-            exporter.delivery = Delivery(spool=None)._over(exporter.delivery)
+        exporter.delivery = settings._over(exporter.delivery)
         if isinstance(exporter, LogExporter):  # An application would have set its logging up.
             logging.getLogger(exporter._logger_name).setLevel(exporter._level)
-    if not spooled:
-        arguments["delivery"] = Delivery(spool=None)._over(arguments.get("delivery"))
     api = OpenFeature(**arguments)
     for domain, provider in providers.items():
         Operations(api).bind(provider, domain)

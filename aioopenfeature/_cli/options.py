@@ -5,6 +5,8 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 from math import inf, isfinite
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -133,3 +135,23 @@ def seconds(given: str) -> float:
     if value <= 0:
         raise argparse.ArgumentTypeError(f"must be above 0, not {given}")
     return value
+
+
+def event_id(given: str) -> str:
+    from aioopenfeature._model.events import MAX_ID_LENGTH
+
+    if len(text(given)) > MAX_ID_LENGTH:
+        raise argparse.ArgumentTypeError(f"is too long: the limit is {MAX_ID_LENGTH} characters")
+    return given
+
+
+def moment(given: str) -> datetime:
+    from aioopenfeature._model.events import read_time
+
+    # Some Unix times would pass for a date and an hour that are written without separators.
+    if not re.fullmatch(r"[\d.]{9,}", given := given.strip()):
+        with suppress(ValueError):
+            read_time(value := datetime.fromisoformat(given.upper()))
+            return value
+    example = "2026-03-01T09:30:00Z"
+    raise argparse.ArgumentTypeError(f"needs a time such as {example}, not {given[:80]!r}")

@@ -1,16 +1,16 @@
 """Following one event into every sink."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 import anyio
 import attrs
 
 from aioopenfeature._cli.instances import hurry, running
+from aioopenfeature._cli.output import Failure
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations, SinkView
 from aioopenfeature._model.events import Event
-from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 
 
 @attrs.frozen
@@ -37,7 +37,7 @@ def _outcome(sink: SinkView, why_closed: str | None, timeout: float) -> Outcome:
 async def send(
     api: OpenFeature,
     domain: str | None,
-    call: tuple[str, EvaluationContext, TrackingEventDetails],
+    track: Callable[[], Awaitable[None]],
     timeout: float,
     progress: Callable[[str], object],
 ) -> tuple[Event, list[Outcome]]:
@@ -45,7 +45,10 @@ async def send(
     operations = Operations(api)
     events, sinks = operations.collect_events(), operations.sinks([domain])
     async with running(api):
-        await api.get_client(domain).track(*call)
+        await track()
+        if not events:
+            causes = (stats.last_error for stats in api.stats().values() if stats.failed)
+            raise Failure(next(causes, None) or "the event is not valid, and no sink accepts it")
         with anyio.move_on_after(timeout):
             while waiting := [sink.name for sink in sinks if not sink.is_done()]:
                 progress(f"Waiting for {waiting[0]}")

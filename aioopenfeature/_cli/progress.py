@@ -1,5 +1,6 @@
 """Showing that long work is going on."""
 
+import shutil
 import sys
 import threading
 import time
@@ -26,6 +27,8 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
         nonlocal shown
         while not done.wait(_TERMINAL_PAUSE if terminal else _LOG_PAUSE):
             shown = f"{step} ({time.monotonic() - started:.0f} s)".ljust(len(shown))
+            if terminal:  # A line that wraps cannot be written over.
+                shown = shown[: shutil.get_terminal_size().columns - 1]
             sys.stderr.write(f"\r{shown}" if terminal else f"{shown.rstrip()}\n")
             sys.stderr.flush()
 

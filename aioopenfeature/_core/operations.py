@@ -10,9 +10,12 @@ from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.provider_runner import NoProvider
 from aioopenfeature._core.runner import OPEN, PluginRunner
+from aioopenfeature._delivery.health import Outage, SinkState
 from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.mistakes import Mistakes
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.flags import FlagResolutionDetails
+from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.failures import describe
 
 
@@ -35,6 +38,17 @@ class SinkView:
     def stats(self) -> DeliveryStats | None:
         return self._lane.stats() if self._lane else None
 
+    @property
+    def is_down(self) -> bool:
+        return self._lane is not None and self._lane.health.state is SinkState.DOWN
+
+    @property
+    def refused_all_at(self) -> float | None:
+        """While it refuses every event, when the latest round of probes ended."""
+        if self._lane is None or self._lane.health.outage is not Outage.REFUSES_ALL:
+            return None
+        return self._lane.health.failed_at
+
     def is_done(self) -> bool:
         """Say whether it has delivered all that it has, or cannot start."""
         lane = self._lane
@@ -56,6 +70,15 @@ class SinkView:
             lane.policy = attrs.evolve(lane.policy, retry_for=retry_for, doubts_refusals=doubts)
 
 
+class _ListingErrors(Mistakes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: list[Exception] = []
+
+    def failed_listing(self, provider: str, error: Exception, context: EvaluationContext) -> None:
+        self.errors.append(error)
+
+
 class Operations:
     def __init__(self, api: OpenFeature) -> None:
         self._runtime = api._runtime
@@ -73,17 +96,13 @@ class Operations:
         registry, sinks = self._runtime.registry, []
         for domain in registry.routes if domains is None else domains:
             route = registry.route(domain)
-            name = (
-                f"provider:{domain}"
-                if domain is not None and domain in registry.routes
-                else "provider"
-            )
-            for lane in (
-                route.own_lanes or (None,) if not isinstance(route.given, NoProvider) else ()
-            ):
-                sinks.append(
-                    SinkView(lane.name if lane else name, route.given, domain, route.provider, lane)
-                )
+            if isinstance(route.given, NoProvider):
+                continue
+            is_default = domain is None or domain not in registry.routes
+            own = "provider" if is_default else f"provider:{domain}"
+            for lane in route.own_lanes or (None,):
+                name = lane.name if lane else own
+                sinks.append(SinkView(name, route.given, domain, route.provider, lane))
         exports = registry.exports
         return sinks + [
             SinkView(e.lane.name, e.runner.exporter, None, e.runner, e.lane) for e in exports
@@ -97,6 +116,11 @@ class Operations:
         events: list[Event] = []
         self._runtime.registry.set_taps([events.append])
         return events
+
+    def collect_listing_errors(self) -> list[Exception]:
+        """Give a list that gains the error of each failed `get_all_details`, with no warning."""
+        self._runtime.dispatcher.mistakes = mistakes = _ListingErrors()
+        return mistakes.errors
 
     async def provider_trouble(self, domain: str | None) -> str | None:
         """Wait for a domain's provider to start, and say why it did not, if it did not."""

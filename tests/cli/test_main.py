@@ -13,7 +13,7 @@ from aioopenfeature._cli import entry, plugins
 from aioopenfeature.errors import PermanentError, ProviderFatalError
 from tests.cli.support import COMMAND, FLAGS
 
-COMMANDS = ["plugins", "eval", "track", "spool", "report"]
+COMMANDS = ["plugins", "eval", "flags", "track", "spool", "report"]
 
 
 @pytest.mark.parametrize("program", [COMMAND, [Path(sys.executable).with_name("aioopenfeature")]])
@@ -69,6 +69,11 @@ def test_help_imports_none_of_the_sdk():
         (["track", "a", "--value", "99,5"], "needs a number such as 99.5"),
         (["track", "a", "--value", "nan"], "needs a number"),
         (["track", "a", "--value", "9" * 400], "needs a number"),
+        (["track", "a", "--id", " "], "--id: must not be empty"),
+        (["track", "a", "--id", "x" * 201], "the limit is 200 characters"),
+        (["track", "a", "--time", "yesterday"], "needs a time such as"),
+        (["track", "a", "--time", "17010101123"], "needs a time such as"),
+        (["track", "a", "--time", "0001-01-01T00:00+05:00"], "needs a time such as"),
         (["track", "a", "--timeout", "0"], "must be above 0"),
     ],
 )
@@ -76,7 +81,7 @@ def test_a_wrong_argument_is_one_line(cli, arguments, message):
     assert cli(*arguments).fails_with(message, status=2).out == ""
 
 
-@pytest.mark.parametrize("command", [["eval", "a"], ["track", "a"], ["spool"]])
+@pytest.mark.parametrize("command", [["eval", "a"], ["flags"], ["track", "a"], ["spool"]])
 @pytest.mark.parametrize(
     ("text", "message"),
     [

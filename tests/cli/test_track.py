@@ -148,3 +148,41 @@ def test_a_sink_that_never_answers_and_ctrl_c(cli, config, server, tmp_path):
         cli("track", "check", "--timeout", "2").fails_with("hook: no answer in 2 s")
     finally:
         released.set()
+
+
+@pytest.mark.parametrize(
+    "time", ["2024-02-29T09:30:00Z", "2024-02-29 09:30", "2024-02-29t11:30:00+02:00"]
+)
+def test_the_callers_id_and_time_reach_the_sinks(cli, config, server, tmp_path, time):
+    config(FILES, webhook(server))
+    result = cli("track", "purchase", "--id", "0042", "--time", time)
+    assert (result.status, result.lines[0]) == (0, "Event 0042")
+    [event] = stored(tmp_path)
+    assert accepted(server) == [event]
+    assert (event["eventId"], event["creationDate"]) == ("0042", 1709199000)
+
+
+def test_a_sink_that_does_not_accept_the_event_is_skipped(cli, config, server):
+    config(webhook(server, 'accept = ["purchase*"]'), FILES)
+    result = cli("track", "check", "--json", "--timeout", "inf")
+    assert (result.status, result.err, result.json["ok"]) == (0, "", True)
+    assert outcomes(result) == {
+        "hook": ("skipped", "does not accept this event"),
+        "local": ("delivered", None),
+    }
+    assert server.requests == []
+
+
+def test_an_event_that_no_sink_accepts_fails_the_command(cli, config, tmp_path):
+    config(FLAGS, FILES + '\naccept = ["purchase*"]')
+    result = cli("track", "check", "--json", "--timeout", "inf")
+    assert not result.fails_with("no sink accepts 'check'").json["ok"]
+    assert stored(tmp_path) == []
+
+
+@pytest.mark.parametrize(("accept", "why"), [("*", "invalid event"), ("other", "not valid")])
+def test_an_event_that_is_not_valid_is_one_line(cli, config, monkeypatch, accept, why):
+    config(FILES + f'\naccept = ["{accept}"]')
+    # No option lets such a value through, but the SDK may come to refuse more than they do.
+    monkeypatch.setattr("aioopenfeature._cli.options.number", str)
+    cli("track", "check", "--value", "much").fails_with(why)
