@@ -11,3 +11,10 @@ fi
 
 # Ibis supports no later Spark. It is half a gigabyte, which is why `[test]` leaves it out.
 uv pip install --quiet 'pyspark>=4.0,<4.1'
+
+# tea-tasting 2 needs Python 3.12, so the statistics are tested with it in a second environment.
+export AIOOPENFEATURE_TEST_TEA_TASTING_2="$TOOLS/tea2/bin/python"
+report_python=$(compgen -G "$HOME/.pyenv/versions/3.12*/bin/python" | tail -n 1) || report_python=3.12
+uv venv --quiet --clear --python "$report_python" "$TOOLS/tea2"
+uv pip install --quiet --python "$TOOLS/tea2" --editable '.[report]' 'tea-tasting>=2' \
+    pytest pytest-asyncio pytest-timeout

@@ -1,8 +1,11 @@
 """`aioopenfeature report`: did the variant win?"""
 
 import argparse
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from aioopenfeature._cli.options import Commands
 from aioopenfeature._cli.output import complain, print_json
 from aioopenfeature._cli.progress import showing_progress
 
@@ -11,12 +14,13 @@ examples:
   aioopenfeature report events/ --flag new-checkout --control off --metric purchase
   aioopenfeature report 'events/*.parquet' --flag new-checkout --control off \\
       --metric purchase:sum --window 7d --cap 99 --weights off=90,on=10 --html report.html
+  aioopenfeature report events/ --plan checkout.toml --segment country --cuped 14d
   aioopenfeature report postgresql://analyst@localhost/shop --table openfeature_events \\
       --flag new-checkout --control off --metric purchase --sequential --json
 """
 
 
-def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "report",
         help="compare a flag's variants on exported events",
@@ -25,59 +29,76 @@ def add_parser(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") 
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    # An option that is not given is None, and leaves the plan's value as it is.
+    switch: dict[str, Any] = {"action": "store_true", "default": None}
     add = parser.add_argument
     add("source", nargs="+", help="folders, files or globs of events, or a PostgreSQL URL")
-    add("--flag", required=True, help="the flag that puts users in arms")
-    add("--control", required=True, metavar="VARIANT", help="the variant to compare with")
+    add("--flag", help="the flag that puts users in arms")
+    add("--control", metavar="VARIANT", help="the variant to compare with")
     add(
         "--metric",
-        required=True,
+        dest="metrics",
+        metavar="METRIC",
         action="append",
-        help="NAME (the share of users who did it), NAME:count or NAME:sum; can be repeated",
+        help="NAME (the share of users who did it), NAME:count, NAME:sum or NAME:mean; repeatable",
     )
+    add("--plan", metavar="FILE", type=Path, help="these options and [[metrics]] tables, as TOML")
     add("--table", help="the PostgreSQL table (default: openfeature_events)")
+
+    add = parser.add_argument_group("who is counted").add_argument
+    add("--split", type=int, metavar="N", help="which of the flag's splits (default: the latest)")
+    add("--version", help="only exposures of this flag version")
+    add("--where", metavar="NAME=VALUE", action="append", help="only users with this attribute")
+    add("--enrol-until", metavar="TIME", help="take no new users from then on; outcomes go on")
+    add("--new-users-only", **switch, help="leave out users who were exposed earlier")
 
     add = parser.add_argument_group("what is counted").add_argument
     add("--window", help="how long after a user's first exposure events count: 30m, 72h, 7d")
-    add("--complete-windows", action="store_true", help="leave out users whose window is open")
+    add("--complete-windows", **switch, help="leave out users whose window is open")
     add("--since", metavar="TIME", help="ignore what came before this ISO 8601 date or time (UTC)")
     add("--until", metavar="TIME", help="ignore everything from this moment on")
     add("--cap", metavar="PERCENTILE", help="cap each user's count or sum, for example at 99")
 
     add = parser.add_argument_group("statistics").add_argument
-    add("--weights", action="append", help="the intended split, if uneven: off=90,on=10")
-    add("--sequential", action="store_true", help="stay valid however often you look")
+    add("--weights", action="append", help="the intended split, over the exposures': off=90,on=10")
+    add("--sequential", **switch, help="stay valid however often you look")
+    add("--cuped", metavar="LENGTH", help="reduce noise with this much of each user's history: 14d")
+    add(
+        "--segment",
+        "--segments",
+        dest="segments",
+        metavar="NAME",
+        action="append",
+        help="also give the results for each value of this attribute; repeatable",
+    )
     add("--dropped", type=int, metavar="N", help="events that the SDK lost, to show in warnings")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--html", metavar="FILE", type=Path, help="also write one self-contained page with plots")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=partial(run, parser))
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from aioopenfeature._cli.report_plan import KEYWORDS, read_plan
     from aioopenfeature.experiments import report
 
+    given = {name: value for name in KEYWORDS if (value := getattr(arguments, name)) is not None}
+    keywords = {} if arguments.plan is None else read_plan(arguments.plan)
+    required = {"flag": "--flag", "control": "--control", "metrics": "--metric"}
+    if missing := [option for name, option in required.items() if name not in keywords | given]:
+        parser.error(f"the following arguments are required: {', '.join(missing)}")
     page: Path | None = arguments.html
     if page is not None and (page.is_dir() or not page.parent.is_dir()):
         raise ValueError(f"--html must name a file in a folder that exists, not {str(page)!r}")
+    if "weights" in given:
+        given["weights"] = _weights(",".join(given["weights"]))
+    if "cap" in given:
+        given["cap"] = _number("--cap", given["cap"])
+    if "where" in given:
+        given["where"] = keywords.get("where", {}) | _where(given["where"])
     with showing_progress() as progress:
-        result = report(
-            arguments.source,
-            flag=arguments.flag,
-            control=arguments.control,
-            metrics=arguments.metric,
-            table=arguments.table,
-            window=arguments.window,
-            complete_windows=arguments.complete_windows,
-            since=arguments.since,
-            until=arguments.until,
-            weights=None if arguments.weights is None else _weights(",".join(arguments.weights)),
-            cap=None if arguments.cap is None else _number("--cap", arguments.cap),
-            sequential=arguments.sequential,
-            dropped=arguments.dropped,
-            progress=progress,
-        )
+        result = report(arguments.source, progress=progress, **keywords | given)
     if page is not None:
         page.write_text(result.to_html(), encoding="utf-8")
     if arguments.json:
@@ -112,3 +133,14 @@ def _weights(text: str) -> dict[str, float]:
     if pending:
         raise ValueError(f"--weights must name each variant, as in off=90,on=10, not {text!r}")
     return weights
+
+
+def _where(conditions: list[str]) -> dict[str, list[str]]:
+    """Read each `country=DE`. A name that is given twice may have either value."""
+    where: dict[str, list[str]] = {}
+    for condition in conditions:
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise ValueError(f"--where needs NAME=VALUE, as in country=DE, not {condition!r}")
+        where.setdefault(name, []).append(value)
+    return where

@@ -1,15 +1,19 @@
-"""What `report` returns."""
+"""What a report holds."""
 
+import enum
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import TypeAlias
 
 import attrs
 
-from aioopenfeature.experiments._plan import Metric
+from aioopenfeature.experiments._metric import Formula
+from aioopenfeature.experiments._options import as_text
 
 ALPHA = 0.05
-SRM_ALPHA = 0.001
+#: Checks of the data use this stricter level, so that a clean experiment is rarely doubted.
+CHECK_ALPHA = 0.001
+Interval: TypeAlias = tuple[float, float]
 
 
 @attrs.frozen(kw_only=True)
@@ -21,81 +25,121 @@ class Comparison:
     control_mean: float | None
     mean: float | None
     lift: float | None
-    lift_ci: tuple[float, float] | None = None
+    lift_ci: Interval | None = None
     p_value: float | None = None
     adjusted_p_value: float | None = None
+    difference: float | None = None
+    difference_ci: Interval | None = None
+    #: The true lift that this much data would show to be clear 80% of the time.
+    detectable_lift: float | None = None
     #: Why there is no p-value.
     _untested: str | None = attrs.field(default=None, repr=False)
+    #: The users who did it, in the control and in the variant.
+    _active: tuple[int, int] = attrs.field(default=(0, 0), repr=False)
 
-    @property
-    def _direction(self) -> int:
-        """1 or -1 if the variant is shown to be higher or lower, else 0."""
-        if self.adjusted_p_value is None or self.adjusted_p_value >= ALPHA:
-            return 0
-        return 1 if (self.mean or 0) > (self.control_mean or 0) else -1
+
+@attrs.frozen(kw_only=True)
+class SegmentComparison(Comparison):
+    """A comparison among the users with one value of an attribute."""
+
+    #: The test of whether the attribute's values all have the same lift.
+    interaction_p_value: float | None = None
+
+
+@attrs.frozen
+class Segment:
+    """The users with one value of an attribute."""
+
+    users: Mapping[str, int]
+    results: tuple[SegmentComparison, ...]
+
+
+class Segments(dict[str, Segment]):
+    """An attribute's segments by their value as text. A number or a boolean finds its own."""
+
+    def __missing__(self, value: object) -> Segment:
+        if isinstance(value, int | float):
+            return self[as_text(value)]
+        raise KeyError(value)
+
+
+@attrs.frozen(kw_only=True)
+class SplitSummary:
+    """One of the flag's splits, with the times of its first and last exposures."""
+
+    number: int
+    weights: Mapping[str, float] | None
+    first: datetime
+    last: datetime
+    users: Mapping[str, int]
+    analysed: bool
+
+
+class Health(enum.IntEnum):
+    """What a check found, the gravest first."""
+
+    INVALID = enum.auto()
+    WARNING = enum.auto()
+    NOTE = enum.auto()
+    PASSED = enum.auto()
+
+
+@attrs.frozen
+class Check:
+    subject: str
+    health: Health
+    text: str
+    #: For an invalid comparison, what makes it so, as a phrase.
+    cause: str = ""
+
+
+class Outcome(enum.Enum):
+    BETTER = "better"
+    WORSE = "worse"
+    UNCLEAR = "unclear"
+    UNTESTED = "too little data"
+    WITHHELD = "no verdict"
+
+
+@attrs.frozen
+class Decision:
+    outcome: Outcome
+    text: str
 
 
 @attrs.frozen
 class Point:
-    """An arm's users who were exposed up to a time, and their mean on each metric."""
+    """An arm's users who were exposed up to a time, with their mean and lift on each metric."""
 
     time: datetime
     users: int
-    means: tuple[float, ...]
+    means: tuple[float | None, ...]
+    lifts: tuple[tuple[float, Interval] | None, ...]
 
 
 @attrs.frozen(kw_only=True)
-class Report:
-    """An experiment's outcome. `str()` gives the table that the command prints."""
+class Findings:
+    """A report's data, which the table and the page are made from."""
 
     flag: str
     control: str
-    #: The users counted in each variant, the control first.
     users: Mapping[str, int]
-    #: How much was left out, by cause.
     excluded: Mapping[str, int]
     srm_p_value: float | None
     results: tuple[Comparison, ...]
-    #: One sentence for each metric.
     verdicts: Mapping[str, str]
-    #: What a reader must know before acting: a sample ratio mismatch, skipped input, and so on.
     warnings: tuple[str, ...]
-    _metrics: tuple[Metric, ...] = attrs.field(repr=False)
+    trusted: bool
+    splits: tuple[SplitSummary, ...]
+    segments: Mapping[str, Mapping[str, Segment]]
+    _formulas: Mapping[str, Formula] = attrs.field(repr=False)
+    _decision: Decision = attrs.field(repr=False)
+    _checks: tuple[Check, ...] = attrs.field(repr=False)
+    _dates: str = attrs.field(repr=False)
     _method: tuple[str, ...] = attrs.field(repr=False)
     _timeline: Mapping[str, tuple[Point, ...]] = attrs.field(repr=False)
 
     @property
     def sample_ratio_mismatch(self) -> bool:
         """Whether the arms' sizes are too far from the intended split to trust the results."""
-        return is_mismatch(self.srm_p_value)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return what `--json` prints, as plain data."""
-        results = [
-            attrs.asdict(row, filter=lambda field, _: not field.name.startswith("_"))
-            | {"lift_ci": None if row.lift_ci is None else list(row.lift_ci)}
-            for row in self.results
-        ]
-        return {
-            "flag": self.flag,
-            "control": self.control,
-            "users": dict(self.users),
-            "excluded": dict(self.excluded),
-            "srm_p_value": self.srm_p_value,
-            "results": results,
-        }
-
-    def to_html(self) -> str:
-        """Return one self-contained page, with plots."""
-        from aioopenfeature.experiments._html import page
-
-        return page(self)
-
-    def __str__(self) -> str:
-        from aioopenfeature.experiments._text import text
-
-        return text(self)
-
-
-def is_mismatch(srm_p_value: float | None) -> bool:
-    return srm_p_value is not None and srm_p_value < SRM_ALPHA
+        return self.srm_p_value is not None and self.srm_p_value < CHECK_ALPHA

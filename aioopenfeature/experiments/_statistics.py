@@ -1,7 +1,9 @@
 """From each arm's aggregates to lifts, intervals and p-values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import NormalDist
+from typing import TypeVar
 
 import attrs
 import scipy.stats
@@ -9,83 +11,61 @@ import tea_tasting
 from tea_tasting.aggr import Aggregates
 from tea_tasting.experiment import ExperimentResult
 
-from aioopenfeature.experiments._plan import Metric
-from aioopenfeature.experiments._result import ALPHA, Comparison
+from aioopenfeature.experiments._metric import Formula
+from aioopenfeature.experiments._result import ALPHA, Comparison, Interval
+from aioopenfeature.experiments._sample import (
+    NOISE,
+    Estimate,
+    Sample,
+    covariate_estimate,
+    estimates,
+)
 
-_FEWEST_USERS = 50
+FEWEST_USERS = 50
+#: A segment decides nothing, so it may be smaller.
+FEWEST_IN_SEGMENT = 30
+_FEWEST_UNITS = 20
 _FEWEST_CONVERSIONS = 5
 #: When an arm should have had this many conversions, having almost none is a finding.
 _TELLING_ABSENCE = 20
 #: The number of users in both arms at which the always-valid interval is tightest.
 _TUNING = 5000
-#: Differences below this share of a mean are rounding errors.
-_NOISE = 1e-10
-
-
-@attrs.frozen
-class Sample:
-    """One metric in a group of users. `active` counts those whose value is not zero."""
-
-    users: int = 0
-    active: int = 0
-    total: float = 0.0
-    #: The sum of squared distances from the mean.
-    spread: float = 0.0
-
-    def __add__(self, other: "Sample") -> "Sample":
-        users = self.users + other.users
-        gap = other.mean - self.mean
-        spread = self.spread + other.spread + gap * gap * self.users * other.users / max(users, 1)
-        return Sample(users, self.active + other.active, self.total + other.total, spread)
-
-    def settled(self) -> "Sample":
-        """Drop the last digits, which change with the order in which an engine adds."""
-        return attrs.evolve(
-            self, total=float(f"{self.total:.12g}"), spread=float(f"{self.spread:.10g}")
-        )
-
-    @property
-    def mean(self) -> float:
-        return self.total / max(self.users, 1)
-
-    @property
-    def variance(self) -> float:
-        variance = self.spread / (self.users - 1)
-        return variance if variance > (_NOISE * self.mean) ** 2 else 0.0
-
-
-def sample_ratio_p_value(
-    users: Mapping[str, int], weights: Mapping[str, float] | None
-) -> float | None:
-    """Chi-squared over all arms, against the intended split."""
-    total = sum(users.values())
-    if len(users) < 2 or not total:
-        return None
-    shares = [weights[variant] if weights else 1.0 for variant in users]
-    expected = [total * share / sum(shares) for share in shares]
-    return float(scipy.stats.chisquare(list(users.values()), expected).pvalue)
+_POWER = 0.8
+_NORMAL = NormalDist()
+_Row = TypeVar("_Row", bound=Comparison)
 
 
 def compare(
-    metric: Metric, arms: Mapping[str, Sample], control: str, *, sequential: bool
+    formula: Formula,
+    arms: Mapping[str, Sample],
+    control: str,
+    *,
+    sequential: bool,
+    fewest: int = FEWEST_USERS,
 ) -> list[Comparison]:
     """Compare each variant with the control, and apply Holm's correction across the variants."""
-    rows = [
-        _compare(metric, variant, arms[control], sample, sequential)
-        for variant, sample in arms.items()
-        if variant != control
-    ]
+    return adjust(
+        [
+            _compare(formula, variant, arms[control], sample, sequential, fewest)
+            for variant, sample in arms.items()
+            if variant != control
+        ]
+    )
+
+
+def adjust(rows: Sequence[_Row]) -> list[_Row]:
+    """Apply Holm's correction across these comparisons."""
     tested = ExperimentResult(
-        {row.variant: {"pvalue": row.p_value} for row in rows if row.p_value is not None}
+        {str(n): {"pvalue": row.p_value} for n, row in enumerate(rows) if row.p_value is not None}
     )
     (adjusted,) = tea_tasting.adjust_fwer(
         tested, alpha=ALPHA, arbitrary_dependence=True, method="bonferroni"
     ).values()
     return [
-        attrs.evolve(row, adjusted_p_value=float(adjusted[row.variant]["pvalue_adj"]))
-        if row.variant in adjusted
+        attrs.evolve(row, adjusted_p_value=float(adjusted[str(n)]["pvalue_adj"]))
+        if str(n) in adjusted
         else row
-        for row in rows
+        for n, row in enumerate(rows)
     ]
 
 
@@ -102,34 +82,97 @@ def confidence_sequence(estimate: float, error: float, users: int) -> tuple[floa
     return half_width, math.exp(min(log_p, 0))
 
 
+def lift_band(
+    formula: Formula, control: Sample, treated: Sample, *, sequential: bool
+) -> tuple[float, Interval] | None:
+    """A lift with a normal interval, which is quick enough to give at each point in time."""
+    base, other = estimates(control, treated)
+    if base is None or other is None or _shortage(formula, control, treated):
+        return None
+    if not (error := _log_ratio_error(base, other)):
+        return None
+    reach = error * _critical_value(control.users + treated.users, sequential)
+    ratio = other.mean / base.mean
+    return ratio - 1, (ratio / math.exp(reach) - 1, ratio * math.exp(reach) - 1)
+
+
+def interaction_p_value(formula: Formula, groups: Iterable[tuple[Sample, Sample]]) -> float | None:
+    """Cochran's Q test of whether groups have one lift, or without lifts one difference."""
+    pairs = []
+    for control, treated in groups:
+        base, other = estimates(control, treated)
+        shortage = _shortage(formula, control, treated, fewest=FEWEST_IN_SEGMENT)
+        if base and other and _error(base, other) and not shortage:
+            pairs.append((base, other))
+    if len(pairs) < 2:
+        return None
+    errors = [_log_ratio_error(*pair) or 0.0 for pair in pairs]
+    if all(errors):
+        effects = [math.log(other.mean / base.mean) for base, other in pairs]
+    else:
+        errors = [_error(*pair) for pair in pairs]
+        effects = [other.mean - base.mean for base, other in pairs]
+    weights = [(min(errors) / error) ** 2 for error in errors]
+    common = sum(w * effect for w, effect in zip(weights, effects, strict=True)) / sum(weights)
+    q = sum(((effect - common) / error) ** 2 for effect, error in zip(effects, errors, strict=True))
+    return float(scipy.stats.chi2.sf(q, len(pairs) - 1))
+
+
+def imbalance_p_value(formula: Formula, control: Sample, treated: Sample) -> float:
+    """Test whether two arms differed before the experiment."""
+    base, other = covariate_estimate(control), covariate_estimate(treated)
+    if not (base and other and _error(base, other)) or _shortage(formula, control, treated):
+        return 1.0
+    return 2 * _NORMAL.cdf(-abs(other.mean - base.mean) / _error(base, other))
+
+
 def _compare(
-    metric: Metric, variant: str, control: Sample, treated: Sample, sequential: bool
+    formula: Formula, variant: str, control: Sample, treated: Sample, sequential: bool, fewest: int
 ) -> Comparison:
-    has_lift = control.mean > 0 and treated.users > 0
+    base, other = estimates(control, treated)
     row = Comparison(
-        metric=metric.label,
+        metric=formula.label,
         variant=variant,
-        control_mean=control.mean if control.users else None,
-        mean=treated.mean if treated.users else None,
-        lift=treated.mean / control.mean - 1 if has_lift else None,
+        control_mean=None if base is None else base.mean,
+        mean=None if other is None else other.mean,
+        # Over a negative mean, a ratio would have the wrong sign.
+        lift=other.mean / base.mean - 1 if base and other and base.mean > 0 else None,
+        difference=other.mean - base.mean if base and other else None,
+        active=(control.active, treated.active),
     )
-    if shortage := _shortage(metric, control, treated):
-        return attrs.evolve(row, untested=shortage)
-    if control.variance or treated.variance:
-        p_value, interval = (_always_valid if sequential else _fixed)(control, treated)
-        return attrs.evolve(row, p_value=p_value, lift_ci=interval)
-    if math.isclose(control.mean, treated.mean, rel_tol=_NOISE):
-        return attrs.evolve(row, untested="every user has the same value")
-    return attrs.evolve(row, p_value=0.0)
+    shortage = _shortage(formula, control, treated, fewest=fewest)
+    if shortage or base is None or other is None:
+        return attrs.evolve(row, untested=shortage or "the total to divide by is zero")
+    if not (error := _error(base, other)):
+        if math.isclose(base.mean, other.mean, rel_tol=NOISE):
+            return attrs.evolve(row, untested="every user has the same value")
+        return attrs.evolve(row, p_value=0.0)
+    users = control.users + treated.users
+    p_value, reach, lift_ci = (
+        _always_valid(base, other, users) if sequential else _fixed(base, other)
+    )
+    detectable = error * (_critical_value(users, sequential) + _NORMAL.inv_cdf(_POWER))
+    return attrs.evolve(
+        row,
+        p_value=p_value,
+        lift_ci=lift_ci,
+        difference_ci=(other.mean - base.mean - reach, other.mean - base.mean + reach),
+        detectable_lift=detectable / base.mean if base.mean > 0 else None,
+    )
 
 
-def _shortage(metric: Metric, *arms: Sample) -> str | None:
+def _shortage(formula: Formula, *arms: Sample, fewest: int = FEWEST_USERS) -> str | None:
     """Say what is lacking for the normal approximation to hold."""
-    if min(arm.users for arm in arms) < _FEWEST_USERS:
-        return f"each arm needs {_FEWEST_USERS} users"
-    smaller_share = min(arm.users for arm in arms) / sum(arm.users for arm in arms)
-    groups = {"with a value" if metric.measure == "sum" else "who did it": [a.active for a in arms]}
-    if metric.measure == "share":
+    if min(arm.users for arm in arms) < fewest:
+        return f"each arm needs {fewest} users"
+    if min(arm.units for arm in arms) < _FEWEST_UNITS:
+        return f"each arm needs {_FEWEST_UNITS} of the units that the split hashes"
+    if min(arm.eligible for arm in arms) < _FEWEST_UNITS:
+        return f"each arm needs {_FEWEST_UNITS} users with something to divide by"
+    smaller_share = min(arm.eligible for arm in arms) / sum(arm.eligible for arm in arms)
+    is_sum = formula.numerator.measure == "sum"
+    groups = {"with a value" if is_sum else "who did it": [arm.active for arm in arms]}
+    if formula.is_share and formula.denominator is None:
         groups["who did not do it"] = [arm.users - arm.active for arm in arms]
     for who, counts in groups.items():
         if min(counts) < _FEWEST_CONVERSIONS and sum(counts) * smaller_share < _TELLING_ABSENCE:
@@ -137,7 +180,11 @@ def _shortage(metric: Metric, *arms: Sample) -> str | None:
     return None
 
 
-def _fixed(control: Sample, treated: Sample) -> tuple[float, tuple[float, float] | None]:
+#: A p-value, the half-width of the difference's interval, and the lift's interval.
+_Test = tuple[float, float, Interval | None]
+
+
+def _fixed(control: Estimate, treated: Estimate) -> _Test:
     """Welch's test, and the interval of the lift by the delta method on the log of the ratio."""
     has_interval = _log_ratio_error(control, treated) is not None
     # tea-tasting always takes the ratio, which fails near a mean of 0. Moving both arms by the
@@ -145,7 +192,7 @@ def _fixed(control: Sample, treated: Sample) -> tuple[float, tuple[float, float]
     reach = max(abs(arm.mean) + math.sqrt(arm.variance) for arm in (control, treated))
     shift = 0.0 if has_interval else 2 * reach
     aggregates = [
-        Aggregates(count_=arm.users, mean_={"x": arm.mean + shift}, var_={"x": arm.variance})
+        Aggregates(count_=arm.units, mean_={"x": arm.mean + shift}, var_={"x": arm.variance})
         for arm in (control, treated)
     ]
     # Every setting is given, because tea-tasting's defaults are global and can be changed.
@@ -154,23 +201,34 @@ def _fixed(control: Sample, treated: Sample) -> tuple[float, tuple[float, float]
     )
     result = test.analyze_aggregates(*aggregates)
     interval = float(result.rel_effect_size_ci_lower), float(result.rel_effect_size_ci_upper)
-    return float(result.pvalue), interval if has_interval else None
+    half_width = float(result.effect_size_ci_upper - result.effect_size)
+    return float(result.pvalue), half_width, interval if has_interval else None
 
 
-def _always_valid(control: Sample, treated: Sample) -> tuple[float, tuple[float, float] | None]:
-    users = control.users + treated.users
+def _always_valid(control: Estimate, treated: Estimate, users: int) -> _Test:
+    difference = treated.mean - control.mean
+    reach, p_value = confidence_sequence(difference, _error(control, treated), users)
     error = _log_ratio_error(control, treated)
     if error is None:
-        error = math.sqrt(sum(arm.variance / arm.users for arm in (control, treated)))
-        return confidence_sequence(treated.mean - control.mean, error, users)[1], None
+        return p_value, reach, None
     log_ratio = math.log(treated.mean / control.mean)
     half_width, p_value = confidence_sequence(log_ratio, error, users)
-    return p_value, (math.expm1(log_ratio - half_width), math.expm1(log_ratio + half_width))
+    return p_value, reach, (math.expm1(log_ratio - half_width), math.expm1(log_ratio + half_width))
 
 
-def _log_ratio_error(*arms: Sample) -> float | None:
+def _critical_value(users: int, sequential: bool) -> float:
+    """How many standard errors make a difference clear."""
+    return confidence_sequence(0, 1, users)[0] if sequential else _NORMAL.inv_cdf(1 - ALPHA / 2)
+
+
+def _error(*arms: Estimate) -> float:
+    """The standard error of the difference of means."""
+    return math.hypot(*(arm.error for arm in arms))
+
+
+def _log_ratio_error(*arms: Estimate) -> float | None:
     """The standard error of the log of the ratio of means, where both means are clear of 0."""
     if any(arm.mean <= 0 for arm in arms):
         return None
-    error = math.hypot(*(math.sqrt(arm.variance / arm.users) / arm.mean for arm in arms))
+    error = math.hypot(*(arm.error / arm.mean for arm in arms))
     return error if error < 2 else None

@@ -1,6 +1,9 @@
 """The experiment report on Parquet, beside a hand-written DuckDB query for the same numbers.
 
-    python -m tests.benchmarks.report [--quick]
+    python -m tests.benchmarks.report [--quick] [--released CHECKOUT] [--events N] [--rounds N]
+
+"Full" is the report with aliases, CUPED and a segment, on as many events. "Released" is the plain
+report from another checkout, on the same files.
 
 Each run is a process of its own, so that its peak memory is its own. "Work" is the time from the
 call to the numbers; "process" adds starting Python and the imports.
@@ -9,6 +12,7 @@ call to the numbers; "process" adds starting Python and the imports.
 import argparse
 import json
 import math
+import os
 import resource
 import statistics
 import subprocess
@@ -26,7 +30,9 @@ SELECT 'feature' AS kind, 'user' AS contextKind, 'user-' || u AS userKey,
     CASE WHEN hash(u) % 2 = 0 THEN 'off' ELSE 'on' END AS variation, 'true' AS value,
     i % 997 = 0 AS "default", '' AS version, 'SERVER' AS source,
     printf('5f3a9c1e7b2d4f608a1c%012x', i) AS eventId, ms AS creationDateMs,
-    NULL::DOUBLE AS numericValue
+    NULL::DOUBLE AS numericValue,
+    '{{"reason":"TARGETING_MATCH","weights":{{"on":50,"off":50}},"attributes":{{"country":"c'
+        || hash(u, 'country') % 20 || '"}}}}' AS assignment
 FROM (SELECT i, hash(i, 'user') % {users} AS u, 1767225600000 + i * 1209600000 // {total} AS ms
       FROM range({start}, {stop}) AS r(i) WHERE i % 5 = 0)
 """
@@ -40,6 +46,17 @@ FROM (SELECT i, hash(i, 'user') % {users} AS u, 1767225600000 + i * 1209600000 /
           (hash(i, 'price') % 10000)::DOUBLE / 100 AS price
       FROM (SELECT CASE WHEN n % 125 = 2 THEN n - 1 ELSE n END AS i
             FROM range({start}, {stop}) AS r(n) WHERE n % 5 > 0))
+"""
+#: For the full report, a tenth of the users are exposed as visitors, and sign in later.
+VISITORS = """
+SELECT * REPLACE (CASE WHEN hash(userKey) % 10 = 0 THEN 'visitor' || userKey[5:] ELSE userKey END
+    AS userKey) FROM ({rows})
+"""
+LOGINS = """
+SELECT * REPLACE (CASE WHEN login THEN '$alias' ELSE key END AS key,
+    CASE WHEN login THEN '{{"previousKey":"visitor' || userKey[5:] || '"}}'
+        ELSE trackingEventDetails END AS trackingEventDetails)
+FROM (SELECT *, key = 'view' AND hash(userKey) % 10 = 0 AS login FROM ({rows}))
 """
 BY_HAND = """
 WITH users AS (
@@ -72,12 +89,19 @@ def connect():
 
 
 def generate(folder, total):
+    os.mkdir(f"{folder}/plain")
+    os.mkdir(f"{folder}/full")
     with connect() as database:
         for start in range(0, total, 250_000):
             stop = min(start + 250_000, total)
-            for kind, query in (("feature", FEATURES), ("tracking", ACTIONS)):
+            for kind, query, full in (
+                ("feature", FEATURES, VISITORS),
+                ("tracking", ACTIONS, LOGINS),
+            ):
                 rows = query.format(start=start, stop=stop, total=total, users=total // 10)
-                database.sql(rows).write_parquet(f"{folder}/{kind}-{start}.parquet")
+                database.sql(rows).write_parquet(f"{folder}/plain/{kind}-{start}.parquet")
+                rows = full.format(rows=rows)
+                database.sql(rows).write_parquet(f"{folder}/full/{kind}-{start}.parquet")
 
 
 def by_hand():
@@ -95,7 +119,7 @@ def by_hand():
     return run
 
 
-def by_report():
+def by_report(**options):
     import ibis.backends.duckdb  # noqa: F401
     import pandas  # noqa: F401
     import tea_tasting  # noqa: F401
@@ -104,7 +128,7 @@ def by_report():
 
     def run(folder):
         result = report(
-            folder, flag="checkout", control="off", metrics=["purchase", "purchase:sum"]
+            folder, flag="checkout", control="off", metrics=["purchase", "purchase:sum"], **options
         )
         numbers = list(result.users.values())
         for row in result.results:
@@ -114,32 +138,39 @@ def by_report():
     return run
 
 
-WAYS = {"by hand": by_hand, "report": by_report}
+WAYS = {
+    "by hand": by_hand,
+    "report": by_report,
+    "full": lambda: by_report(cuped="7d", segments=["country"]),
+    "released": by_report,
+}
 
 
 def work(way, folder):
     run = WAYS[way]()
     wall, cpu = time.perf_counter(), time.process_time()
-    numbers = run(folder)
+    numbers = run(f"{folder}/{'full' if way == 'full' else 'plain'}")
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
     print(json.dumps({"numbers": numbers, "work": wall, "cpu": cpu, "memory": megabytes}))
 
 
-def in_process(*arguments):
-    command = [sys.executable, "-m", "tests.benchmarks.report", *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+def in_process(*arguments, checkout=None):
+    environment = os.environ | {"PYTHONPATH": checkout} if checkout else None
+    command = [sys.executable, "-P", __file__, *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
 
 
-def measure(total, rounds):
-    runs = {way: [] for way in WAYS}
+def measure(total, rounds, released):
+    runs = {way: [] for way in WAYS if released or way != "released"}
     with tempfile.TemporaryDirectory() as folder:
         in_process("--generate", folder, str(total))
         for _ in range(rounds):
-            for way in WAYS:
+            for way in runs:
+                checkout = released if way == "released" else None
                 started = time.perf_counter()
-                run = json.loads(in_process("--work", way, folder))
+                run = json.loads(in_process("--work", way, folder, checkout=checkout))
                 runs[way].append(run | {"process": time.perf_counter() - started})
     pairs = zip(runs["report"][0]["numbers"], runs["by hand"][0]["numbers"], strict=True)
     if not all(math.isclose(ours, theirs, rel_tol=1e-6) for ours, theirs in pairs):
@@ -158,6 +189,9 @@ def measure(total, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one small run, to see that it works")
+    parser.add_argument("--released", metavar="CHECKOUT", help="also run the report from there")
+    parser.add_argument("--events", type=int, default=10_000_000, help="the size of the larger run")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--generate", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -165,17 +199,25 @@ def main():
         return work(*arguments.work)
     if arguments.generate:
         return generate(arguments.generate[0], int(arguments.generate[1]))
-    sizes, rounds = ([20_000], 1) if arguments.quick else ([1_000_000, 10_000_000], 3)
-    figures = [measure(total, rounds) for total in sizes]
+    sizes, rounds = (
+        ([20_000], 1)
+        if arguments.quick
+        else ([arguments.events // 10, arguments.events], arguments.rounds)
+    )
+    figures = [measure(total, rounds, arguments.released) for total in sizes]
     ours, theirs = figures[-1]["report"], figures[-1]["by hand"]
     print("Both ways gave the same numbers.")
     if not arguments.quick:
         for what in ("work", "process"):
             print(
-                f"{what}: {ours[what] / theirs[what]:.2f} times the hand-written query (goal: 2), "
-                f"{ours[what] / figures[0]['report'][what]:.1f} times the smaller run (goal: 12)"
+                f"{what}: {ours[what] / theirs[what]:.2f} times the hand-written query, "
+                f"{ours[what] / figures[0]['report'][what]:.1f} times the smaller run"
             )
-        print(f"memory: {ours['memory']:,.0f} MB (goal: under 2,000)")
+        print(f"CPU: full is {figures[-1]['full']['cpu'] / ours['cpu']:.2f} times plain")
+        if arguments.released:
+            print(
+                f"CPU: plain is {ours['cpu'] / figures[-1]['released']['cpu']:.2f} times released"
+            )
 
 
 if __name__ == "__main__":

@@ -3,11 +3,18 @@
 import random
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import anyio
 import pytest
 
-from aioopenfeature import EvaluationContext, ExposureEvent, TrackingEvent, TrackingEventDetails
+from aioopenfeature import (
+    EvaluationContext,
+    ExposureEvent,
+    Split,
+    TrackingEvent,
+    TrackingEventDetails,
+)
 from aioopenfeature.experiments import report
 from aioopenfeature.exporters import FileExporter
 
@@ -32,6 +39,47 @@ def saw(user, variant, at=0, flag="f", **fields):
 def did(user, value=None, at=1, name="buy", **fields):
     details = TrackingEventDetails(value, {"note": 'a;b,"c"\nd'})
     return TrackingEvent(name=name, details=details, **_when(user, at), **fields)
+
+
+def placed(user, variant, at=0, weights=None, unit=None, attributes=None, **fields):
+    """An exposure from a split, with attributes to export."""
+    fields |= _when(user, at) | {"context": EvaluationContext(user, attributes)}
+    return ExposureEvent(
+        flag_key=fields.pop("flag", "f"),
+        value=1,
+        variant=variant,
+        split=Split(weights or {"on": 1, "off": 1}, unit),
+        _attribute_names=tuple(attributes or ()),
+        **fields,
+    )
+
+
+def tracked(user, name, at=1, value=None, **details):
+    return TrackingEvent(name=name, details=TrackingEventDetails(value, details), **_when(user, at))
+
+
+def alias(previous, user, at=1):
+    return tracked(user, "$alias", at, previousKey=previous)
+
+
+def assigned(name):
+    """The flag `by-org`: two splits by unit, staff, logins, and `name` as attribute and detail."""
+    rng, events = random.Random(3), []
+    for n in range(700):
+        keys, at = [f'"{n}"\\', f"mail{n}", f"id{n}"][: rng.randint(1, 3)], (50 + n / 7) * HOUR
+        attributes = {"a.b": n % 9 > 0} | rng.choice([{name: name}, {name: "é"}, {name: 7}, {}])
+        weights, variant = {"on": 1, "off": 1 + (n < 60)}, ["off", "on"][n // 5 % 2]
+        if n % 50:
+            events.append(
+                placed(keys[0], variant, at, weights, str(n // 5), attributes, flag="by-org")
+            )
+        else:
+            events.append(saw(keys[0], "on", at, flag="by-org", reason="TARGETING_MATCH"))
+        events += [alias(*pair, at) for pair in pairwise(keys)]
+        for _ in range(rng.randrange(6)):
+            when, details = at + rng.randint(-48, 150) * HOUR, {name: rng.choice([name, 2.0, "x"])}
+            events.append(tracked(rng.choice(keys), "order", when, rng.random(), **details))
+    return [*events, alias("id1", "id2"), alias("id2", "id1"), alias("mail9", "other")]
 
 
 def arm(variant, users, buyers=0, value=10.0):
@@ -111,6 +159,18 @@ def assert_same(result, expected):
     assert result.users == expected.users
     assert result.excluded == expected.excluded
     assert result.srm_p_value == pytest.approx(expected.srm_p_value)
-    for row, wanted in zip(*(r.to_dict()["results"] for r in (result, expected)), strict=True):
-        assert row.pop("lift_ci") == pytest.approx(wanted.pop("lift_ci"))
-        assert row == pytest.approx(wanted)
+    assert result.trusted == expected.trusted
+    for key in ("results", "splits", "segments"):
+        ours, theirs = (dict(_leaves(r.to_dict()[key])) for r in (result, expected))
+        # A format that keeps whole seconds gives other times for a split.
+        assert ours == pytest.approx(
+            theirs | {k: ours[k] for k in ours if k[-1] in ("first", "last")}
+        )
+
+
+def _leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, value

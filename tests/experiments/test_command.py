@@ -49,11 +49,18 @@ def test_json_has_its_shape_and_a_mismatch_goes_to_stderr(command):
     status, out, err = command("--metric", "buy:count", "--json")
     document = json.loads(out)
     assert status == 0
-    assert list(document) == ["flag", "control", "users", "excluded", "srm_p_value", "results"]
+    assert list(document) == [
+        *("flag", "control", "users", "excluded", "srm_p_value", "results"),
+        *("verdicts", "warnings", "trusted", "splits", "segments"),
+    ]
+    assert (document["trusted"], document["segments"]) == (False, {})
     assert document["users"] == {"off": 900, "on": 100}
     (row,) = document["results"]
     low, high = row.pop("lift_ci")
     assert low < row["lift"] < high
+    low, high = row.pop("difference_ci")
+    assert [row.pop("difference"), (low + high) / 2] == pytest.approx([0.2, 0.2])
+    assert row.pop("detectable_lift") == pytest.approx(1.32, abs=0.01)
     assert row.pop("p_value") == row.pop("adjusted_p_value") < 0.001
     assert row == pytest.approx(
         {"metric": "buy:count", "variant": "on", "control_mean": 0.1, "mean": 0.3, "lift": 2}
@@ -70,7 +77,7 @@ def test_every_option_reaches_the_report(command, tmp_path):
         events=messy(900, ("off", "on", "a,b")),
     )
     options |= {"weights": {"off": 34, "on": 33, "a,b": 33}, "complete_windows": True}
-    expected = ask(tmp_path / "events", "buy:sum", sequential=True, **options)
+    expected = ask(tmp_path / "events", "buy:sum", sequential=True, dropped=7, **options)
     assert json.loads(out) == expected.to_dict()
     assert "dropped 7 events" in err
 

@@ -6,12 +6,14 @@ import shutil
 
 import pytest
 
+from aioopenfeature.experiments import Metric
 from aioopenfeature.exporters import PostgresExporter
 from tests.experiments.events import (
     METRICS,
     arm,
     ask,
     assert_same,
+    assigned,
     did,
     export,
     messy,
@@ -22,7 +24,11 @@ from tests.experiments.events import (
 from tests.support.postgres import PASSWORD_ROLE, dsn_for
 
 AWKWARD = 'it\'s 100% "on" \\ $1 {x} --'
-EVENTS = [*messy(600, ("off", "on", AWKWARD)), did("user 3", 4, at=8e5, name=AWKWARD)]
+EVENTS = [
+    *messy(600, ("off", "on", AWKWARD)),
+    did("user 3", 4, at=8e5, name=AWKWARD),
+    *assigned(AWKWARD),
+]
 QUESTIONS = [
     {"metrics": [*METRICS, f"{AWKWARD}:sum"]},
     {
@@ -32,6 +38,16 @@ QUESTIONS = [
         "until": moment(8e5),
         "cap": 95,
         "sequential": True,
+    },
+    {
+        "flag": "by-org",
+        "metrics": [
+            Metric("order", "mean", where={AWKWARD: [AWKWARD, 2]}, window=("1h", "5d")),
+            Metric("order", "sum", per=Metric("order")),
+        ],
+        "segments": [AWKWARD],
+        "where": {"a.b": True},
+        "cuped": "2d",
     },
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWarning")
@@ -48,7 +64,22 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     export(PostgresExporter(postgres_dsn), EVENTS)
-    assert_same(ask(postgres_dsn, **question), ask(write(tmp_path, EVENTS), **question))
+    result = ask(postgres_dsn, **question)
+    assert_same(result, ask(write(tmp_path, EVENTS), **question))
+    if "segments" in question:
+        assert set(result.segments[AWKWARD]) == {AWKWARD, "é", "7", "(not set)"}
+        assert all(row.p_value for row in result.results)
+
+
+def test_rows_from_before_the_assignment_column_are_a_split_of_their_own(postgres_dsn):
+    import psycopg
+
+    export(PostgresExporter(postgres_dsn), arm("off", 3, 1) + arm("on", 2))
+    with psycopg.connect(postgres_dsn) as connection:
+        connection.execute("ALTER TABLE openfeature_events DROP COLUMN assignment")
+    assert ask(postgres_dsn).users == {"off": 3, "on": 2}
+    export(PostgresExporter(postgres_dsn), [saw(v, v, 5, reason="SPLIT") for v in ("off", "on")])
+    assert [s.users for s in ask(postgres_dsn).splits] == [{"off": 3, "on": 2}, {"off": 1, "on": 1}]
 
 
 def test_only_aggregates_leave_an_ibis_table(postgres_dsn, monkeypatch):
@@ -171,3 +202,13 @@ def test_a_table_that_cannot_be_joined_says_why():
         ask(ibis.table(columns))
     with pytest.raises(TypeError, match="Ibis tables, not dict"):
         ask([saw("a", "on").to_dict()])
+
+
+def test_json_that_an_engine_read_as_structs(tmp_path):
+    import ibis
+
+    write(tmp_path, assigned("size"))
+    backend = ibis.duckdb.connect(autoinstall_known_extensions=False)
+    tables = [backend.read_json(f"{tmp_path}/{kind}-*") for kind in ("feature", "tracking")]
+    question = {"flag": "by-org", "metrics": "order:mean", "where": {"a.b": True}}
+    assert_same(ask(tables, **question), ask(tmp_path, **question))

@@ -104,7 +104,7 @@ def test_the_confidence_sequence_gives_growthbooks_figures():
 
 def looks(rng, measure, sizes, lift=0.0):
     """Both arms' aggregates at each of 20 looks."""
-    from aioopenfeature.experiments._statistics import Sample
+    from aioopenfeature.experiments._sample import Sample
 
     so_far = {"off": Sample(), "on": Sample()}
     for _ in range(20):
@@ -112,7 +112,14 @@ def looks(rng, measure, sizes, lift=0.0):
             x = (rng.random(users) < 0.05 * (1 + lift * (variant == "on"))) * 1.0
             if measure == "sum":
                 x *= rng.lognormal(3, 1, users)
-            so_far[variant] += Sample(users, int((x > 0).sum()), x.sum(), x.var() * users)
+            so_far[variant] += Sample(
+                users,
+                users,
+                int((x > 0).sum()),
+                users,
+                {"y": x.sum()},
+                {("y", "y"): x.var() * users},
+            )
         yield dict(so_far)
 
 
@@ -122,11 +129,11 @@ def looks(rng, measure, sizes, lift=0.0):
 def test_false_alarms_in_aa_simulations(measure, sizes):
     from numpy.random import default_rng
 
-    from aioopenfeature.experiments._plan import Metric
+    from aioopenfeature.experiments._metric import Metric, formula_of
     from aioopenfeature.experiments._statistics import compare
 
     def alarm(arms, sequential):
-        (row,) = compare(Metric("m", "m", measure), arms, "off", sequential=sequential)
+        (row,) = compare(formula_of(Metric("m", measure), None), arms, "off", sequential=sequential)
         return row.p_value is not None and row.adjusted_p_value < 0.05
 
     rng, runs = default_rng(8), 1000
@@ -143,13 +150,15 @@ def test_false_alarms_in_aa_simulations(measure, sizes):
 def test_always_valid_intervals_hold_a_real_lift_at_every_look_and_find_it():
     from numpy.random import default_rng
 
-    from aioopenfeature.experiments._plan import Metric
+    from aioopenfeature.experiments._metric import Metric, formula_of
     from aioopenfeature.experiments._statistics import compare
 
     rng, held, found = default_rng(8), 0, 0
     for _ in range(200):
         history = looks(rng, "share", (1000, 1000), lift=0.3)
-        rows = [compare(Metric("m", "m", "share"), a, "off", sequential=True)[0] for a in history]
+        rows = [
+            compare(formula_of(Metric("m"), None), a, "off", sequential=True)[0] for a in history
+        ]
         assert all(
             (row.p_value < 0.05) == (not row.lift_ci[0] <= 0 <= row.lift_ci[1]) for row in rows
         )

@@ -72,10 +72,8 @@ def test_a_released_table_gets_no_row_with_more_columns(folder):
 
 
 @pytest.mark.parametrize("runs", [1, 2], ids=["alone", "beside today's"])
-def test_the_report_counts_every_user(folder, capsys, runs, request):
+def test_the_report_counts_every_user(folder, capsys, runs):
     pytest.importorskip("duckdb")
-    if runs == 2 and "no-header" in folder.name:
-        request.applymarker(pytest.mark.xfail(reason="the report expects 11 cells", strict=False))
     if runs == 2:
         write_today(folder)
     options = ["--flag", "checkout", "--control", "off", "--metric", "purchase:sum", "--json"]

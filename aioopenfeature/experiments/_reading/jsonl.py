@@ -1,17 +1,18 @@
 """Events from JSON Lines, or from one JSON document such as a saved webhook body."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from typing import IO, Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
-from aioopenfeature.experiments._log import END_OF_TIME, ForeignFileError, ReadingLog, Row
+from aioopenfeature.experiments._reading.log import END_OF_TIME, ForeignFileError, ReadingLog, Row
 
 _Time: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=END_OF_TIME)]
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 #: How much of a file that does not start with an event is tried as one document, in characters.
 _LARGEST_DOCUMENT = 64_000_000
+_ABSENT = msgspec.Raw()
 
 
 class _Details(msgspec.Struct, gc=False):
@@ -26,8 +27,14 @@ class _Event(msgspec.Struct, rename="camel", gc=False):
     variation: str | None = None
     default: bool | None = None
     tracking_event_details: _Details | None = None
-    event_id: str | None = None
+    event_id: str | int | None = None
     creation_date_ms: _Time | None = None
+    version: str | int | float | None = None
+    assignment: msgspec.Raw = _ABSENT
+
+
+class _WholeDetails(msgspec.Struct, rename="camel", gc=False):
+    tracking_event_details: msgspec.Raw = _ABSENT
 
 
 class _Envelope(msgspec.Struct):
@@ -36,10 +43,12 @@ class _Envelope(msgspec.Struct):
 
 _decode_event = msgspec.json.Decoder(_Event, strict=False).decode
 _decode_details = msgspec.json.Decoder(_Details).decode
+_decode_whole_details = msgspec.json.Decoder(_WholeDetails).decode
 _decode_document = msgspec.json.Decoder(list[msgspec.Raw] | _Envelope).decode
 
 
-def read_json(file: IO[str], path: str, log: ReadingLog) -> Iterator[Row]:
+def read_json(file: IO[str], path: str, log: ReadingLog, detailed: Container[str]) -> Iterator[Row]:
+    """Give each event. Only those whose name is in `detailed` keep their details."""
     found = False
     for record in _records(file):
         try:
@@ -55,13 +64,20 @@ def read_json(file: IO[str], path: str, log: ReadingLog) -> Iterator[Row]:
             "" if event.user_key is None else str(event.user_key),
             event.key,
             None if event.default else event.variation,
-            event.event_id,
+            None if event.event_id is None else str(event.event_id),
             int(event.creation_date),
             None if milliseconds is None else int(milliseconds),
             None if details is None else _number(details.value),
+            None if event.version is None else str(event.version),
+            str(event.assignment, "utf-8") if event.assignment else None,
+            _whole_details(record) if event.key in detailed else None,
         )
     if not found:
         raise ForeignFileError("JSON with no events")
+
+
+def _whole_details(record: str | msgspec.Raw) -> str:
+    return str(_decode_whole_details(record).tracking_event_details, "utf-8")
 
 
 def tracked_value(details: str) -> float | None:

@@ -1,11 +1,13 @@
 """From the columns that exporters write to the ones that the join reads."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ibis
 from ibis import Table
+
+from aioopenfeature.experiments._reading import engines
 
 #: The names that each field goes by, without case or punctuation, in order of preference.
 _NAMES = {
@@ -20,9 +22,11 @@ _NAMES = {
     "value": ("trackingvalue", "value"),
     "details": ("trackingeventdetails", "trackingdetails"),
     "context": ("evaluationcontext",),
+    "version": ("version",),
+    "assignment": ("assignment",),
 }
 #: What stands in an event for no user, and for no variant.
-_NO_USER = ("", "undefined-targetingKey")
+NO_USER = ("", "undefined-targetingKey")
 _NO_VARIANT = "SdkDefault"
 #: A time above this is in milliseconds, whatever its column: GO Feature Flag's clients differ.
 _LAST_SECOND = 9_999_999_999
@@ -51,20 +55,34 @@ def lacking(fields: Iterable[str]) -> str | None:
 class Events:
     """Tables of events, read as one with the same columns whatever wrote them.
 
-    Those are `kind`, `user`, `key`, `variant`, `at` (Unix milliseconds), `value` and `id`. `user`
-    is null without a targeting key, and `variant` for a fallback or a tracking event.
+    Those are `kind`, `user`, `key`, `variant`, `version`, `at` (Unix milliseconds), `value`, `id`,
+    and as JSON text `details` and `assignment`. `user` is null without a targeting key, and
+    `variant` for a fallback or a tracking event.
     """
 
-    def __init__(self, tables: Iterable[Table]) -> None:
-        self._tables = [(table, _columns(table)) for table in tables]
+    def __init__(self, tables: Sequence[Table]) -> None:
+        fields = [_fields(table) for table in tables]
+        self._engine: str = tables[0].get_backend().name
+        self._tables = [
+            (table, _columns(found, self._engine))
+            for table, found in zip(tables, fields, strict=True)
+        ]
 
     def select(self, *names: str) -> Table:
         """Give a table for one use. One that a query used twice, engines would copy whole."""
         parts = [table.select(**{n: columns[n] for n in names}) for table, columns in self._tables]
         return ibis.union(*parts)
 
+    def member(self, document: Any, *path: str) -> Any:
+        """Give what is at `path` in a column of JSON, as text."""
+        return engines.member(document, path, self._engine)
 
-def _columns(table: Table) -> dict[str, Any]:
+    def earliest(self, column: Any, times: Any) -> Any:
+        """Aggregate to the column's value at the least of `times`."""
+        return engines.earliest(column, times, self._engine)
+
+
+def _fields(table: Table) -> dict[str, Any]:
     fields = {field: table[name] for field, name in find_fields(table.columns).items()}
     if missing := lacking(fields):
         raise ValueError(f"the table has no column {missing}; it has {', '.join(table.columns)}")
@@ -74,6 +92,12 @@ def _columns(table: Table) -> dict[str, Any]:
         )
     if "id" in fields and fields["id"].type().is_floating():
         raise TypeError("event ids must be text, or rounding makes duplicates of different events")
+    return fields
+
+
+def _columns(fields: dict[str, Any], engine: str) -> dict[str, Any]:
+    def document(field: str) -> Any:
+        return engines.as_json(fields[field], engine) if field in fields else ibis.null("string")
 
     def text(field: str) -> Any:
         return fields[field].cast("string") if field in fields else ibis.null("string")
@@ -87,12 +111,15 @@ def _columns(table: Table) -> dict[str, Any]:
     value = _value(fields)
     return {
         "kind": kind,
-        "user": ibis.ifelse(text("user").isin(_NO_USER), None, text("user")),
+        "user": ibis.ifelse(text("user").isin(NO_USER), None, text("user")),
         "key": text("key"),
         "variant": variant,
         "at": _time(fields, kind),
         "value": ibis.ifelse(value.abs() < _LARGEST_VALUE, value, None),
         "id": text("id").nullif(""),
+        "version": text("version").nullif(""),
+        "details": document("details"),
+        "assignment": document("assignment"),
     }
 
 

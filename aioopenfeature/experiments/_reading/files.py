@@ -4,7 +4,6 @@ A file's format is told from its content. DuckDB scans Parquet where it lies. Te
 and stored once, so that each line that is passed over is counted.
 """
 
-import codecs
 import glob
 import gzip
 import io
@@ -14,7 +13,7 @@ import shutil
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from operator import itemgetter
@@ -25,13 +24,12 @@ import duckdb
 import ibis
 import pyarrow
 import pyarrow.parquet
-from ibis import _
 
-from aioopenfeature.experiments._columns import Events, find_fields, lacking
-from aioopenfeature.experiments._csv import read_csv
-from aioopenfeature.experiments._jsonl import read_json
-from aioopenfeature.experiments._log import ForeignFileError, ReadingLog, Row
-from aioopenfeature.experiments._words import listing
+from aioopenfeature.experiments._reading import spreadsheet
+from aioopenfeature.experiments._reading.columns import Events, find_fields, lacking
+from aioopenfeature.experiments._reading.csv import read_csv
+from aioopenfeature.experiments._reading.jsonl import read_json
+from aioopenfeature.experiments._reading.log import ForeignFileError, ReadingLog, Row
 
 _TEXT_SCHEMA = pyarrow.schema(
     [
@@ -39,17 +37,19 @@ _TEXT_SCHEMA = pyarrow.schema(
         ("creationDate", pyarrow.int64()),
         ("creationDateMs", pyarrow.int64()),
         ("value", pyarrow.float64()),
+        *((name, pyarrow.string()) for name in ("version", "assignment", "trackingEventDetails")),
     ]
 )
 #: One of DuckDB's row groups, which it stores without going through its log.
 _BATCH = 122_880
 _HEAD = 8192
+_JSON = re.compile(r'\A\s*(\[\s*)?\{\s*"|^\{"kind":', re.MULTILINE)
 _TORN_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
 @contextmanager
 def open_files(
-    sources: list[str], progress: Callable[[str], object]
+    sources: list[str], detailed: Container[str], progress: Callable[[str], object]
 ) -> Iterator[tuple[Events, ReadingLog]]:
     paths = _find(sources)
     with tempfile.TemporaryDirectory(prefix="aioopenfeature-") as scratch:
@@ -66,7 +66,7 @@ def open_files(
                 database.execute("SET enable_progress_bar = false")
                 # Each thread needs its share of that memory.
                 database.execute("SET threads = least(current_setting('threads'), 8)")
-                loader = _Loader(database, Path(scratch), progress)
+                loader = _Loader(database, Path(scratch), detailed, progress)
                 yield loader.load(paths), loader.log
         except duckdb.Error as error:
             raise OSError(f"DuckDB: {str(error).splitlines()[0]}") from error
@@ -101,11 +101,16 @@ def _walk(path: str, visited: set[str]) -> Iterator[str]:
 
 class _Loader:
     def __init__(
-        self, database: duckdb.DuckDBPyConnection, scratch: Path, progress: Callable[[str], object]
+        self,
+        database: duckdb.DuckDBPyConnection,
+        scratch: Path,
+        detailed: Container[str],
+        progress: Callable[[str], object],
     ) -> None:
         self.log = ReadingLog()
         self._database = database
         self._scratch = scratch
+        self._detailed = detailed
         self._progress = progress
         #: Parquet files, grouped by their columns.
         self._parquet: dict[str, list[str]] = {}
@@ -132,8 +137,7 @@ class _Loader:
             warnings.filterwarnings("ignore", "fetch_arrow_table", DeprecationWarning)
             tables = [backend.table(name) for name in views or ["text_events"]]
         events = Events(tables)
-        if suspects := [path for path, has_zeros in self.log.resaved.items() if not has_zeros]:
-            _check_leading_zeros(events, suspects)
+        spreadsheet.check_leading_zeros(events, self.log)
         return events
 
     def _rows(self, paths: list[str]) -> Iterator[Row]:
@@ -159,7 +163,18 @@ class _Loader:
             if head.startswith(b"PAR1"):
                 self._add_parquet(self._unpack(stream) if zipped else path)
             elif head:
-                yield from _read_text(stream, head, path, self.log)
+                yield from self._read_text(stream, head, path)
+
+    def _read_text(self, stream: IO[bytes], head: bytes, path: str) -> Iterator[Row]:
+        encoding, errors = spreadsheet.encoding_of(head)
+        start = head.decode(encoding, "replace")
+        is_json = _JSON.search(start)
+        if not is_json and "\0" in start.partition("\n")[0]:
+            workbook = spreadsheet.is_workbook(head, path)
+            raise ForeignFileError("a workbook: save it as CSV" if workbook else "not text")
+        buffer = cast("io.BufferedReader", stream)
+        with io.TextIOWrapper(buffer, encoding, errors, newline="") as text:
+            yield from (read_json if is_json else read_csv)(text, path, self.log, self._detailed)
 
     def _unpack(self, stream: IO[bytes]) -> str:
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy:
@@ -196,32 +211,3 @@ class _Gunzip(io.RawIOBase):
         except _TORN_GZIP:
             self._log.cut_short.add(self._path)
             return 0
-
-
-def _read_text(stream: IO[bytes], head: bytes, path: str, log: ReadingLog) -> Iterator[Row]:
-    encoding = "utf-8-sig"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    start = head.decode(encoding, "replace")
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', start) or re.search(r'^\{"kind":', start, re.MULTILINE)
-    if not is_json and "\0" in start.partition("\n")[0]:
-        workbook = head.startswith(b"PK") and path.lower().endswith((".xlsx", ".ods"))
-        raise ForeignFileError("a workbook: save it as CSV" if workbook else "not text")
-    errors = "replace" if encoding == "utf-16" else "surrogateescape"
-    with io.TextIOWrapper(cast("io.BufferedReader", stream), encoding, errors, newline="") as text:
-        yield from (read_json if is_json else read_csv)(text, path, log)
-
-
-def _check_leading_zeros(events: Events, paths: list[str]) -> None:
-    """Refuse exposures whose keys a spreadsheet took for numbers: `007` acts, and `7` was shown."""
-    rows = events.select("kind", "user")
-    exposed = rows.filter(_.kind == "feature").user
-    padded = rows.filter(_.kind == "tracking", _.user.re_search(r"^0\d+$")).user
-    strangers = padded.notin(exposed.fill_null("")) & padded.re_replace(r"^0+(\d)", r"\1").isin(
-        exposed
-    )
-    if strangers.any().to_pyarrow().as_py():
-        raise ValueError(
-            f"a spreadsheet has dropped the leading zeros of user keys in {listing(paths)}: "
-            "use the original file, or import userKey as text"
-        )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -11,9 +11,9 @@ from ibis import Table
 from ibis.common.exceptions import TableNotFound
 
 from aioopenfeature._support.extras import needs_extra
-from aioopenfeature.experiments._columns import Events
-from aioopenfeature.experiments._files import open_files
-from aioopenfeature.experiments._log import ReadingLog
+from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._reading.files import open_files
+from aioopenfeature.experiments._reading.log import ReadingLog
 from aioopenfeature.experiments._words import listing
 from aioopenfeature.exporters._postgres import parse_dsn
 
@@ -24,8 +24,9 @@ _DSN = re.compile(
 
 
 def open_events(
-    source: object, table: str | None, progress: Callable[[str], object]
+    source: object, table: str | None, detailed: Container[str], progress: Callable[[str], object]
 ) -> AbstractContextManager[tuple[Events, ReadingLog]]:
+    """Open any source. `detailed` names the events whose details will be read."""
     many = isinstance(source, Sequence) and not isinstance(source, str | bytes)
     parts: list[Any] = list(source) if many else [source]  # type: ignore[call-overload]
     if not parts:
@@ -39,7 +40,7 @@ def open_events(
     if all(isinstance(part, Table) for part in parts):
         return _open_tables(parts)
     if all(isinstance(part, str | os.PathLike) for part in parts):
-        return open_files([os.fspath(part) for part in parts], progress)
+        return open_files([os.fspath(part) for part in parts], detailed, progress)
     kinds = " and ".join(sorted({type(part).__name__ for part in parts}))
     raise TypeError(f"source must be paths, a connection string or Ibis tables, not {kinds}")
 
@@ -60,7 +61,7 @@ def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
     schema, _, name = table.rpartition(".")
     try:
         with psycopg.connect(**parameters, prepare_threshold=None) as connection:
-            # Both queries must see the same rows, while exporters go on writing.
+            # All queries must see the same rows, while exporters go on writing.
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.read_only = True
             with connection.transaction():

@@ -7,8 +7,12 @@ import attrs
 
 from aioopenfeature.experiments._words import counted, visible
 
-#: An event read from text: kind, user, key, variation, id, seconds, milliseconds and value.
-Row: TypeAlias = tuple[str, str, str, str | None, str | None, int | None, int | None, float | None]
+_Text: TypeAlias = str | None
+#: An event read from text: kind, user, key, variation, id, seconds, milliseconds, value, version,
+#: assignment and details.
+Row: TypeAlias = tuple[
+    str, str, str, _Text, _Text, int | None, int | None, float | None, _Text, _Text, _Text
+]
 #: No time of an event reaches this, in seconds or in milliseconds.
 END_OF_TIME = 10**14
 _MOST_NAMED = 5

@@ -1,0 +1,26 @@
+"""What the checks look at."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from aioopenfeature.experiments._query.people import Query, Status
+from aioopenfeature.experiments._query.survey import Survey
+from aioopenfeature.experiments._query.totals import Totals
+
+
+@attrs.frozen
+class Evidence:
+    query: Query
+    survey: Survey
+    totals: Totals
+    #: The units counted in each variant.
+    units: Mapping[str, int]
+    srm_p_value: float | None
+    #: The least corrected p-value of a test that the flag's versions have the same lift.
+    versions_p_value: float | None
+    excluded: Mapping[str, int]
+
+    @property
+    def users(self) -> int:
+        return self.totals.people[Status.COUNTED]

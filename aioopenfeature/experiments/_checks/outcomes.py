@@ -1,0 +1,154 @@
+"""Checks that the tracking events cover the users and the time that the report needs."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from aioopenfeature.experiments import _words
+from aioopenfeature.experiments._checks.evidence import Evidence
+from aioopenfeature.experiments._design import Design, Period
+from aioopenfeature.experiments._metric import Formula, Selection
+from aioopenfeature.experiments._options import DAY
+from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.people import Mark
+from aioopenfeature.experiments._query.survey import Survey
+from aioopenfeature.experiments._result import Check, Health
+from aioopenfeature.experiments._sample import Sample
+from aioopenfeature.experiments._words import counted, moment, period, quoted, visible
+
+#: Fewer events than this, missing or astray, prove nothing.
+_FEWEST_EVENTS = 20
+#: The share of a name's events that may have no exposure without a warning.
+_MOST_STRAYS = 0.1
+
+
+def event_names(formulas: Sequence[Formula]) -> list[str]:
+    return list(dict.fromkeys(t.selection.event for formula in formulas for t in formula.terms))
+
+
+def horizon(plan: Plan, survey: Survey, design: Design, formulas: Sequence[Formula]) -> int:
+    """The time up to which the tracking events can be taken as whole."""
+    ends = [survey.events[n].last for n in event_names(formulas) if _ends_soon(n, survey, design)]
+    last = max(tracked.last for tracked in survey.events.values())
+    return min(last if plan.until is None else plan.until, time.time_ns() // 1_000_000, *ends)
+
+
+def _ends_soon(name: str, survey: Survey, design: Design) -> bool:
+    """Whether the events stop so long before the exposures that many must be missing."""
+    tracked = survey.events[name]
+    silence = design.chosen.last - tracked.last
+    span = max(tracked.last - min(tracked.first, design.chosen.first), 1)
+    return silence > DAY and tracked.counts.total() * silence / span >= _FEWEST_EVENTS
+
+
+def check_outcomes(evidence: Evidence) -> Iterator[Check]:
+    names = event_names(evidence.query.formulas)
+    coverage = [check for name in names for check in _coverage(evidence, name)]
+    yield from coverage or [
+        Check("Tracking dates", Health.PASSED, "No metric's events stop well before the exposures.")
+    ]
+    strays = [check for name in names for check in _strays(evidence, name)]
+    total = counted(evidence.totals.strays.total(), "event")
+    yield from strays or [
+        Check("Events with no exposure", Health.PASSED, f"{total} came from users never evaluated.")
+    ]
+    if still_open := evidence.totals.marks[Mark.OPEN_WINDOW]:
+        yield Check(
+            "Windows",
+            Health.WARNING,
+            f"The window is still open for {counted(still_open, 'user')}; "
+            "--complete-windows leaves them out.",
+        )
+    for formula in evidence.query.formulas:
+        yield from _values(evidence, formula)
+
+
+def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
+    subject, plan, design = "Tracking dates", evidence.query.plan, evidence.query.design
+    tracked = evidence.survey.events[name]
+    if _ends_soon(name, evidence.survey, design):
+        advice = (
+            "Windows close by the last event."
+            if plan.complete_windows
+            else f"Add the missing events, or use --until {moment(tracked.last)}."
+        )
+        yield Check(
+            subject,
+            Health.WARNING,
+            f"The events {quoted(name)} end too soon: they cover "
+            f"{period(tracked.first, tracked.last)}, and the exposures "
+            f"{period(design.chosen.first, design.chosen.last)}. {advice}",
+        )
+    if plan.until is None or plan.enrol_until is not None:
+        return
+    # Where exposures go on as before, so would events, and `until` is just an earlier look.
+    inside = evidence.totals.events[Selection(name)]
+    later = sum(g.count for g in evidence.survey.exposures if g.period is Period.AFTER)
+    expected = inside * later / sum(group.count for group in design.chosen.exposures)
+    if (after := tracked.counts[Period.AFTER]) >= max(_FEWEST_EVENTS, inside, 3 * expected):
+        yield Check(
+            subject,
+            Health.WARNING,
+            f"--until {moment(plan.until)} cuts off {counted(after, 'event')} {quoted(name)}, and "
+            f"only {inside:,} are counted. To end enrolment there while outcomes go on, use "
+            "--enrol-until instead.",
+        )
+
+
+def _strays(evidence: Evidence, name: str) -> Iterator[Check]:
+    subject, totals, split = (
+        "Events with no exposure",
+        evidence.totals,
+        evidence.query.design.chosen,
+    )
+    strays = totals.strays[name]
+    share = strays / max(strays + totals.events[Selection(name)], 1)
+    if strays < _FEWEST_EVENTS or share <= _MOST_STRAYS:
+        return
+    seen = (
+        f"{counted(strays, 'event')} {quoted(name)} since {moment(split.first)} have no exposure "
+        f"({share:.0%} of those and the counted ones)."
+    )
+    advice = "If keys change at login, call alias(): an arm that logs in sooner loses more events."
+    if _look_different(totals.user_keys, totals.stray_keys[name]):
+        text = f"{seen} Their user keys are of another form than the exposed ones. {advice}"
+        yield Check(subject, Health.INVALID, text, "the share of events with no exposure")
+    else:
+        text = f"{seen} That is expected if only some users reach the flag. {advice}"
+        yield Check(subject, Health.WARNING, text)
+
+
+def _look_different(*keys: Sample) -> bool:
+    """Whether two sets of keys are of two kinds, as cookies and account numbers are.
+
+    Users who never reached the flag have keys like those who did. Keys given at login rarely do.
+    """
+    if not all(sample.units for sample in keys):
+        return False
+    # Numbers that are given out in order grow by a digit or two.
+    for trait, slack in (("length", 2.0), ("initial", 0.5)):
+        first, second = (sample.totals[trait] / sample.units for sample in keys)
+        spread = sum(abs(sample.spreads[trait, trait]) / sample.units for sample in keys) ** 0.5
+        if abs(first - second) > max(slack, 1.5 * spread):
+            return True
+    return False
+
+
+def _values(evidence: Evidence, formula: Formula) -> Iterator[Check]:
+    totals, label = evidence.totals, visible(formula.label)
+    for selection in dict.fromkeys(term.selection for term in formula.terms):
+        if selection.where and not totals.events[selection]:
+            wanted = visible(_words.conditions(selection.where))
+            text = f"{label} counts no event: check that some have {wanted} in their details."
+            yield Check("Filters", Health.WARNING, text)
+    for term in formula.terms:
+        valued = totals.valued[term.selection]
+        if term.measure == "sum" and (count := totals.events[term.selection] - valued):
+            events = f"{counted(count, 'event')} with no number"
+            is_mean = formula.metric.measure == "mean"
+            text = f"{label} leaves out {events}." if is_mean else f"{label} counts {events} as 0."
+            if not valued:
+                text += (
+                    " None has one: either no value was tracked, or these are GO Feature Flag's "
+                    "Parquet files, which lose it."
+                )
+            yield Check("Values", Health.WARNING, text)

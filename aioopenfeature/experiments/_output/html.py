@@ -1,0 +1,180 @@
+"""The report as one page, with no script and nothing to fetch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+
+from aioopenfeature.experiments import _words
+from aioopenfeature.experiments._output import phrases, plots
+from aioopenfeature.experiments._output.style import STYLE
+from aioopenfeature.experiments._result import Comparison, Findings, Health, Outcome
+
+#: Each outcome has a sign as well as a colour, for colour-blind readers and for print.
+_SIGNS = {Outcome.BETTER: "\N{CHECK MARK}", Outcome.WORSE: "\N{BALLOT X}", Outcome.UNCLEAR: "?"}
+_HEALTH = {
+    Health.INVALID: ("invalid", "\N{BALLOT X} failed"),
+    Health.WARNING: ("caution", "! warning"),
+    Health.NOTE: ("note", "not checked"),
+    Health.PASSED: ("passed", "\N{CHECK MARK} passed"),
+}
+
+
+def page(report: Findings) -> str:
+    flag = _name(report.flag)
+    guardrails = [row for row in report.results if report._formulas[row.metric].metric.guardrail]
+    return "\n".join(
+        [
+            '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
+            '<meta http-equiv="Content-Security-Policy"'
+            " content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>Experiment: {flag}</title><style>{STYLE}</style></head><body>",
+            f"<h1>Experiment: {flag}</h1>",
+            *_summary(report),
+            *_results(report, "Metrics", [row for row in report.results if row not in guardrails]),
+            *_results(report, "Guardrails", guardrails),
+            *_over_time(report),
+            *_segments(report),
+            *_checks(report),
+            *_list("Splits", phrases.splits(report)),
+            *_list("Left out", phrases.exclusions(report)),
+            *_list("Method", report._method),
+            "</body></html>\n",
+        ]
+    )
+
+
+def _name(name: str) -> str:
+    return escape(_words.visible(name))
+
+
+def _summary(report: Findings) -> Iterator[str]:
+    if not report.trusted:
+        tone, trust = "invalid", "\N{BALLOT X} Do not trust this data"
+    elif report.warnings:
+        tone, trust = (
+            "caution",
+            f"! Data trusted, with {_words.counted(len(report.warnings), 'warning')}",
+        )
+    else:
+        tone, trust = "passed", "\N{CHECK MARK} Data trusted"
+    dates = f'<span class="dates">{escape(report._dates)}</span>'
+    yield f'<header class="{report._decision.outcome.name.lower()}">'
+    yield f'<p class="decision">{escape(report._decision.text)}</p>'
+    yield f'<p><span class="mark {tone}">{trust}</span> {dates}</p>'
+    yield f"<p>Users: {escape(phrases.sizes(report.users, report.control))}</p></header>"
+    for check in report._checks:
+        if check.health <= Health.WARNING:
+            style = "alarm" if check.health is Health.INVALID else "warning"
+            yield f'<p class="{style}" role="alert">{escape(check.text)}</p>'
+
+
+def _results(report: Findings, heading: str, rows: Sequence[Comparison]) -> Iterator[str]:
+    if rows:
+        yield f"<h2>{heading}</h2>"
+    for row in rows:
+        better = report._formulas[row.metric].metric.better
+        yield _row(report, row, row.metric, f"{better} is better", _reach([row]))
+
+
+def _reach(rows: Iterable[Comparison]) -> float:
+    """How far an axis must go for these lifts' intervals."""
+    return max((abs(bound) for row in rows for bound in row.lift_ci or ()), default=0.0)
+
+
+def _row(report: Findings, row: Comparison, title: str, remark: str, reach: float) -> str:
+    formula, outcome = report._formulas[row.metric], phrases.outcome(report, row)
+    variant, control = _name(row.variant), _name(report.control)
+    mark = f'<span class="mark">{_SIGNS.get(outcome, "")} {outcome.value}</span>'
+    who = "with a value" if formula.numerator.measure == "sum" else "converted"
+    means = (
+        f"{formula.show(row.control_mean)} \N{RIGHTWARDS ARROW} <b>{formula.show(row.mean)}</b>"
+        f"<small>{row._active[0]:,} \N{RIGHTWARDS ARROW} {row._active[1]:,} users {who}</small>"
+    )
+    bar, lines = "", []
+    if row.p_value is None:
+        size, lines = "", [row._untested or ""]
+    else:
+        means += f"<small>{phrases.difference(report, row)}</small>"
+        size = "" if row.lift is None else f"<strong>{_words.lift(row.lift)}</strong> "
+        adjusted = "" if row.adjusted_p_value == row.p_value else "adjusted "
+        lines.append(f"{adjusted}{_words.p_is(row.adjusted_p_value or 0)}")
+    if row.lift is not None and row.lift_ci is not None:
+        lines.insert(0, f"95%: {_words.interval(row.lift_ci)}")
+        bar = plots.interval_bar(row.lift, row.lift_ci, reach, plots.percent)
+    elif row.difference is not None and row.difference_ci is not None:
+        # Without a lift, the bar is of the difference, in the metric's own units.
+        limit = max(map(abs, row.difference_ci))
+        label = plots.percent if formula.is_share else _words.number
+        bar = plots.interval_bar(row.difference, row.difference_ci, limit, label)
+        bar += "<small>The bar shows the difference.</small>"
+    if outcome is Outcome.UNCLEAR and row.detectable_lift is not None:
+        lines.append(f"could detect \N{PLUS-MINUS SIGN}{_words.lift(row.detectable_lift)[1:]}")
+    details = "".join(f"<small>{escape(line)}</small>" for line in lines)
+    return (
+        f'<div class="row {outcome.name.lower()}"><div><b>{_name(title)}</b>'
+        f"<small>{control} \N{RIGHTWARDS ARROW} {variant}; {remark}</small></div>"
+        f"<div>{means}</div><div>{size}{mark}{details}</div><div>{bar}</div></div>"
+    )
+
+
+def _over_time(report: Findings) -> Iterator[str]:
+    yield '<h2>Over time</h2><p class="aside">Each point takes in all users who were first exposed '
+    yield 'up to that time (UTC). A band is the 95% interval.</p><p class="aside">'
+    for arm, variant in enumerate(report.users):
+        line = f'<line x2="26" y1="5" y2="5" stroke-width="3" {plots.stroke(arm)}/>'
+        yield f'<span class="key"><svg>{line}</svg> {_name(variant)}</span>'
+    yield '</p><div class="plots">'
+    timeline = report._timeline.items()
+    for n, formula in enumerate(report._formulas.values()):
+        name = _words.visible(formula.label)
+        lifts = {
+            arm: [(p.time, *lift) for p in points if p.lifts and (lift := p.lifts[n])]
+            for arm, points in timeline
+        }
+        yield _figure(f"{name}: lift", plots.lift_over_time(f"The lift in {name}", lifts))
+        means = {
+            arm: [(p.time, mean) for p in points if (mean := p.means[n]) is not None]
+            for arm, points in timeline
+        }
+        label = (lambda share: f"{share * 100:g}%") if formula.is_share else _words.number
+        yield _figure(f"{name}: each arm", plots.arms_over_time(name, means, label))
+    users = {arm: [(p.time, float(p.users)) for p in points] for arm, points in timeline}
+    yield _figure("Users", plots.arms_over_time("Users", users, _words.number))
+    yield "</div>"
+
+
+def _figure(title: str, plot: str) -> str:
+    return f"<figure><figcaption>{escape(title)}</figcaption>{plot}</figure>"
+
+
+def _segments(report: Findings) -> Iterator[str]:
+    for attribute, segments in report.segments.items():
+        yield f"<h2>By {_name(attribute)}</h2>"
+        for whole in report.results:
+            yield f"<h3>{_name(whole.metric)}</h3>"
+            sentence = phrases.interaction(report, attribute, segments, whole)
+            yield f'<p class="aside">{escape(sentence)}</p>'
+            rows = {
+                value: row
+                for value, segment in segments.items()
+                for row in segment.results
+                if (row.metric, row.variant) == (whole.metric, whole.variant)
+            }
+            for value, row in rows.items():
+                users = sum(segments[value].users[arm] for arm in (report.control, row.variant))
+                yield _row(report, row, value, _words.counted(users, "user"), _reach(rows.values()))
+
+
+def _checks(report: Findings) -> Iterator[str]:
+    yield "<h2>Health checks</h2>"
+    for check in report._checks:
+        tone, word = _HEALTH[check.health]
+        yield (
+            f'<div class="check {tone}"><div><span class="mark">{word}</span></div>'
+            f"<b>{check.subject}</b><div>{escape(check.text)}</div></div>"
+        )
+
+
+def _list(heading: str, lines: Iterable[str]) -> Iterator[str]:
+    if items := "".join(f"<li>{escape(line)}</li>" for line in lines):
+        yield f"<h2>{heading}</h2><ul>{items}</ul>"

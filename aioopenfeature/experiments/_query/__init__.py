@@ -1,0 +1,1 @@
+"""The queries, in Ibis. Only aggregates leave the engine."""

@@ -1,0 +1,206 @@
+"""What is in the data, found before the join so that a mistyped name fails early."""
+
+import enum
+from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import combinations
+from typing import Any
+
+import attrs
+import ibis
+from ibis import Table, _
+
+from aioopenfeature.experiments._design import Assignment, Design, Exposures, Period
+from aioopenfeature.experiments._options import UNITS
+from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._words import listing
+
+MOST_VALUES = 50
+#: The last millisecond of the year 9999. A later time is no date.
+_LAST_TIME = 253_402_300_799_999
+
+
+@attrs.define
+class Tracked:
+    """The tracking events of one name, at any time."""
+
+    first: int
+    last: int
+    counts: Counter[Period] = attrs.Factory(Counter)
+
+
+@attrs.define
+class Survey:
+    flags: set[str] = attrs.Factory(set)
+    events: dict[str, Tracked] = attrs.Factory(dict)
+    #: The exposures of the plan's flag, at any time.
+    exposures: list[Exposures] = attrs.Factory(list)
+    #: Its evaluations from `since` to `until`, by variant. None stands for fallbacks.
+    evaluations: Counter[str | None] = attrs.Factory(Counter)
+    unusable: int = 0
+
+
+@attrs.frozen
+class Breakdown:
+    """Users by something that their first exposure has. `attribute` is None for its version."""
+
+    attribute: str | None
+    values: list[str]
+
+
+def fetch(table: Table) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = table.to_pyarrow().to_pylist()
+    return rows
+
+
+def place(column: Any, names: Iterable[str]) -> Any:
+    """Each name's place in the list, and one more for anything else.
+
+    Numbers are much cheaper than text to carry in a join.
+    """
+    branches = [(name, n) for n, name in enumerate(names)]
+    return column.cases(*branches, else_=len(branches))
+
+
+def first_match(*branches: tuple[Any, enum.IntEnum], otherwise: enum.IntEnum) -> Any:
+    """The number of the first state whose condition holds. A condition of None never does."""
+    possible = [(test, state.value) for test, state in branches if test is not None]
+    return ibis.cases(*possible, else_=otherwise.value) if possible else ibis.literal(+otherwise)
+
+
+def reached(times: Any, moment: int | None) -> Any:
+    return None if moment is None else times >= moment
+
+
+def survey(source: Events, plan: Plan) -> Survey:
+    events = source.select("kind", "key", "variant", "version", "assignment", "at")
+    is_exposure = (events.kind == "feature") & (events.key == plan.flag)
+    of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
+    of_exposures["week"] = events.at - events.at % UNITS["w"]
+    # Most exposures have the same assignment, so they are grouped before its JSON is parsed.
+    alike = events.group_by(
+        "kind",
+        "key",
+        period=_period(events.at, plan),
+        **{name: ibis.ifelse(is_exposure, column, None) for name, column in of_exposures.items()},
+    ).aggregate(rows=_.count(), first=_.at.min(), last=_.at.max())
+    groups = alike.group_by(
+        "kind", "key", "period", "variant", "version", "week", **_assignment(source, alike)
+    ).aggregate(rows=_.rows.sum(), first=_["first"].min(), last=_["last"].max())
+
+    found = Survey()
+    for row in fetch(groups):
+        kind, key, first, last = row["kind"], row["key"], row["first"], row["last"]
+        if kind not in ("feature", "tracking") or not key or row["period"] is None:
+            found.unusable += row["rows"]
+            continue
+        period = Period(row["period"])
+        if kind == "tracking":
+            tracked = found.events.setdefault(key, Tracked(first, last))
+            tracked.first, tracked.last = min(tracked.first, first), max(tracked.last, last)
+            tracked.counts[period] += row["rows"]
+            continue
+        found.flags.add(key)
+        if key == plan.flag and period in (Period.ENROLMENT, Period.FOLLOW_UP):
+            found.evaluations[row["variant"]] += row["rows"]
+        if row["variant"] is not None:
+            assignment = Assignment(*(row[name] for name in Assignment._fields))
+            found.exposures.append(
+                Exposures(
+                    row["variant"], row["version"], assignment, period, row["rows"], first, last
+                )
+            )
+    return found
+
+
+def _period(at: Any, plan: Plan) -> Any:
+    period = first_match(
+        (reached(at, plan.until), Period.AFTER),
+        (reached(at, plan.enrol_until), Period.FOLLOW_UP),
+        (None if plan.since is None else at < plan.since, Period.BEFORE),
+        otherwise=Period.ENROLMENT,
+    )
+    return ibis.ifelse(at <= _LAST_TIME, period, None)
+
+
+def _assignment(events: Events, rows: Table) -> dict[str, Any]:
+    """The fields of an `Assignment`, as columns."""
+    return {
+        "weights": events.member(rows.assignment, "weights").fill_null(""),
+        "reason": events.member(rows.assignment, "reason").fill_null(""),
+        "unit": ibis.ifelse(events.member(rows.assignment, "unit").notnull(), "unit", ""),
+    }
+
+
+def is_among(events: Events, rows: Table, wanted: Collection[Assignment], design: Design) -> Any:
+    """Whether each exposure has a wanted assignment. None means that none has.
+
+    Parsing JSON is slow, so this reads the fewest fields that tell those from the rest.
+    """
+    others = {group.assignment for group in design.exposures} - set(wanted)
+    if not wanted or not others:
+        return ibis.literal(True) if wanted else None
+
+    def keys(assignments: Iterable[Assignment], fields: tuple[str, ...]) -> set[str]:
+        return {" ".join(getattr(a, field) for field in fields) for a in assignments}
+
+    choices = (fields for n in (1, 2, 3) for fields in combinations(Assignment._fields, n))
+    fields = next(f for f in choices if keys(wanted, f).isdisjoint(keys(others, f)))
+    key, *rest = (_assignment(events, rows)[field] for field in fields)
+    for column in rest:
+        key = key.concat(" ", column)
+    return key.isin(sorted(keys(wanted, fields)))
+
+
+def evaluations(events: Events, plan: Plan) -> Table:
+    """The flag's evaluations before `until`."""
+    rows = events.select("kind", "key", "user", "at", "variant", "version", "assignment")
+    end = _LAST_TIME if plan.until is None else plan.until
+    return rows.filter(_.kind == "feature", _.key == plan.flag, _.at < end)
+
+
+def _enrolments(events: Events, plan: Plan) -> Table:
+    rows = evaluations(events, plan)
+    rows = rows.filter(_.variant.notnull(), _period(rows.at, plan) == Period.ENROLMENT.value)
+    return rows if plan.version is None else rows.filter(_.version == plan.version)
+
+
+def attribute_values(events: Events, plan: Plan, design: Design, attribute: str) -> list[str]:
+    """The values that an attribute has in the chosen split: all, or one more than the limit."""
+    rows = _enrolments(events, plan).select("assignment").distinct()
+    rows = rows.filter(is_among(events, rows, design.chosen.assignments, design))
+    values = rows.select(value=events.member(rows.assignment, "attributes", attribute))
+    found = fetch(values.filter(_.value.notnull()).distinct().limit(MOST_VALUES + 1))
+    if not found:
+        raise ValueError(
+            f"no exposure has the attribute {attribute!r}: exposures hold only those that "
+            "OpenFeature(exposure_attributes=...) names"
+        )
+    return sorted(row["value"] for row in found)
+
+
+def segment(events: Events, plan: Plan, design: Design, attribute: str) -> Breakdown:
+    values = attribute_values(events, plan, design, attribute)
+    if len(values) > MOST_VALUES:
+        raise ValueError(
+            f"the segment {attribute!r} has over {MOST_VALUES} values, which is the limit; "
+            f"some are {listing(values[:3])}"
+        )
+    return Breakdown(attribute, values)
+
+
+def users_by_split(events: Events, plan: Plan, design: Design) -> dict[int, dict[str, int]]:
+    """Count the user keys that got each variant, in each split but the chosen one."""
+    rows = _enrolments(events, plan)
+    others = [split for split in design.splits if split is not design.chosen]
+    found: dict[int, dict[str, int]] = {split.number: {} for split in others}
+    if others:
+        number = ibis.cases(
+            *((is_among(events, rows, s.assignments, design), s.number) for s in others)
+        )
+        groups = rows.mutate(number=number).filter(_.number.notnull())
+        counts = fetch(groups.group_by("number", "variant").aggregate(users=_.user.nunique()))
+        for row in sorted(counts, key=lambda row: row["variant"]):
+            found[row["number"]][row["variant"]] = row["users"]
+    return found

@@ -1,0 +1,1 @@
+"""From files, databases and Ibis tables to one table of events."""

@@ -1,0 +1,134 @@
+"""Aggregates of a metric that can be added together, and the estimates that they give."""
+
+import math
+from collections.abc import Mapping
+
+import attrs
+from tea_tasting.aggr import Aggregates
+
+#: Differences below this share of a mean are rounding errors.
+NOISE = 1e-10
+
+
+@attrs.frozen
+class Sample:
+    """One metric in a group of units, which are users unless the split hashed something else.
+
+    The variable `y` is a unit's total. If there is a `d`, the metric is the total of `y` over the
+    total of `d`. `y0` and `d0` are the same from before the experiment, for CUPED.
+    """
+
+    units: int = 0
+    users: int = 0
+    #: The users whose `y` is not zero, and those whose `d` is not.
+    active: int = 0
+    eligible: int = 0
+    totals: Mapping[str, float] = attrs.Factory(dict)
+    #: For each pair of variables, the sum of the products of their distances from the means.
+    spreads: Mapping[tuple[str, str], float] = attrs.Factory(dict)
+
+    def __add__(self, other: "Sample") -> "Sample":
+        if not (self.units and other.units):
+            return self if self.units else other
+        units = self.units + other.units
+        gaps = {k: other.totals[k] / other.units - v / self.units for k, v in self.totals.items()}
+        weight = self.units * other.units / units
+        return Sample(
+            units,
+            self.users + other.users,
+            self.active + other.active,
+            self.eligible + other.eligible,
+            {name: total + other.totals[name] for name, total in self.totals.items()},
+            {
+                (a, b): spread + other.spreads[a, b] + gaps[a] * gaps[b] * weight
+                for (a, b), spread in self.spreads.items()
+            },
+        )
+
+    def settled(self) -> "Sample":
+        """Drop the last digits, which change with the order in which an engine adds."""
+        return attrs.evolve(
+            self,
+            totals={name: float(f"{total:.12g}") for name, total in self.totals.items()},
+            spreads={pair: float(f"{spread:.10g}") for pair, spread in self.spreads.items()},
+        )
+
+    def without_covariate(self) -> "Sample":
+        totals = {name: total for name, total in self.totals.items() if name in ("y", "d")}
+        spreads = {pair: s for pair, s in self.spreads.items() if totals.keys() >= set(pair)}
+        return attrs.evolve(self, totals=totals, spreads=spreads)
+
+    def ratio(self, numerator: str = "y", denominator: str = "d") -> float | None:
+        divisor = self.totals.get(denominator, self.units)
+        return self.totals[numerator] / divisor if divisor and numerator in self.totals else None
+
+    def covariance(self, left: tuple[str, str], right: tuple[str, str]) -> float:
+        """The covariance of two ratios for each unit, by the delta method."""
+        scaled = {pair: spread / max(self.units - 1, 1) for pair, spread in self.spreads.items()}
+        aggregates = Aggregates(
+            count_=self.units,
+            mean_={name: total / self.units for name, total in self.totals.items()},
+            var_={a: value for (a, b), value in scaled.items() if a == b},
+            cov_=scaled,
+        )
+        # tea-tasting takes None for a denominator of 1.
+        a, b = (name if name in self.totals else None for _, name in (left, right))
+        return float(aggregates.ratio_cov(left[0], a, right[0], b))
+
+
+@attrs.frozen
+class Estimate:
+    """An arm's mean, with its variance for each unit."""
+
+    mean: float
+    variance: float
+    units: int
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.variance / self.units)
+
+
+_METRIC, _COVARIATE = ("y", "d"), ("y0", "d0")
+
+
+def estimates(control: Sample, treated: Sample) -> tuple[Estimate | None, Estimate | None]:
+    """Estimate both arms' means. Where there is a covariate, CUPED takes one slope from both."""
+    slope = centre = 0.0
+    if all(
+        arm.ratio() is not None and arm.ratio(*_COVARIATE) is not None for arm in (control, treated)
+    ):
+        both = control + treated
+        centre = both.ratio(*_COVARIATE) or 0.0
+        variance = both.covariance(_COVARIATE, _COVARIATE)
+        if both.ratio() is not None and variance > _floor(both, _COVARIATE):
+            slope = both.covariance(_METRIC, _COVARIATE) / variance
+    return _estimate(control, slope, centre), _estimate(treated, slope, centre)
+
+
+def covariate_estimate(arm: Sample) -> Estimate | None:
+    if (mean := arm.ratio(*_COVARIATE)) is None:
+        return None
+    return Estimate(mean, max(arm.covariance(_COVARIATE, _COVARIATE), 0), arm.units)
+
+
+def _estimate(arm: Sample, slope: float, centre: float) -> Estimate | None:
+    if (mean := arm.ratio()) is None:
+        return None
+    variance = arm.covariance(_METRIC, _METRIC)
+    floor = _floor(arm, _METRIC)
+    if slope:
+        floor = max(floor, 100 * NOISE * variance)
+        mean -= slope * ((arm.ratio(*_COVARIATE) or 0.0) - centre)
+        variance += slope * slope * arm.covariance(_COVARIATE, _COVARIATE)
+        variance -= 2 * slope * arm.covariance(_METRIC, _COVARIATE)
+    return Estimate(mean, variance if variance > floor else 0.0, arm.units)
+
+
+def _floor(arm: Sample, ratio: tuple[str, str]) -> float:
+    """A variance below this is rounding. A ratio's is a difference of large terms, so has more."""
+    numerator, denominator = ratio
+    floor = (NOISE * (arm.ratio(*ratio) or 0.0)) ** 2
+    if divisor := arm.totals.get(denominator):
+        floor += 100 * NOISE * arm.spreads[numerator, numerator] * arm.units / divisor**2
+    return floor
