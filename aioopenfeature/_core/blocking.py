@@ -5,7 +5,7 @@ The coroutines here never suspend, so that the pipeline can run to its end in th
 
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import Context, ContextVar, Token, copy_context
 from functools import partial
 from inspect import iscoroutine
 from threading import TIMEOUT_MAX, get_ident
@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import anyio
 
 from aioopenfeature._core.handover import Method, on_owner, until_usable, use_variables
+from aioopenfeature._core.hooks import HookRun
 from aioopenfeature._core.provider_runner import ProviderRunner
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._support.background import background_loop
 from aioopenfeature._support.durations import OWNER_TIMEOUT
-from aioopenfeature._support.inline import never_suspends
+from aioopenfeature._support.inline import in_context, never_suspends
 from aioopenfeature.errors import GeneralError
 
 T = TypeVar("T")
@@ -124,13 +125,41 @@ def reach(
     return call
 
 
-async def wait(runtime: Runtime, wait_by: float | None, result: Awaitable[T]) -> T:
-    """Wait for what a hook's stage returned."""
-    if never_suspends(result):
-        return await result
-    try:
-        return _run(runtime, partial(on_owner, runtime, None, lambda: result), wait_by)  # type: ignore[no-any-return]
-    except _OnTheLoop:
-        if iscoroutine(result):
-            result.close()
-        raise
+async def wait(runtime: Runtime, wait_by: float | None, run: HookRun, result: Awaitable[T]) -> T:
+    """Wait for what a hook's stage returned. From its first such result, `_Stages` takes over."""
+    run.wait = _Stages(runtime, wait_by).wait
+    return await run.wait(run, result)
+
+
+class _Stages:
+    """The async stages of one evaluation. They share context variables, with the caller too."""
+
+    def __init__(self, runtime: Runtime, wait_by: float | None) -> None:
+        self._runtime, self._wait_by = runtime, wait_by
+        self._variables = Context()
+        self._tokens: dict[ContextVar[Any], Token[Any]] = {}
+
+    async def wait(self, run: HookRun, result: Awaitable[T]) -> T:
+        async def await_it() -> T:
+            self._variables.run(use_variables, copy_context())
+            return await in_context(self._variables, result)
+
+        try:
+            if never_suspends(result):
+                return await await_it()
+            wait_by = self._wait_by and self._wait_by + run.grace
+            return _run(self._runtime, partial(on_owner, self._runtime, None, await_it), wait_by)  # type: ignore[no-any-return]
+        except _OnTheLoop:
+            if iscoroutine(result):
+                result.close()
+            raise
+        finally:
+            self._pass_changes_to_caller()
+
+    def _pass_changes_to_caller(self) -> None:
+        own = copy_context()
+        for variable in self._tokens.keys() - self._variables.keys():
+            variable.reset(self._tokens.pop(variable))
+        for variable, value in self._variables.items():
+            if variable not in own or own[variable] is not value:
+                self._tokens.setdefault(variable, variable.set(value))

@@ -107,7 +107,7 @@ async def evaluate(
     except BaseException as raised:
         if hooks is not None and not isinstance(raised, GeneratorExit):
             details = failure(key, default, GeneralError("cancelled"))
-            await hooks.within(anyio.current_time(), hooks.finally_after, details, shield=True)
+            await hooks.finish_interrupted(details)
         raise
     finally:
         provider.evaluations -= 1

@@ -17,13 +17,12 @@ from aioopenfeature._model.official import is_official
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import EvaluationContext, is_context_like
+from aioopenfeature._support.durations import HOOK_GRACE
 from aioopenfeature._support.failures import describe
 from aioopenfeature._support.loop import is_stray_cancellation
 from aioopenfeature.errors import GeneralError
 
 _STAGES = ("before", "after", "error", "finally_after")
-#: How long the closing stages may hold up an evaluation that is cancelled or out of time.
-_GRACE = 1.0
 
 T = TypeVar("T")
 Stage = Callable[..., Any] | None
@@ -64,7 +63,7 @@ def _stages(given: Any) -> Stages:
     return Stages(given, frozenset(filter(supports, FlagType)), *stages)
 
 
-def _itself(result: Awaitable[Any]) -> Awaitable[Any]:
+def _itself(run: object, result: Awaitable[Any]) -> Awaitable[Any]:
     return result
 
 
@@ -86,8 +85,8 @@ class HookRun:
         private: PrivateAttributes | None = None,
     ) -> None:
         self.context = context
-        #: Gives what to await for a stage's result. Sync code has a loop await it.
-        self.wait: Callable[[Awaitable[Any]], Awaitable[Any]] = _itself
+        #: For sync code: has a loop await a stage's result.
+        self.wait: Callable[[HookRun, Awaitable[Any]], Awaitable[Any]] = _itself
         self._hints = hints
         self._pairs: list[tuple[Stages, HookContext]] = []
         self._to_tell: Iterator[tuple[Stages, HookContext]] | None = None
@@ -97,12 +96,22 @@ class HookRun:
                 about = HookContext(key, kind, default, context, client, provider, {}, private)
                 self._pairs.append((hook, about))
 
+    @property
+    def grace(self) -> float:
+        """The seconds past the deadline that the stage in progress may take."""
+        return HOOK_GRACE if self._to_tell or self._unfinished else 0
+
+    async def finish_interrupted(self, details: FlagEvaluationDetails[Any]) -> None:
+        """Run the last stage of an evaluation that was cancelled, or that Ctrl-C has ended."""
+        deadline = anyio.current_time() if self.wait is _itself else None
+        await self.within(deadline, self.finally_after, details, shield=True)
+
     async def before(self) -> None:
         pairs, hints = self._pairs, self._hints
         for hook, about in pairs:
             if hook.before is not None and (added := hook.before(about, hints)) is not None:
                 if isawaitable(added):
-                    added = await self.wait(added)
+                    added = await self.wait(self, added)
                 if is_context_like(added):
                     self.context = merged = self.context.merge(added)
                     pairs[:] = [
@@ -115,7 +124,7 @@ class HookRun:
             if hook.after is not None:
                 result = hook.after(about, details, hints)
                 if result is not None and isawaitable(result):
-                    await self.wait(result)
+                    await self.wait(self, result)
 
     async def error(self, error: Exception) -> None:
         """Run this stage, or if it was interrupted, the rest of it."""
@@ -125,7 +134,7 @@ class HookRun:
                 try:
                     result = hook.error(about, error, self._hints)
                     if result is not None and isawaitable(result):
-                        await self.wait(result)
+                        await self.wait(self, result)
                 except BaseException as raised:
                     _warn(hook, "error", as_failure(raised))
 
@@ -138,7 +147,7 @@ class HookRun:
                 try:
                     result = hook.finally_after(about, details, hints)
                     if result is not None and isawaitable(result):
-                        await self.wait(result)
+                        await self.wait(self, result)
                 except BaseException as raised:
                     _warn(hook, "finally_after", as_failure(raised))
 
@@ -154,7 +163,7 @@ class HookRun:
         if deadline is None:
             return await stage(argument)
         while True:
-            with anyio.CancelScope(deadline=deadline + _GRACE, shield=shield):
+            with anyio.CancelScope(deadline=deadline + HOOK_GRACE, shield=shield):
                 return await stage(argument)
 
 

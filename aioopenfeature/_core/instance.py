@@ -1,7 +1,7 @@
 """The API: an instance with its providers, exporters, hooks and handlers."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
 from typing import Any, Self
@@ -23,6 +23,7 @@ from aioopenfeature._core.sync_client import SyncClient
 from aioopenfeature._core.transaction import Propagator, TransactionScope
 from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.snapshot import as_name
 from aioopenfeature._model.status import Metadata, ProviderEvent, ProviderStatus
@@ -274,7 +275,8 @@ class OpenFeature:
     async def persist(self, timeout: float | None = None) -> bool:
         """Wait until every earlier event is in the spool, or delivered, and say whether it is.
 
-        Only lanes with a spool count, unless none has one. `timeout` defaults to 10 seconds.
+        Only lanes with a spool count. If none has one, it does not wait, and is true only if
+        nothing is pending. `timeout` defaults to 10 seconds.
         """
         return await delivery_calls.persist(self._runtime, timeout)
 
@@ -290,6 +292,10 @@ class OpenFeature:
         down. A sink has its `state`, its counts, `last_delivery` and `oldest_event_age` in seconds.
         """
         return health_of(self._runtime)
+
+    def _watch_evaluations(self, function: Callable[[FlagEvaluationDetails[Any]], None]) -> None:
+        """For `publish_metrics`: show a function the details of every evaluation."""
+        self._runtime.on_evaluation = function
 
     # Clients, contexts, hooks and handlers.
 

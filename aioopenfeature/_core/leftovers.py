@@ -11,8 +11,8 @@ from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._support.durations import DISK_TIMEOUT
 from aioopenfeature._support.threads import ThreadPool
 
-#: This many calls with no loop are no longer a few that come before the application's start.
-_PILE = 1000
+#: This many events are no longer a few that come before the application's start.
+_PILE, _LOOK_EVERY = 900, 50
 _threads = ThreadPool("spool-survey")
 
 
@@ -21,7 +21,10 @@ class Leftovers:
         #: The seconds that the last loop's end spent on the events that are still left.
         self._tried_for = 0.0
         self._left_by_loop = self._reported = self._calls_without_loop = 0
+        #: Whether the exit's last delivery is over.
+        self.has_exited = False
         self._registry = registry
+        self._has_piled_up = False
         self._throttle = Throttle()
 
     def _count(self) -> Counter[str]:
@@ -34,9 +37,14 @@ class Leftovers:
         """Give the seconds that a drain has already spent on exactly what is left."""
         return self._tried_for if self._count().total() == self._left_by_loop else 0
 
-    def note_call_without_loop(self, host: object) -> None:
-        self._calls_without_loop += host is None
-        if self._calls_without_loop == _PILE and host is None and self._registry.lanes():
+    def note_call_without_loop(self) -> None:
+        """A call has come, and no loop is there to send its event."""
+        self._calls_without_loop += 1
+        if self._calls_without_loop % _LOOK_EVERY or self._has_piled_up:
+            return
+        lanes = self._registry.lanes()
+        if any(lane.pending >= min(_PILE, lane.settings.queue_size) for lane in lanes):
+            self._has_piled_up = True
             logger.warning(
                 "Events from track_nowait are piling up, because no event loop is running to send "
                 "them. In sync code, use api.get_sync_client(). This is said once."
@@ -48,6 +56,10 @@ class Leftovers:
             "loop"
         ):  # There may be one for each job.
             self.report("The event loop ended")
+
+    def report_at_exit(self) -> None:
+        self.has_exited = True
+        self.report("The process is exiting")
 
     def report(self, when: str) -> None:
         """Warn, once, of the events that are only in memory."""

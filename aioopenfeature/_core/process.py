@@ -6,13 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 from aioopenfeature._core.host import Ending, Host
 from aioopenfeature._core.provider_runner import suspended
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._support.durations import DISK_TIMEOUT, HASTY_STOP
-from aioopenfeature._support.process import after_fork
+from aioopenfeature._support.process import after_fork, start_thread
 
 _runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
@@ -25,6 +26,10 @@ def new_runtime() -> Runtime:
 def _in_child() -> None:
     for runtime in list(_runtimes):
         runtime.leave_parent()
+    _watch_multiprocessing()
+
+
+def _watch_multiprocessing() -> None:
     if util := sys.modules.get("multiprocessing.util"):
         util.register_after_fork(deliver_before_exit, _exit_with_multiprocessing)
 
@@ -49,7 +54,7 @@ def deliver_before_exit() -> None:
     for store in stores:
         store.join(max(deadline - monotonic(), 0))
     for runtime in runtimes:
-        runtime.leftovers.report("The process is exiting")
+        runtime.leftovers.report_at_exit()
     _shut_down([runner.provider._final_shutdown for runner in list(suspended)])
     suspended.clear()
 
@@ -69,12 +74,9 @@ def _begin_last_try(runtime: Runtime) -> Host | None:
 
 def _shut_down(functions: list[Callable[[], object] | None]) -> None:
     """Shut the providers that were left open down, side by side: vendors flush then."""
-    threads = [threading.Thread(target=_quietly, args=[one], daemon=True) for one in functions]
-    for thread in threads:
-        try:
-            thread.start()
-        except RuntimeError:  # Early releases of Python 3.12 start no thread during an exit.
-            thread.run()
+    threads = [
+        start_thread(partial(_quietly, one), "aioopenfeature-exit") for one in functions if one
+    ]
     deadline = monotonic() + DISK_TIMEOUT
     for thread in filter(threading.Thread.is_alive, threads):
         thread.join(max(deadline - monotonic(), 0))
@@ -87,5 +89,6 @@ def _quietly(shutdown: Callable[[], object]) -> None:
 
 after_fork(_in_child)
 atexit.register(deliver_before_exit)
+_watch_multiprocessing()  # A fork server's child imports the main module before it begins.
 if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
     _exit_with_multiprocessing(deliver_before_exit)

@@ -39,6 +39,7 @@ Listener = Callable[["ProviderRunner", ProviderEvent, ProviderEventDetails], Non
 #: The providers that a loop's end has left open. An exit shuts them down.
 suspended: set["ProviderRunner"] = set()
 
+_OUR_PROVIDERS = "aioopenfeature.providers."
 _STATUS_AFTER = {
     ProviderEvent.PROVIDER_READY: ProviderStatus.READY,
     ProviderEvent.PROVIDER_ERROR: ProviderStatus.ERROR,
@@ -126,7 +127,8 @@ class ProviderRunner(PluginRunner):
         )
         #: Whether `resolve` can run with no loop, and whether it may use what is bound to one.
         self.answers_from_memory = all(map(self.is_from_memory, own_resolvers(provider).values()))
-        is_promised = self._is_promised(self.resolve) and not self.members
+        is_own_start = getattr(provider.initialize, "__module__", "").startswith(_OUR_PROVIDERS)
+        is_promised = is_own_start and self._is_promised(self.resolve) and not self.members
         self.is_loop_bound = self._needs_initialize and not is_promised
         super().refresh()
 
@@ -136,7 +138,7 @@ class ProviderRunner(PluginRunner):
 
     def _is_promised(self, method: Callable[..., object]) -> bool:
         # Only our own methods keep our promise: a subclass may have added a wait.
-        is_ours = getattr(method, "__module__", "").startswith("aioopenfeature.providers.")
+        is_ours = getattr(method, "__module__", "").startswith(_OUR_PROVIDERS)
         return is_ours and getattr(self.provider, "_answers_from_memory", False)
 
     def await_start(self, timeout: float) -> None:
@@ -314,6 +316,7 @@ class ProviderRunner(PluginRunner):
 
     def _change(self, event: ProviderEvent, details: ProviderEventDetails) -> None:
         self._listener(self, event, details)
+        self.refresh()
         for parent, member in list(self.parents.items()):
             parent._on_member_event(member, event, details)
 

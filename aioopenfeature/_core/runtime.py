@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aioopenfeature._core.handlers import Handlers, Subscription
 from aioopenfeature._core.hooks import Stages
@@ -20,6 +20,7 @@ from aioopenfeature._core.transaction import ContextVarPropagator, Propagator
 from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.dispatcher import Dispatcher
 from aioopenfeature._model.events import ids
+from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import logger, value_warnings
 from aioopenfeature._model.structure import NO_CONTEXT
 from aioopenfeature._support import durations
@@ -67,6 +68,8 @@ class Runtime:
         self.backend = "asyncio"
         #: For the test helpers: flags that are answered in place of every provider.
         self.overrides: dict[str, Resolve] = {}
+        #: For `publish_metrics`: sees the details of every evaluation.
+        self.on_evaluation: Callable[[FlagEvaluationDetails[Any]], None] | None = None
         self.dispatcher = Dispatcher()
         self.handlers = Handlers(self._providers_for)
         self.registry = Registry(self.handlers.on_event, lambda: self.context)
@@ -135,16 +138,23 @@ class Runtime:
 
     def ensure_running(self) -> None:
         """Start on the caller's loop, unless another loop owns the instance or it is stopped."""
-        if self.is_stopped:
+        if self.is_stopped or self.is_running():
             return
-        if running() is None:
-            return self.leftovers.note_call_without_loop(self.host)
-        self._offer(Loop())
+        if running() is not None:
+            self._offer(Loop())
+        elif self.host is None:
+            self.leftovers.note_call_without_loop()
 
     def ensure_background(self) -> None:
         """Start on the background loop, unless another loop owns the instance or it is stopped."""
-        if not (self.is_stopped or self.is_running()):
-            with suppress(RuntimeError):  # No thread can start.
+        if self.is_stopped or self.is_running():
+            return
+        with self.lock, suppress(RuntimeError):  # No thread can start.
+            if self.leftovers.has_exited and self.state is IDLE:
+                # Nothing would wait for it now. Stopped, it counts each event and warns of it.
+                self._move(STOPPING, None)
+                self._leave()
+            else:
                 self._offer(background_loop(self.backend))
 
     def _offer(self, loop: Loop) -> None:

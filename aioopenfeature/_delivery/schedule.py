@@ -29,6 +29,8 @@ class Batch(Struct, eq=False):
     call: int = 0
     refused_at: float = inf
     sink_works: bool = False
+    #: One event that tests a sink which has refused everything.
+    is_sample: bool = False
     suspects: Sequence[Entry] = ()
     spare_calls: int = _BISECTION_CALLS
     failures: int = 0
@@ -129,14 +131,17 @@ class Schedule:
     def _take_probe(self) -> Batch | None:
         """Probes take turns, so that no one batch can keep the sink down."""
         lane, waiting = self._lane, self._waiting
+        if lane.health.outage is Outage.REFUSES_ALL:
+            self.give_back()
+            if count := len(lane.store.ready):
+                # The oldest event goes first, which keeps order if the sink has recovered.
+                place = (0, -1, int(jitter() * 2 * count) % count)[self._probes % 3]
+                entries = lane.take(1, place)
+                return Batch(
+                    entries[0].number, [entries], False, is_sample=True, failing_since=-inf
+                )
         if waiting and waiting[0].due == -inf:  # It is being bisected.
             return waiting.popleft()
-        if lane.health.outage is Outage.REFUSES_ALL and (count := len(lane.store.ready)):
-            # The oldest event goes first, which keeps order if the sink has recovered.
-            entries = lane.take(
-                1, (0, -1, int((jitter() * 2 - 1) * count) % count)[self._probes % 3]
-            )
-            return Batch(entries[0].number, [entries], False, failing_since=-inf)
         fresh = None if waiting and self._probes % 2 else self._take_fresh()
         return fresh or (waiting.popleft() if waiting else None)
 
@@ -158,7 +163,7 @@ class Schedule:
             self._last_accepted_call = batch.call
         if health.outage is None:
             return
-        if health.outage is Outage.REFUSES_ALL:
+        if batch.is_sample and health.outage is Outage.REFUSES_ALL:
             self._accepted_number = batch.key
         if health.state is _DOWN:
             for one in self._waiting:

@@ -7,28 +7,24 @@ same entries go straight on; once it falls behind, they are read back as there i
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import Enum, auto
-from itertools import islice
 from pathlib import Path
 from time import monotonic, sleep
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.ledger import Ledger, Loss
+from aioopenfeature._delivery.spool_buffers import SpoolBuffers
 from aioopenfeature._delivery.spool_files import Chunk, SpoolFiles
 from aioopenfeature._delivery.spool_records import pack
 from aioopenfeature._delivery.spool_survey import check_directory
-from aioopenfeature._delivery.store import Store
 from aioopenfeature._support.durations import DISK_POLL, GATHER
 from aioopenfeature._support.encoding import UnsentError, encode_lines
 from aioopenfeature._support.failures import describe
 from aioopenfeature._support.signal import Doorbell
 
 _CHUNK = 500
-#: The share of `queue_bytes` that is read ahead from the disk, and that makes the intake crowded.
-_SHARE = 8
 
 
 class _Order(Enum):
@@ -40,7 +36,7 @@ class _Order(Enum):
     CLOSE = auto()
 
 
-class SpoolStore(Store):
+class SpoolStore(SpoolBuffers):
     """The lane's lock guards every field here, and only the thread touches the files.
 
     It reports to the ledger, and calls `on_change` when more is ready or there is more room. That
@@ -56,46 +52,28 @@ class SpoolStore(Store):
         lock: threading.RLock,
         on_change: Callable[[bool], None],
     ) -> None:
-        super().__init__(settings)
+        super().__init__(settings, lock)
         self.directory = Path(settings.spool or "").expanduser().absolute()
-        self._settings, self._ledger, self._lock = settings, ledger, lock
+        self._settings, self._ledger = settings, ledger
         self._on_change = on_change
         self._files = SpoolFiles(self.directory, ledger.label, settings.spool_max_bytes, self._lost)
-        self._window = min(settings.queue_size, max(2 * settings.batch_size, 10_000))
-        self._share, self._half_count = -(-self._max_bytes // _SHARE), -(-self._max_count // 2)
-        self._intake: deque[Entry] = deque()
-        self._writing: list[Entry] = []
-        #: Bytes in the intake or being written, and bytes that are ready or taken.
-        self._intake_bytes = self._loaded_bytes = 0
-        #: Events that are ready or taken, and that a failing disk did not get.
-        self._memory_only: set[int] = set()
-        self._settled: list[int] = []
-        self._refusals: dict[str, list[Entry]] = {}
         #: The pending events whose files were let go at the last close.
         self._left_on_disk = 0
-        #: How often it has been opened, how often the backlog was found, and the newest was wanted.
-        self._opens = self._scans = self._newest_wanted = self._newest_loaded = 0
+        #: How often it has been opened, how often the backlog was found, and the newest was read.
+        self._opens = self._scans = self._newest_loaded = 0
         self._newest: Chunk | None = None
         self._order = _Order.WRITE
         self._thread: threading.Thread | None = None
-        self._bell, self._hurry = Doorbell(), Doorbell()
+        self._hurry = Doorbell()
         #: Whether the last write found no room, so that only the sink can make progress.
         self._is_blocked = False
 
     # From the lane, in any thread.
 
     def append(self, entry: Entry) -> bool:
-        count, size = len(self._intake) + 1, self._intake_bytes + entry.size
-        if count > self._max_count or size + self._loaded_bytes > self._max_bytes:
-            return False
-        self._intake.append(entry)
-        self._intake_bytes = size
-        self.pending += 1
-        self.is_crowded = count >= self._half_count or size >= self._share
-        self._bell.ring()
-        if self._thread is None:
+        if (has_room := super().append(entry)) and self._thread is None:
             self._start()
-        return True
+        return has_room
 
     def _start(self) -> None:
         name = f"aioopenfeature-spool-{self._ledger.label}"
@@ -104,46 +82,6 @@ class SpoolStore(Store):
             self._thread.start()
         except RuntimeError:  # The interpreter is exiting, or out of threads.
             self._thread = None
-
-    def evict_oldest(self) -> Entry | None:
-        if not self._intake:
-            return None
-        self._leave_intake([entry := self._intake.popleft()])
-        return entry
-
-    def evict_unsaved(self, count: int) -> list[Entry]:
-        if not self.is_closed:
-            return []
-        if self.ready:  # A close leaves only what the disk did not get.
-            self.settle(entries := self.take(min(count, len(self.ready))))
-            return entries
-        entries = [self._intake.popleft() for _ in range(min(count, len(self._intake)))]
-        self._leave_intake(entries)
-        return entries
-
-    def _leave_intake(self, entries: Sequence[Entry], *, is_saved: bool = False) -> None:
-        self._intake_bytes -= sum(entry.size for entry in entries)
-        self.pending -= 0 if is_saved else len(entries)
-
-    def take(self, count: int, start: int = 0) -> list[Entry]:
-        self._newest_wanted += start < 0
-        self._bell.ring()
-        return super().take(count, start)
-
-    def oldest(self) -> list[Entry]:
-        return [*super().oldest(), *islice(self._intake, 1)]
-
-    def settle(self, entries: Sequence[Entry], refusal: str | None = None) -> None:
-        numbers = [entry.number for entry in entries]
-        self.pending -= len(entries)
-        self._loaded_bytes -= sum(entry.size for entry in entries)
-        if self._memory_only:
-            self._memory_only.difference_update(numbers)
-        if refusal is None:
-            self._settled += numbers
-        else:
-            self._refusals.setdefault(refusal, []).extend(entries)
-        self._bell.ring()
 
     def open(self) -> None:
         with self._lock:
@@ -178,14 +116,6 @@ class SpoolStore(Store):
             self.pending -= count
             self._ledger.adopt(-count, 0)
             return count
-
-    @property
-    def fullness(self) -> float:
-        return max(len(self._intake) / self._half_count, self._intake_bytes / self._share)
-
-    @property
-    def unsaved(self) -> int:
-        return len(self._intake) + len(self._writing) + len(self._memory_only)
 
     @property
     def is_loading(self) -> bool:
@@ -272,9 +202,6 @@ class SpoolStore(Store):
         self._ledger.report()
         return has_more
 
-    def _has_room_in_memory(self) -> bool:
-        return len(self.ready) < self._window and self._loaded_bytes < self._share
-
     def _write(self) -> bool:
         with self._lock:
             entries, size = self._writing, 0
@@ -291,11 +218,6 @@ class SpoolStore(Store):
         # A trickle goes back to gathering, so that it does not cost a commit for each event.
         self._bell.ring()
         return len(self._intake) >= _CHUNK or self.fullness > 0.1 or self._order is _Order.CLOSE
-
-    def _put_back(self, keep: int) -> None:
-        with self._lock:
-            self._intake.extendleft(reversed(self._writing[keep:]))
-            del self._writing[keep:]
 
     def _save(self) -> bool:
         """Find a place for some of `_writing`, or say that there is none for now."""
@@ -355,20 +277,6 @@ class SpoolStore(Store):
         files.forget(oldest)
         files.sweep()
         return bool(oldest) and not files.is_failing
-
-    def _remove_ready(self, numbers: set[int] | dict[int, Chunk]) -> list[Entry]:
-        removed = [entry for entry in self.ready if entry.number in numbers]
-        kept = [entry for entry in self.ready if entry.number not in numbers]
-        self.ready.clear()
-        self.ready.extend(kept)
-        self._loaded_bytes -= sum(entry.size for entry in removed)
-        return removed
-
-    def _make_ready(self, entries: list[Entry]) -> bool:
-        with self._lock:
-            self.ready.extend(entries)
-            self._loaded_bytes += sum(entry.size for entry in entries)
-        return bool(entries)
 
     def _bypass(self) -> bool:
         """The disk has failed: pass events on in memory, as far as there is room."""

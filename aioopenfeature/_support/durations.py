@@ -33,6 +33,8 @@ PAUSED_LOOP_POLL = 0.05
 OWNER_TIMEOUT = 10.0
 #: How long a loop's end waits for the application's cancelled tasks, which may still track.
 CLEAN_UP_TIMEOUT = 2.0
+#: How long hooks' closing stages may hold up an evaluation that is cancelled or out of time.
+HOOK_GRACE = 1.0
 #: How long async event handlers may hold up a stop.
 HANDLER_TIMEOUT = 0.25
 #: In a stop, how long a plugin that is done waits for the other sinks before it closes.

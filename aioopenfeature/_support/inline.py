@@ -1,10 +1,11 @@
 """Running a coroutine with no loop, where it is known that it will not wait."""
 
-from collections.abc import Coroutine
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import Context
 from functools import lru_cache
 from inspect import CO_COROUTINE
 from opcode import opmap
-from types import CodeType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ def never_suspends(function_or_coroutine: object) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_plain(code: CodeType | None) -> bool:
+def _is_plain(code: types.CodeType | None) -> bool:
     if code is None or not code.co_flags & CO_COROUTINE:  # A plain decorator may hide one.
         return False
     has_await = opmap["YIELD_VALUE"] in code.co_code[::2]
@@ -25,9 +26,27 @@ def _is_plain(code: CodeType | None) -> bool:
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end. Should it try to wait after all, it gets an error there."""
     try:
         coroutine.send(None)
+        while True:
+            coroutine.throw(RuntimeError("it tried to wait, in a sync call that has no event loop"))
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
-    coroutine.close()
-    raise RuntimeError("a sync call tried to wait where there is no loop")
+
+
+@types.coroutine
+def in_context(context: Context, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await something with these context variables, in place of the task's own."""
+    steps = awaitable.__await__()
+    step: Callable[[Any], Any] = steps.send
+    value: Any = None
+    while True:
+        try:
+            request = context.run(step, value)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            step, value = steps.send, (yield request)
+        except BaseException as error:
+            step, value = steps.throw, error

@@ -13,6 +13,8 @@ from functools import cache
 from time import monotonic
 from typing import Any, TypeVar
 
+from aioopenfeature._support.process import start_thread
+
 T = TypeVar("T")
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
 
@@ -47,7 +49,7 @@ def is_stray_cancellation(error: BaseException) -> bool:
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
-    return not (Loop()._is_asyncio and asyncio.current_task().cancelling())
+    return not (running() and Loop()._is_asyncio and asyncio.current_task().cancelling())
 
 
 def uncancel() -> None:
@@ -215,7 +217,7 @@ class _ThreadForEachCall(ThreadPoolExecutor):
                 except BaseException as error:
                     future.set_exception(error)
 
-        threading.Thread(target=run, name="aioopenfeature-executor", daemon=True).start()
+        start_thread(run, "aioopenfeature-executor")
         return future
 
 

@@ -54,6 +54,23 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def is_refused_at_exit(error: RuntimeError) -> bool:
+    """Python 3.12.0 to 3.12.2 start no thread once an exit has begun."""
+    return "interpreter shutdown" in str(error)
+
+
+def start_thread(function: Callable[[], object], name: str) -> threading.Thread:
+    """Call `function` in a daemon thread; or here, if an exit allows no new thread."""
+    thread = threading.Thread(target=function, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        if not is_refused_at_exit(error):
+            raise
+        function()
+    return thread
+
+
 def abandon(thing: object) -> None:
     """Keep `thing` from ever being finalised, even when the interpreter exits.
 

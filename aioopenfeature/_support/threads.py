@@ -13,7 +13,7 @@ import anyio
 
 from aioopenfeature._support.durations import IDLE_THREAD
 from aioopenfeature._support.loop import Loop
-from aioopenfeature._support.process import after_fork
+from aioopenfeature._support.process import after_fork, is_refused_at_exit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,11 +77,19 @@ class ThreadPool:
         """
         job = _Job(partial(function, *args, **kwargs))
         with self._changed:
-            if self._threads < min(self._size, self._busy + len(self._jobs) + 1):
-                threading.Thread(target=self._work, name=self._name, daemon=True).start()
-                self._threads += 1
-            self._jobs.append(job)
-            self._changed.notify()
+            try:
+                if self._threads < min(self._size, self._busy + len(self._jobs) + 1):
+                    threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                    self._threads += 1
+            except RuntimeError as error:
+                if not is_refused_at_exit(error):
+                    raise
+            if has_thread := self._threads:
+                self._jobs.append(job)
+                self._changed.notify()
+        if not has_thread:
+            job.run()
+            job.report()
         _awaited.add(job)
         try:
             await job.done.wait()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from enum import Enum, StrEnum
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
 import attrs
@@ -129,6 +129,11 @@ class InMemoryProvider(Provider):
 
     def __init__(self, flags: Mapping[str, InMemoryFlag[Any] | Mapping[str, Any]] = EMPTY) -> None:
         self._flags = _checked(flags)
+
+    @property
+    def _answers_from_memory(self) -> bool:
+        evaluators = [f.context_evaluator for f in self._flags.values() if f.context_evaluator]
+        return not any(map(iscoroutinefunction, evaluators))
 
     async def resolve(
         self,

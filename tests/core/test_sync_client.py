@@ -156,7 +156,6 @@ def test_async_hooks_run_in_order_and_can_change_the_context():
     assert hook.seen == ["before", "after", "finally_after"]
 
 
-@pytest.mark.xfail(reason="each stage has a task of its own")
 def test_a_hook_can_reset_in_its_last_stage_the_variable_that_it_set_in_its_first(caplog):
     span, seen = ContextVar("span", default=None), []
 
@@ -194,7 +193,6 @@ def test_a_provider_that_hangs_is_cancelled_at_the_timeout():
         assert api.get_sync_client().get_all_details(USER) == {}
 
 
-@pytest.mark.xfail(reason="they get no grace")
 def test_the_closing_stages_of_async_hooks_still_run_after_a_timeout():
     class Reporting(Stages):
         before = Hook.before
@@ -217,7 +215,6 @@ def test_a_hook_that_hangs_keeps_to_the_timeout(stage):
 
 
 @pytest.mark.parametrize("interrupt", [KeyboardInterrupt, SystemExit])
-@pytest.mark.xfail(reason="it becomes NoEventLoopError")
 def test_an_interrupt_reaches_the_caller_after_the_hooks_have_closed(interrupt):
     class Interrupted(Stages):
         def before(self, hook_context, hints):

@@ -57,7 +57,6 @@ def test_a_thread_that_outlives_the_main_one_delivers():
     assert (sorted(received(out)), log) == (["early", "late"], [])
 
 
-@pytest.mark.xfail(reason="it is lost in silence")
 def test_an_event_from_an_exit_handler_that_runs_after_ours_is_not_lost_in_silence(tmp_path):
     script = """
         import atexit
@@ -234,7 +233,6 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-@pytest.mark.xfail(reason="forkserver's children have no finaliser")
 def test_multiprocessing_children_and_recycled_workers_deliver(method, tmp_path):
     (tmp_path / "job.py").write_text(WORKERS)
     command = [sys.executable, "-W", "ignore:This process", "job.py", method]

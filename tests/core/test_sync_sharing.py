@@ -30,7 +30,6 @@ async def test_a_thread_shares_the_running_instance():
         assert (store.log, store.names) == (["open"], ["purchase", "flag", "flag"])
 
 
-@pytest.mark.xfail(reason="InMemoryProvider hops to the loop")
 async def test_the_loops_own_thread_gets_answers_from_memory_and_tracks(caplog):
     async with OpenFeature(in_memory(), exporters=[store := Store()]) as api:
         client = api.get_sync_client()
