@@ -1,7 +1,7 @@
 """A Django shop in one file, with a new checkout for its staff. Events go to `events/`.
 
 python examples/django_app.py migrate
-uvicorn examples.django_app:application
+uvicorn examples.django_app:application  # Or: gunicorn examples.django_app:wsgi_application
 curl -X POST -c cookies localhost:8000/sign-in/ada
 curl -X POST -b cookies 'localhost:8000/checkout?amount=99.5'
 """
@@ -9,6 +9,7 @@ curl -X POST -b cookies 'localhost:8000/checkout?amount=99.5'
 from django.conf import settings
 from django.contrib import auth
 from django.core.management import execute_from_command_line
+from django.core.wsgi import get_wsgi_application
 from django.http import HttpRequest, JsonResponse
 from django.urls import path
 
@@ -23,7 +24,7 @@ flag = InMemoryFlag(
     context_evaluator=lambda _, user: "on" if user.attributes.get("staff") else None,
 )
 api = OpenFeature(InMemoryProvider({"new-checkout": flag}), exporters=[FileExporter("events")])
-client = api.get_client()
+client = api.get_sync_client()
 
 
 def user_context(request: HttpRequest) -> EvaluationContext:
@@ -54,14 +55,15 @@ def sign_in(request: HttpRequest, name: str) -> JsonResponse:
     return JsonResponse({"user": name})
 
 
-async def checkout(request: HttpRequest) -> JsonResponse:
-    is_new = await client.get_boolean_value("new-checkout", False)
-    await client.track("purchase", TrackingEventDetails(float(request.GET["amount"])))
+def checkout(request: HttpRequest) -> JsonResponse:
+    is_new = client.get_boolean_value("new-checkout", False)
+    client.track("purchase", TrackingEventDetails(float(request.GET["amount"])))
     return JsonResponse({"new_checkout": is_new})
 
 
 urlpatterns = [path("sign-in/<name>", sign_in), path("checkout", checkout)]
 application = get_asgi_application()
+wsgi_application = get_wsgi_application()
 
 if __name__ == "__main__":
     execute_from_command_line()

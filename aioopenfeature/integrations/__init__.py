@@ -1,1 +1,1 @@
-"""Web frameworks, one module each: `asgi`, `fastapi`, `aiohttp` and `django`."""
+"""One module for each framework: asgi, wsgi, fastapi, aiohttp, flask, django and celery."""

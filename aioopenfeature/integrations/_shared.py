@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from time import monotonic
 from traceback import walk_tb
 from types import ModuleType
@@ -15,6 +15,7 @@ import anyio
 
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature import api as process_wide
+from aioopenfeature.integrations import _private
 
 R = TypeVar("R")
 
@@ -22,8 +23,9 @@ R = TypeVar("R")
 Api: TypeAlias = OpenFeature | ModuleType | None
 _Found: TypeAlias = EvaluationContext | Mapping[str, Any] | None
 ContextFunction: TypeAlias = Callable[[R], _Found | Awaitable[_Found]]
+SyncContextFunction: TypeAlias = Callable[[R], _Found]
 
-#: Where an ASGI scope holds the instance that serves it.
+#: Where an ASGI scope or a WSGI environ holds the instance that serves it.
 SCOPE_KEY = "aioopenfeature"
 _WARNING_INTERVAL = 60.0
 #: A user's id, which is easily returned where its context belongs.
@@ -65,7 +67,12 @@ class Lifetime:
         if self._has_begun:
             is_last = self.leave()
             with anyio.CancelScope(shield=True):
-                await (self._api.stop() if is_last else self._api.flush())
+                await (self._stop() if is_last else self._api.flush())
+
+    async def _stop(self) -> None:
+        await self._api.stop()
+        # The process may go on, as it does after a test. Its next call should get real answers.
+        await _private.allow_start(self._api)
 
     def leave(self) -> bool:
         """Give up this use without waiting for anything, and say whether none is left."""
@@ -92,15 +99,31 @@ class ContextSource(Generic[R]):
             found: Any = self._function(request)
             while type(found) not in (EvaluationContext, dict) and isawaitable(found):
                 found = await found
-            if isinstance(found, _KEYS):
-                given = type(found).__name__
-                self._warn(f'returned a {given} and not a context like {{"targeting_key": ...}}')
-            elif found is not None:
-                self._api.set_transaction_context(found)
+            self._use(found)
         except Exception as error:
-            # Its message may quote a token or a cookie, so say only its type and its place.
-            *_, (frame, line) = walk_tb(error.__traceback__)
-            self._warn(f"raised {type(error).__name__} ({frame.f_code.co_filename}, line {line})")
+            self._warn_of(error)
+
+    def apply_sync(self, request: R) -> None:
+        """Do as `apply` does, where nothing can be awaited."""
+        try:
+            self._use(self._function(request))
+        except Exception as error:
+            self._warn_of(error)
+
+    def _use(self, found: Any) -> None:
+        if isinstance(found, _KEYS):
+            given = type(found).__name__
+            self._warn(f'returned a {given} and not a context like {{"targeting_key": ...}}')
+        elif iscoroutine(found):
+            found.close()
+            self._warn("returned a coroutine, which nothing here can await")
+        elif found is not None:
+            self._api.set_transaction_context(found)
+
+    def _warn_of(self, error: Exception) -> None:
+        # Its message may quote a token or a cookie, so say only its type and its place.
+        *_, (frame, line) = walk_tb(error.__traceback__)
+        self._warn(f"raised {type(error).__name__} ({frame.f_code.co_filename}, line {line})")
 
     def _warn(self, fault: str) -> None:
         if monotonic() < self._quiet_until:

@@ -1,4 +1,4 @@
-"""Django under ASGI. Needs the extra `django`.
+"""Django, under WSGI or ASGI. Needs the extra `django`.
 
 Two optional settings, each an object or its dotted path:
 
@@ -10,11 +10,14 @@ Two optional settings, each an object or its dotted path:
 
 import typing as _t
 from collections import abc as _abc
+from contextlib import AbstractContextManager as _AbstractContextManager
+from functools import partial as _partial
+from inspect import isawaitable as _isawaitable
 
 from aioopenfeature import EvaluationContext as _EvaluationContext
 from aioopenfeature import OpenFeature as _OpenFeature
 from aioopenfeature._support.extras import needs_extra as _needs_extra
-from aioopenfeature.integrations import _shared
+from aioopenfeature.integrations import _body, _private, _shared
 from aioopenfeature.integrations import asgi as _asgi
 
 with _needs_extra("django", __name__):
@@ -40,63 +43,73 @@ class OpenFeatureMiddleware:
     """Gives each request its own context. List it in `MIDDLEWARE`, after authentication."""
 
     async_capable = True
-    sync_capable = False
+    sync_capable = True
 
-    def __init__(self, get_response: _abc.Callable[[_t.Any], _abc.Awaitable[_t.Any]]) -> None:
+    def __init__(self, get_response: _abc.Callable[[_t.Any], _t.Any]) -> None:
         _check_order(f"{type(self).__module__}.{type(self).__qualname__}")
         self._get_response = get_response
         self._api = _instance()
-        self._source = _shared.ContextSource(self._api, _context_function())
         self._has_warned = False
-        _sync.markcoroutinefunction(self)
+        function = _setting("OPENFEATURE_CONTEXT", _shared.check_function) or _signed_in_user
+        self._respond: _abc.Callable[[_t.Any], _t.Any]
+        if _sync.iscoroutinefunction(get_response):
+            _sync.markcoroutinefunction(self)
+            self._respond, function = self._respond_async, _for_the_loop(function)
+        else:
+            self._respond, function = self._respond_sync, _for_a_thread(function)
+        self._source = _shared.ContextSource(self._api, function)
 
-    async def __call__(self, request: _t.Any) -> _t.Any:
-        api = self._api
-        # As in the ASGI middleware, a context is kept only if that one has vouched for it.
-        is_nested = getattr(request, "scope", {}).get(_shared.SCOPE_KEY) is api
-        if not (is_nested or self._has_warned or _is_from_test_client(request)):
+    def __call__(self, request: _t.Any) -> _t.Any:
+        return self._respond(request)
+
+    def _respond_sync(self, request: _t.Any) -> _t.Any:
+        with self._begin(request):
+            self._source.apply_sync(request)
+            response = self._keep_context(self._get_response(request))
+        if _is_from_sync_test_client(request):
+            self._api.get_sync_client().flush()
+        return response
+
+    async def _respond_async(self, request: _t.Any) -> _t.Any:
+        with self._begin(request):
+            await self._source.apply(request)
+            response = self._keep_context(await self._get_response(request))
+        if _is_from_sync_test_client(request):
+            await self._api.flush()
+        return response
+
+    def _begin(self, request: _t.Any) -> _AbstractContextManager[_EvaluationContext]:
+        api, scope = self._api, getattr(request, "scope", None)
+        # A context is kept only if an ASGI or WSGI middleware of ours has vouched for it.
+        is_nested = (request.META if scope is None else scope).get(_shared.SCOPE_KEY) is api
+        if scope is None:
+            _private.run_in_background(api)
+        elif not (is_nested or self._has_warned or _is_from_test_client(request)):
             self._has_warned = True
             _shared.logger.warning(
                 "Nothing starts the OpenFeature instance with this server, or delivers its events "
-                "at shutdown. Serve under ASGI, and in asgi.py import get_asgi_application from "
-                "%s. This is said once.",
+                "at shutdown. In asgi.py, import get_asgi_application from %s. This is said once.",
                 __name__,
             )
-        with api.transaction_context(api.get_transaction_context() if is_nested else None):
-            await self._source.apply(request)
-            response = await self._get_response(request)
-            if response.streaming and not isinstance(response, _FileResponse):
-                # The body is generated after every middleware has returned.
-                stream = _async_stream if response.is_async else _stream
-                chunks = response.streaming_content
-                response.streaming_content = stream(chunks, api, api.get_transaction_context())
-            return response
+        return api.transaction_context(api.get_transaction_context() if is_nested else None)
+
+    def _keep_context(self, response: _t.Any) -> _t.Any:
+        """A streamed body is generated, and closed, after every middleware has returned."""
+        if response.streaming and not isinstance(response, _FileResponse):
+            context = _body.BodyContext(self._api)
+            stream = context.async_chunks if response.is_async else context.chunks
+            response.streaming_content = stream(response.streaming_content)
+            response.close = _partial(context.call, response.close)
+        return response
 
 
 def _is_from_test_client(request: object) -> bool:
     return hasattr(request, "_dont_enforce_csrf_checks")  # Django's test clients set it on each.
 
 
-def _stream(
-    chunks: _abc.Iterator[bytes], api: _OpenFeature, context: _EvaluationContext
-) -> _abc.Iterator[bytes]:
-    while True:
-        with api.transaction_context(context):
-            chunk = next(chunks, None)
-        if chunk is None:
-            return
-        yield chunk
-
-
-async def _async_stream(
-    chunks: _abc.AsyncIterator[bytes], api: _OpenFeature, context: _EvaluationContext
-) -> _abc.AsyncIterator[bytes]:
-    while True:
-        with api.transaction_context(context):
-            chunk = await anext(chunks, None)
-        if chunk is None:
-            return
-        yield chunk
+def _is_from_sync_test_client(request: object) -> bool:
+    """Such a request's events are delivered at once, because the test may look for them next."""
+    return _is_from_test_client(request) and not hasattr(request, "scope")
 
 
 def _signed_in_user(request: _t.Any) -> _EvaluationContext | None:
@@ -104,14 +117,23 @@ def _signed_in_user(request: _t.Any) -> _EvaluationContext | None:
     return _EvaluationContext(user.pk) if user is not None and user.is_authenticated else None
 
 
-def _context_function() -> _shared.ContextFunction[_t.Any]:
-    given = _setting("OPENFEATURE_CONTEXT", _shared.check_function)
-    function: _shared.ContextFunction[_t.Any] = given or _signed_in_user
+def _for_the_loop(function: _shared.ContextFunction[_t.Any]) -> _shared.ContextFunction[_t.Any]:
     if _sync.iscoroutinefunction(function):
         return function
     # Through a lambda, because `sync_to_async` refuses an object with an async `__call__`.
     in_thread: _abc.Callable[..., _t.Any] = _sync.sync_to_async(lambda request: function(request))
     return in_thread
+
+
+def _for_a_thread(function: _shared.ContextFunction[_t.Any]) -> _shared.ContextFunction[_t.Any]:
+    async def wait(found: _t.Any) -> _t.Any:
+        return await found
+
+    def call(request: _t.Any) -> _t.Any:
+        found = function(request)
+        return _sync.async_to_sync(wait)(found) if _isawaitable(found) else found
+
+    return call
 
 
 def _instance() -> _OpenFeature:

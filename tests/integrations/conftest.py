@@ -3,6 +3,7 @@ import pytest
 
 from aioopenfeature import api as process_wide_api
 from tests.integrations.support import Sink, flags, instance
+from tests.support.postgres import postgres_dsn, postgres_port  # noqa: F401
 
 
 @pytest.fixture
@@ -12,7 +13,10 @@ def sink():
 
 @pytest.fixture
 def api(sink):
-    return instance(sink)
+    api = instance(sink)
+    yield api
+    if api.health()["sinks"]["sink"]["state"] != "stopped":  # Sync code has left it running.
+        anyio.run(api.stop)
 
 
 @pytest.fixture

@@ -3,6 +3,9 @@ import signal
 import sys
 from contextlib import contextmanager
 from urllib.request import Request, build_opener
+from wsgiref.util import setup_testing_defaults
+
+import pytest
 
 from aioopenfeature import Delivery, Exporter, OpenFeature
 from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
@@ -42,13 +45,33 @@ def flags():
     return InMemoryProvider({"mine": flag})
 
 
-def instance(sink):
-    return OpenFeature(flags(), exporters=[sink])
+def instance(sink, **settings):
+    return OpenFeature(flags(), exporters=[sink], **settings)
+
+
+def delivered(api, sink):
+    """The tracking events so far, for a test with no loop."""
+    assert api.get_sync_client().flush()
+    return sink.tracked
 
 
 def header_user(scope):
     user = dict(scope["headers"]).get(b"x-user")
     return user and {"targeting_key": user.decode()}
+
+
+@contextmanager
+def start(app, path="/", user=None, **environ):
+    """Call a WSGI application in this thread as a server does. Give its body, and then close it."""
+    environ |= {"PATH_INFO": path, "SCRIPT_NAME": "", "QUERY_STRING": ""}
+    environ |= {"HTTP_X_USER": user} if user else {}
+    setup_testing_defaults(environ)
+    body = app(environ, lambda status, headers, exc_info=None: None)
+    try:
+        yield body
+    finally:
+        if hasattr(body, "close"):
+            body.close()
 
 
 def warnings_in(caplog, text):
@@ -63,12 +86,17 @@ SERVERS = {
 }
 
 
+def gunicorn(app, port, *options):
+    pytest.importorskip("gunicorn")
+    return ["gunicorn", app, "--bind", f"{HOST}:{port}", "--no-control-socket", *options]
+
+
 @contextmanager
 def serving(arguments, port, folder, **options):
     """Run a Python module in `folder`. Leaving the block sends SIGTERM to it alone, and waits."""
     env = {"PYTHONPATH": str(ROOT), **options.pop("env", {})}
     with server([sys.executable, "-m", *arguments], port, env=env, cwd=folder, **options) as one:
-        yield
+        yield one
         one.send_signal(signal.SIGTERM)
         one.wait(60)
 

@@ -13,6 +13,7 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.core import asgi
 from django.core.exceptions import ImproperlyConfigured
+from django.core.wsgi import get_wsgi_application
 from django.http import FileResponse, JsonResponse, StreamingHttpResponse
 from django.test import Client, override_settings
 from django.urls import path
@@ -22,9 +23,10 @@ from django.utils.functional import SimpleLazyObject
 from starlette.testclient import TestClient
 
 from aioopenfeature import api
+from aioopenfeature.integrations import wsgi
 from aioopenfeature.integrations.asgi import OpenFeatureMiddleware
 from aioopenfeature.integrations.django import get_asgi_application
-from tests.integrations.support import Sink, instance, warnings_in
+from tests.integrations.support import Sink, delivered, instance, start, warnings_in
 
 OURS = "aioopenfeature.integrations.django.OpenFeatureMiddleware"
 ADA = {"x-user": "ada"}
@@ -67,7 +69,32 @@ async def async_chunks():
         yield chunk
 
 
+def async_only(get_response):
+    async def middleware(request):
+        return await get_response(request)
+
+    return middleware
+
+
+async_only.async_capable, async_only.sync_capable = True, False
+
+
+def endless():
+    try:
+        while True:
+            yield b"more"
+    finally:
+        client.track_nowait("closed")
+
+
+def signs_in(request, then):
+    api.set_transaction_context({"targeting_key": "eve"})
+    return {"streams": StreamingHttpResponse(chunks()), "ends": JsonResponse({})}[then]
+
+
 urlpatterns = [
+    path("endless", lambda request: StreamingHttpResponse(endless())),
+    path("sign-in/<then>", signs_in),
     path("async", async_view),
     path("sync", sync_view),
     path("stream/sync", lambda request: StreamingHttpResponse(chunks())),
@@ -199,3 +226,56 @@ def test_a_visitor_keeps_the_context_that_the_asgi_middleware_gave(sink):
         http.get("/async")
         http.get("/async", headers=ADA)
     assert sink.tracked == [("purchase", "cookie"), ("purchase", "ada")]
+
+
+def get(application, path, user=None):
+    with start(application, path, user) as body:
+        return b"".join(body)
+
+
+@pytest.mark.parametrize("view", ["/async", "/sync"])
+@pytest.mark.parametrize("inner", [[], [f"{__name__}.async_only"]])
+def test_under_wsgi_views_see_the_user_and_the_plugins_open_once(sink, view, inner, caplog):
+    with override_settings(MIDDLEWARE=MIDDLEWARE + inner):
+        application = get_wsgi_application()
+    assert [get(application, view, user) for user in ("ada", "bob")] == [b"true", b"false"]
+    assert delivered(api, sink) == [("purchase", "ada"), ("purchase", "bob")]
+    assert (sink.log, caplog.records) == (["open"], [])
+
+
+@pytest.mark.parametrize("context", [sync_context, async_context, CallableContext()])
+def test_under_wsgi_any_kind_of_context_function_works(sink, context):
+    with override_settings(OPENFEATURE_CONTEXT=context):
+        application = get_wsgi_application()
+    assert [get(application, "/sync", user) for user in ("ada", None)] == [b"false"] * 2
+    assert delivered(api, sink) == [("purchase", "ADA"), ("purchase", None)]
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume asynchronous iterators")
+def test_under_wsgi_streams_see_the_user_and_leave_no_context(sink):
+    application = get_wsgi_application()
+    for view in ("/stream/sync", "/stream/async", "/file", "/sign-in/streams"):
+        assert get(application, view, "ada") == b"body"
+    with start(application, "/endless", "bob") as body:
+        next(iter(body))
+        assert api.get_transaction_context().targeting_key is None
+    streamed = [("streamed", user) for user in ("ada", "ada", "eve")]
+    assert delivered(api, sink) == [*streamed, ("closed", "bob")]
+
+
+@pytest.mark.parametrize("then", ["ends", "streams", "raises"])
+def test_under_wsgi_a_views_own_context_ends_with_its_request(sink, then):
+    application = get_wsgi_application()
+    get(application, f"/sign-in/{then}")
+    assert api.get_transaction_context().targeting_key is None
+    get(application, "/sync")
+    assert delivered(api, sink)[-1] == ("purchase", None)
+
+
+def test_a_visitor_keeps_the_context_that_the_wsgi_middleware_gave(sink):
+    application = wsgi.OpenFeatureMiddleware(
+        get_wsgi_application(), context=lambda environ: {"targeting_key": "cookie"}
+    )
+    get(application, "/sync")
+    get(application, "/sync", "ada")
+    assert delivered(api, sink) == [("purchase", "cookie"), ("purchase", "ada")]

@@ -1,3 +1,4 @@
+import threading
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -6,13 +7,13 @@ import pytest
 
 pytest.importorskip("fastapi")
 
-from fastapi import BackgroundTasks, Depends, FastAPI, Header, WebSocket
+from fastapi import BackgroundTasks, Depends, FastAPI, Header, Request, WebSocket
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 from starlette.authentication import AuthCredentials, AuthenticationBackend, SimpleUser
 from starlette.middleware.authentication import AuthenticationMiddleware
 
-from aioopenfeature import EvaluationContext, OpenFeature
+from aioopenfeature import EvaluationContext, FlagResolutionDetails, OpenFeature, Provider
 from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.integrations.fastapi import FeatureClient, OpenFeatureMiddleware, get_client
 from tests.integrations.support import Sink, header_user, instance, warnings_in
@@ -206,3 +207,73 @@ def test_forgetting_the_middleware_is_warned_of_once(process_wide, sink, caplog)
         assert [http.get("/async").status_code for _ in range(3)] == [200] * 3
     assert len(warnings_in(caplog, "no OpenFeatureMiddleware")) == 1
     assert len(sink.tracked) == 3
+
+
+def with_sync_client(api):
+    jinja2 = pytest.importorskip("jinja2")
+    from fastapi.templating import Jinja2Templates
+
+    page = "{% if feature_flags.get_boolean_value('mine', false) %}new{% else %}old{% endif %}"
+    environment = jinja2.Environment(loader=jinja2.DictLoader({"page": page}))
+    client = environment.globals["feature_flags"] = api.get_sync_client()
+    templates, app = Jinja2Templates(env=environment), shop(api)
+
+    @app.get("/page/def")
+    def in_a_thread(request: Request):
+        client.track("view")
+        return templates.TemplateResponse(request, "page")
+
+    @app.get("/page/async")
+    async def on_the_loop(request: Request):
+        return in_a_thread(request)
+
+    return app
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("path", ["/page/def", "/page/async"])
+def test_the_sync_client_shares_the_running_instance(api, sink, path, backend, caplog):
+    with TestClient(with_sync_client(api), backend=backend) as http:
+        assert [http.get(path, headers={"x-user": u}).text for u in ("ada", "bob")] == [
+            "new",
+            "old",
+        ]
+    assert sink.tracked == [("view", "ada"), ("view", "bob")]
+    exposures = [(e.context.targeting_key, e.variant) for e in sink.events if e.kind == "feature"]
+    assert exposures == [("ada", "on"), ("bob", "off")]
+    assert (sink.log, caplog.records) == (["open", "close"], [])
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_provider_that_waits_is_asked_on_the_applications_loop(backend, caplog):
+    threads = []
+
+    class Remote(Provider):
+        async def resolve(self, flag_key, default_value, evaluation_context, flag_type):
+            await anyio.sleep(0.001)
+            threads.append(threading.get_ident())
+            return FlagResolutionDetails(evaluation_context.targeting_key == "ada")
+
+    with TestClient(with_sync_client(OpenFeature(Remote())), backend=backend) as http:
+        assert http.get("/page/def", headers=ADA).text == "new"
+        assert threads == [http.portal.call(threading.get_ident)]
+        assert http.get("/page/async", headers=ADA).text == "old"
+    assert len(warnings_in(caplog, "cannot wait for that loop")) == 1
+
+
+@pytest.mark.parametrize("path", ["/async", "/sync"])
+def test_a_request_with_no_lifespan_gets_real_answers_after_one_that_had(api, sink, path, caplog):
+    app = shop(api)
+    for count in (1, 2):
+        with TestClient(app):
+            pass
+        assert TestClient(app).get(path, headers=ADA).json() is True
+        assert sink.tracked == [("purchase", "ada")] * count
+    assert not caplog.records
+
+
+def test_a_direct_call_gets_real_answers_after_a_lifespan(process_wide, sink):
+    with TestClient(shop(None)):
+        pass
+    assert sink.log == ["open", "close"]
+    assert process_wide.get_sync_client().get_boolean_value("mine", False, EvaluationContext("ada"))

@@ -6,10 +6,12 @@ import pytest
 
 from tests.support.pages import ROOT, run
 
+FRAMEWORKS = ["fastapi", "aiohttp", "django", "flask", "celery"]
 
-@pytest.mark.parametrize("name", ["asgi", "fastapi", "aiohttp", "django"])
+
+@pytest.mark.parametrize("name", ["asgi", "wsgi", *FRAMEWORKS])
 def test_only_what_is_exported_is_public(name):
-    if name != "asgi":
+    if name in FRAMEWORKS:
         pytest.importorskip(name)
     module = importlib.import_module(f"aioopenfeature.integrations.{name}")
     # pytest adds names that start with "@" to the modules of a package that has a plugin.
@@ -17,12 +19,13 @@ def test_only_what_is_exported_is_public(name):
     assert sorted(public) == sorted(module.__all__)
 
 
-@pytest.mark.parametrize("name", ["fastapi", "aiohttp", "django"])
+@pytest.mark.parametrize("name", FRAMEWORKS)
 def test_a_missing_framework_names_its_extra(name, tmp_path):
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys(["fastapi", "starlette", "aiohttp", "django", "asgiref"]))
+sys.modules.update(dict.fromkeys([*{FRAMEWORKS}, "starlette", "asgiref", "werkzeug"]))
 import aioopenfeature.integrations.asgi
+import aioopenfeature.integrations.wsgi
 try:
     import aioopenfeature.integrations.{name}
 except ImportError as error:

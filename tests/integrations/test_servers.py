@@ -10,7 +10,7 @@ from urllib.request import HTTPCookieProcessor, build_opener
 
 import pytest
 
-from tests.integrations.support import SERVERS, post, serving, stored
+from tests.integrations.support import SERVERS, gunicorn, post, serving, stored
 from tests.support.pages import ROOT, run
 from tests.support.servers import HOST, free_port
 
@@ -35,24 +35,30 @@ def assert_both_users_were_recorded(folder):
     assert exposures == [("ada", "on"), ("bob", "off")]
 
 
-@pytest.mark.parametrize("example", ["fastapi_app", "aiohttp_app"])
+@pytest.mark.parametrize("example", ["fastapi_app", "aiohttp_app", "flask_app", "wsgi_app"])
 def test_the_example(example, tmp_path):
     port = free_port()
     arguments = ["examples.aiohttp_app", port]
     if example == "fastapi_app":
         arguments = command("uvicorn", "examples.fastapi_app:app", port)
+    elif example != "aiohttp_app":
+        arguments = gunicorn(f"examples.{example}:app", port)
     with serving(arguments, port, tmp_path):
         assert post(port, CHECKOUT, {"X-User": "ada"}) == {"new_checkout": True}
         assert post(port, CHECKOUT, {"X-User": "bob"}) == {"new_checkout": False}
     assert_both_users_were_recorded(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["uvicorn", "daphne"])
+@pytest.mark.parametrize("name", ["uvicorn", "daphne", "gunicorn"])
 def test_the_django_example(name, tmp_path):
     pytest.importorskip("django")
     run([sys.executable, ROOT / "examples/django_app.py", "migrate"], tmp_path)
     port = free_port()
-    with serving(command(name, "examples.django_app:application", port), port, tmp_path):
+    if name == "gunicorn":
+        arguments = gunicorn("examples.django_app:wsgi_application", port)
+    else:
+        arguments = command(name, "examples.django_app:application", port)
+    with serving(arguments, port, tmp_path):
         browsers = {user: build_opener(HTTPCookieProcessor()) for user in ("ada", "bob")}
         for user, browser in browsers.items():
             post(port, f"/sign-in/{user}", opener=browser)
