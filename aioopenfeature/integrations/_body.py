@@ -1,7 +1,6 @@
 """Response bodies that are generated after their handler has returned."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from aioopenfeature import OpenFeature
@@ -22,16 +21,19 @@ class BodyContext:
         self._api = api
         self._context = api.get_transaction_context()
 
-    @contextmanager
-    def _step(self) -> Iterator[None]:
-        with self._api.transaction_context(self._context):
-            try:
-                yield
-            finally:
-                self._context = self._api.get_transaction_context()
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        current = self._api.get_transaction_context()
+        self._api.set_transaction_context(self._context)
+        self._context = current
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        with self._step():
+        with self:
             return function(*arguments)
 
     def chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
@@ -41,7 +43,7 @@ class BodyContext:
 
     async def async_chunks(self, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         while True:
-            with self._step():
+            with self:
                 chunk = await anext(body, _END)
             if chunk is _END:
                 return

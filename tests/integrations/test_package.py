@@ -34,6 +34,7 @@ except ImportError as error:
     assert f"aioopenfeature[{name}]" in run([sys.executable, "-c", script], tmp_path)
 
 
-def test_the_benchmark_runs():
-    output = run([sys.executable, "-m", "tests.benchmarks.middleware", "--quick"], ROOT)
-    assert len(re.findall(r"\d\.\d\d µs a request", output)) == 4
+@pytest.mark.parametrize(("name", "cases"), [("middleware", 4), ("wsgi", 2)])
+def test_the_benchmark_runs(name, cases):
+    output = run([sys.executable, "-m", f"tests.benchmarks.{name}", "--quick"], ROOT)
+    assert len(re.findall(r"\d\.\d\d µs a request", output)) == cases
