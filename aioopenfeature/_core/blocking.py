@@ -21,6 +21,7 @@ from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._support.background import background_loop
 from aioopenfeature._support.durations import OWNER_TIMEOUT
 from aioopenfeature._support.inline import in_context, never_suspends
+from aioopenfeature._support.loop import running
 from aioopenfeature.errors import GeneralError
 
 T = TypeVar("T")
@@ -140,6 +141,11 @@ class _Stages:
         self._tokens: dict[ContextVar[Any], Token[Any]] = {}
 
     async def wait(self, run: HookRun, result: Awaitable[T]) -> T:
+        # A bridged hook's stage is a blocking call. Another thread only adds a way to time out.
+        run_here: Callable[[], T] | None = getattr(result, "_run_in_this_thread", None)
+        if run_here and (self._wait_by is None or running() is not None):
+            return run_here()
+
         async def await_it() -> T:
             self._variables.run(use_variables, copy_context())
             return await in_context(self._variables, result)

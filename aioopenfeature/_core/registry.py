@@ -47,6 +47,8 @@ class Registry:
     def __init__(self, listener: Listener, context: Callable[[], EvaluationContext]) -> None:
         #: For the test helpers: functions that see every event as it is made.
         self.taps: tuple[Callable[[Event], object], ...] = ()
+        #: For the test helpers: while true, events reach only the taps, and no exporter opens.
+        self.is_muted = False
         self._listener, self._context = listener, context
         self.reset()
 
@@ -66,6 +68,10 @@ class Registry:
 
     def set_taps(self, taps: Iterable[Callable[[Event], object]]) -> None:
         self.taps = tuple(taps)
+        self._update()
+
+    def set_muted(self, is_muted: bool) -> None:
+        self.is_muted = is_muted
         self._update()
 
     def route(self, domain: str | None) -> Route:
@@ -182,7 +188,7 @@ class Registry:
         return _add_up(self._past_stats, [*self._past_lanes.values(), *self.lanes()])
 
     def _completed(self, route: Route) -> Route:
-        lanes = [*route.own_lanes, *(export.lane for export in self.exports)]
+        lanes = [] if self.is_muted else [*route.own_lanes, *(one.lane for one in self.exports)]
 
         def taking(kind: str) -> tuple[Outlet, ...]:
             return *(lane for lane in lanes if kind in lane.sink.kinds), *map(Tap, self.taps)
@@ -193,7 +199,7 @@ class Registry:
         for domain, route in self.routes.items():
             self.routes[domain] = self._completed(route)
         providers = {one for route in self.routes.values() for one in route.provider.family()}
-        bound = providers | {export.runner for export in self.exports}
+        bound = providers | {export.runner for export in self.exports if not self.is_muted}
         for runner in self.runners:
             runner.is_bound = runner in bound
 

@@ -131,8 +131,10 @@ class Runtime:
             self.registry.prune()
             for lane in self.registry.lanes():
                 lane.is_accepting = not (self.is_stopped or lane.is_removed)
-            for runner in self.registry.runners if self.host else ():
-                runner.start(self.host)  # type: ignore[arg-type]
+            for runner in self.registry.runners:
+                is_muted = self.registry.is_muted and not (runner.is_bound or runner.needs_a_loop)
+                if self.host and not is_muted:
+                    runner.start(self.host)
 
     # Starting.
 

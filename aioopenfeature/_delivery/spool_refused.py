@@ -83,8 +83,11 @@ class Refused:
             ):
                 count, through, size = count + events, key, size - length
                 if size <= 0:
-                    break
-            db.execute("DELETE FROM refused WHERE id <= ?", [through])
+                    db.execute("DELETE FROM refused WHERE id <= ?", [through])
+                    return count
+            # Deleting rows takes room on the disk, and deleting the file gives it back. SQLite
+            # refuses the write of a process that opened it just before, which then keeps its events.
+            self.path.unlink()
             return count
 
     def restore(self, after_id: int = 0) -> int:
