@@ -41,6 +41,7 @@ def test_a_provider_that_never_answers_bounds_memory_and_tasks(backend):
     assert out == ["(0, 199936, 0, 100064) True", "(0, 300000, 0, 0) True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sink", ["Instant()", "exporters=[FileExporter(sys.argv[1])]"])
 def test_a_million_events_in_a_tight_loop_all_arrive(backend, sink, tmp_path):
     out, log = run_script(

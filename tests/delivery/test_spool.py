@@ -9,9 +9,10 @@ from pathlib import Path
 import anyio
 import pytest
 
-from aioopenfeature import Delivery, EvaluationContext, OpenFeature, Reason, TrackingEventDetails
+from aioopenfeature import EvaluationContext, Reason, TrackingEventDetails
 from aioopenfeature.errors import PermanentError, ProviderFatalError
 from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
+from tests.delivery.spools import drain, leave_backlog, size, spooled
 from tests.support.sinks import (
     USER,
     BatchTracker,
@@ -43,27 +44,6 @@ AWKWARD = {
     "lone": "\ud800\0é",
     "nested": {"list": [1, {"day": date(2026, 1, 3)}]},
 }
-
-
-def spooled(directory, *exporters, provider=None, timeout=10, **delivery):
-    settings = Delivery(spool=directory, **delivery)
-    return OpenFeature(provider, exporters=exporters, delivery=settings, shutdown_timeout=timeout)
-
-
-async def leave_backlog(directory, names, name="store"):
-    async with spooled(directory, Store(stalled=True, name=name), timeout=0) as api:
-        await track(api, *names)
-    return api
-
-
-async def drain(directory, **options):
-    async with spooled(directory, store := Store(**options)) as api:
-        pass
-    return api, store
-
-
-def size(directory):
-    return sum(path.stat().st_size for path in directory.iterdir())
 
 
 async def test_a_stop_leaves_events_pending_and_the_next_start_delivers_them(tmp_path):

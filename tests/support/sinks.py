@@ -1,5 +1,6 @@
 """Providers and exporters that tests can watch, stall and break."""
 
+import functools
 import subprocess
 import sys
 import textwrap
@@ -18,6 +19,8 @@ class Watched:
 
     def setup(self, script=(), stalled=False):
         self.script = list(script)
+        #: Awaited for each call that the script does not cover, as a lasting outage is.
+        self.fault = None
         self.calls = []
         self.events = []
         self.log = []
@@ -49,7 +52,7 @@ class Watched:
         self._notify()
         try:
             await self.until(lambda: not self.stalled)
-            step = self.script.pop(0) if self.script else None
+            step = self.script.pop(0) if self.script else self.fault
             if isinstance(step, BaseException):
                 raise step
             if step is not None:
@@ -135,6 +138,46 @@ class Slow(Tracker):
 
 async def never(*_):
     await anyio.sleep_forever()
+
+
+def raising(error, *arguments, only=lambda event: True):
+    """Make a fault that raises for every call, or for those that hold certain events."""
+
+    async def fault(events):
+        if any(map(only, events)):
+            raise error(*arguments)
+
+    return fault
+
+
+def broken(fault, sink=None):
+    sink = sink or Store()
+    sink.fault = fault
+    return sink
+
+
+async def eventually(check):
+    """Wait for what gives a test no signal, such as the work of a spool's thread."""
+    with anyio.fail_after(60):
+        while not check():  # noqa: ASYNC110
+            await anyio.sleep(0.005)
+
+
+def on_mock_clock(test):
+    """Run an async test on trio, with a clock that jumps to the next timer when all tasks wait."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        from trio.testing import MockClock
+
+        options = {"clock": MockClock(autojump_threshold=0)}
+        anyio.run(functools.partial(test, **fixtures), backend="trio", backend_options=options)
+
+    return run
+
+
+def state(api, name="store"):
+    return api.health()["sinks"][name]["state"]
 
 
 async def track(api, *names, domain=None):
