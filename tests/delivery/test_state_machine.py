@@ -57,7 +57,7 @@ class Instance(RuleBasedStateMachine):
         self.store, self.providers = Store(), [Tracker()]
         #: The names that were given out, and those of the calls that have begun.
         self.named, self.tracked = 0, []
-        #: Events that the store kept and then said it had not.
+        #: Events that the store kept in a call that raised. A stop may come before that is read.
         self.asked_again = Counter()
         self.waits, self.callers = overflow == "wait", []
         delivery = Delivery(
@@ -151,7 +151,7 @@ class Instance(RuleBasedStateMachine):
     def store_a_batch_but_ask_for_one_event_again(self):
         async def fault(events):
             self.store.events += events
-            self.asked_again[events[0].name] += 1
+            self.asked_again.update(event.name for event in events)
             raise PartialError(retry=[events[0].id])
 
         self.store.script.append(fault)
@@ -187,10 +187,10 @@ class Instance(RuleBasedStateMachine):
     def everything_is_accounted_for(self):
         self.nothing_is_delivered_twice_without_a_retry()
         delivered, _, _, pending = outcome = counts(self.api)
-        assert (pending, sum(outcome)) == (0, len(self.tracked))
+        assert (pending, sum(outcome)) == (0, len(self.tracked)), outcome
         assert 0 <= len(set(self.store.names)) - delivered <= len(self.asked_again)
         delivered, _, _, pending = outcome = counts(self.api, "provider")
-        assert (pending, sum(outcome)) == (0, len(self.tracked))
+        assert (pending, sum(outcome)) == (0, len(self.tracked)), outcome
         assert delivered == sum(len(provider.names) for provider in self.providers)
 
     async def the_spool_deleted_only_what_was_delivered(self):
@@ -199,10 +199,8 @@ class Instance(RuleBasedStateMachine):
             assert restore(self.directory, name) == counts(self.api, name)[2]
         async with spooled(self.directory, store := Store(), provider=(provider := Tracker())):
             pass
-        for name, sinks in (
-            ("store", [self.store, store]),
-            ("provider", [*self.providers, provider]),
-        ):
+        reached = {"store": [self.store, store], "provider": [*self.providers, provider]}
+        for name, sinks in reached.items():
             missing = set(self.tracked).difference(*(sink.names for sink in sinks))
             assert len(missing) == counts(self.api, name)[1]
 
@@ -211,8 +209,10 @@ class Instance(RuleBasedStateMachine):
             return
         try:
             self.come_back_and_see_every_waiter_wake()
-            self.call(self.api.start)
-            self.call(self.api.stop, HANG - 5)
+            # What a replaced provider leaves on disk during a stop waits for the next start.
+            for _ in range(1 + self.spooled):
+                self.call(self.api.start)
+                self.call(self.api.stop, HANG - 5)
             self.everything_is_accounted_for()
             if self.spooled:
                 self.call(self.the_spool_deleted_only_what_was_delivered)
