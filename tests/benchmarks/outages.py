@@ -22,7 +22,9 @@ BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.
 
 class Troubled(Exporter):
     def __init__(self, trouble, seconds):
-        super().__init__(name="sink")
+        # A slow sink that took 64 batches at once would keep up.
+        delivery = Delivery(max_concurrency=4) if trouble == "slow" else None
+        super().__init__(name="sink", delivery=delivery)
         self.trouble, self.seconds, self.calls = trouble, seconds, 0
 
     async def export(self, events):
@@ -43,7 +45,7 @@ def track_ordinary(client, number):
 
 
 def outage(trouble, has_spool, events, seconds):
-    """Keep the queue full while calls time out twice, and then stop with a timeout of `seconds`."""
+    """Fill the queue, let calls time out, and then stop with a timeout of `seconds`."""
     logging.disable(logging.WARNING)
     stalls, is_filling = [], False
 
@@ -61,23 +63,21 @@ def outage(trouble, has_spool, events, seconds):
         await api.start()
         client, watcher = api.get_client(), asyncio.create_task(watch())
         gc.collect()
-        # Enough to fill the queue and every call. A slow sink's queue needs filling again.
-        for count in (events * 5 // 3, events * 2 // 3 * (trouble == "slow")):
-            is_filling = True
-            for number in range(count):
-                track_ordinary(client, number)
-                if number % 50 == 0:
-                    await asyncio.sleep(0)
-            is_filling = False
-            await asyncio.sleep(seconds * 1.1 if trouble != "slow" else 0)
-        pending, began = api.stats()["sink"].pending, monotonic()
+        is_filling = True
+        for number in range(events * 5 // 3):  # Enough for the queue and for every call.
+            track_ordinary(client, number)
+            if number % 50 == 0:
+                await asyncio.sleep(0)
+        is_filling = False
+        await asyncio.sleep(seconds * 1.1)
+        pending, began, used = api.stats()["sink"].pending, monotonic(), thread_time()
         await api.stop(seconds)
-        took = monotonic() - began
+        took, used = monotonic() - began, thread_time() - used
         watcher.cancel()
         stats = api.stats()["sink"]
         assert sink.calls
         assert stats.submitted == stats.delivered + stats.dropped + stats.failed + stats.pending
-        return max(stalls) * 1000, took, pending
+        return max(stalls) * 1000, took, used * 1000, pending
 
     with tempfile.TemporaryDirectory() as directory:
         return asyncio.run(main(directory))
@@ -126,11 +126,12 @@ def run(quick):
     print(f"\nA sink in trouble, and a queue of {events:,}: longest stall, and stop({seconds})")
     for has_spool in (False, True):
         for trouble in TROUBLES:
-            stall, stop, pending = in_child(
+            stall, stop, used, pending = in_child(
                 "outages", "outage", trouble, has_spool, events, seconds
             )
             name = f"{trouble}, {'with a' if has_spool else 'no'} spool"
-            print(f"  {name:24}{stall:8.1f} ms{stop:8.2f} s{pending:10,} pending", flush=True)
+            stopped = f"{stop:8.2f} s ({used:3.0f} ms of CPU)"
+            print(f"  {name:24}{stall:8.1f} ms{stopped}{pending:10,} pending", flush=True)
     print("\nOne event over the limits: CPU time, and growth of peak memory")
     for has_spool in (False, True):
         for kind in OVERSIZED:
