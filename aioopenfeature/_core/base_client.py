@@ -158,6 +158,8 @@ class BaseClient:
         )
         if hooks is not None:
             context = hooks.context
+        if runtime.on_evaluation is not None:
+            runtime.on_evaluation(details)
         if details.error_code is not None:
             dispatcher.mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
         # The official SDK's options have no such field.
