@@ -253,3 +253,22 @@ async def test_an_unclassified_error_for_every_event_sets_nothing_aside(tmp_path
         store.fault = None
         assert await api.flush(60)
     assert counts(api) == (300, 0, 0, 0)
+
+
+@pytest.mark.parametrize("overflow", ["drop_newest", "drop_oldest", "wait"])
+@pytest.mark.xfail(reason="no good event gets a place from which to be probed")
+async def test_good_events_get_past_a_refused_backlog_that_fills_the_spool(tmp_path, overflow):
+    async with spooled(tmp_path, Store(stalled=True), spool_max_bytes=150_000, timeout=0) as api:
+        for size_of_burst in (100, 1):
+            dropped = counts(api)[1]
+            while counts(api)[1] == dropped:
+                await track(api, *["bad"] * size_of_burst)
+                await api.persist(60)
+    store = broken(raising(BatchRejectedError, only=is_bad))
+    options = {"spool_max_bytes": 150_000, "overflow": overflow, "timeout": 0}
+    async with spooled(tmp_path, store, **options) as api:
+        await eventually(lambda: state(api) == "down")
+        with anyio.fail_after(4):
+            while not store.events:
+                await track(api, "good" * 2000)
+                await api.flush(0.3)
