@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
-from tests.benchmarks.measure import child_command
-from tests.support.pages import ROOT
+from tests.benchmarks.measure import ROOT, child_command
 
 
 class Handler(BaseHTTPRequestHandler):

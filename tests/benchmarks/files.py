@@ -124,8 +124,6 @@ def main():
             f"{middle(name, 'cpu') / middle(BASELINE, 'cpu'):5.2f}  "
             f"{longest(name, 'stall'):26} {longest(name, 'ours')}"
         )
-    target = min(100_000, 5 * middle(BASELINE, "cpu"))
-    print(f"Targets: {target:,.0f} events per CPU second for jsonl, and every stall under 10 ms")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,6 @@ def run(quick):
         "Import",
         "ms",
         interleave(1 if quick else 21, contenders),
-        ("our three packages", "anyio and attrs", "needs at most 2, goal 1.3"),
-        ("every name of the quickstart", "anyio and attrs", ""),
+        ("our three packages", "anyio and attrs"),
+        ("every name of the quickstart", "anyio and attrs"),
     )

@@ -1,9 +1,10 @@
-"""A queue's memory, the loop's longest stall, the cost of idling, and how costs grow."""
+"""A queue's memory, garbage collection, the loop's longest stall, idling, and how costs grow."""
 
 import asyncio
 import gc
 import time
 import tracemalloc
+from statistics import median
 
 from aioopenfeature import Delivery, EvaluationContext, Exporter, OpenFeature, TrackingEventDetails
 from aioopenfeature.exporters import WebhookExporter
@@ -38,8 +39,24 @@ def bytes_for_each_event(events):
     return tracemalloc.get_traced_memory()[0] / events
 
 
+def full_collections(events):
+    """The CPU of a full garbage collection with nothing queued, and then with a full queue."""
+
+    def milliseconds():
+        began = time.thread_time()
+        gc.collect()
+        return (time.thread_time() - began) * 1000
+
+    api = OpenFeature(exporters=[Encoder()])
+    empty = median(milliseconds() for _ in range(7))
+    for number in range(events):
+        api.get_client().track_nowait(*purchase(number, {"plan": "pro", "country": "DE"}))
+    assert api.stats()["Encoder"].pending == events
+    return empty, median(milliseconds() for _ in range(7))
+
+
 def longest_call(events):
-    """The most CPU that one call takes while a queue fills: the garbage collector's full pass."""
+    """The most CPU that one call takes while a queue fills."""
     client, longest = OpenFeature(exporters=[Encoder()]).get_client(), 0
     for number in range(events):
         began = time.thread_time()
@@ -108,6 +125,11 @@ def cost_of_an_event(events, attributes, tasks):
 def run(quick):
     rounds, events = (1, 2000) if quick else (3, 100_000)
     print(f"\nA queued event: {in_child('load', 'bytes_for_each_event', events):.0f} bytes")
+    empty, full = zip(
+        *(in_child("load", "full_collections", events) for _ in range(rounds)), strict=True
+    )
+    figures = {f"{events:,} queued": full, "none queued": empty}
+    show("A full garbage collection", "ms of CPU", figures, tuple(figures))
     longest = max(in_child("load", "longest_call", events) for _ in range(rounds))
     print(f"Longest call while {events:,} events are queued: {longest:.1f} ms")
     with collector() as url:
@@ -131,5 +153,5 @@ def run(quick):
         f"An event, with a queue of {events:,}, 5 attributes and 100 tasks as the base",
         "µs of CPU",
         interleave(rounds, runs),
-        *((name, "base", "") for name in [*cases][1:]),
+        *((name, "base") for name in [*cases][1:]),
     )

@@ -3,9 +3,10 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 from statistics import median
 
-from tests.support.pages import ROOT
+ROOT = Path(__file__).parents[2]
 
 
 def interleave(rounds, contenders):
@@ -40,11 +41,11 @@ def peak_megabytes():
 
 
 def show(title, unit, figures, *ratios):
-    """Print medians, then each (numerator, denominator, target) as a ratio taken round by round."""
+    """Print medians, then each (numerator, denominator) as a ratio taken round by round."""
     print(f"\n{title}")
     for name, values in figures.items():
         print(f"  {name:44}{median(values):12,.2f} {unit}")
-    for top, bottom, target in ratios:
+    for top, bottom, *note in ratios:
         each = [a / b for a, b in zip(figures[top], figures[bottom], strict=True)]
         spread = f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})"
-        print(f"  {top} / {bottom}: {spread}{f'; {target}' if target else ''}", flush=True)
+        print(f"  {top} / {bottom}: {spread}", *filter(None, note), sep="; ", flush=True)

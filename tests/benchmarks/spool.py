@@ -50,9 +50,9 @@ def time_to_disk(directory, events):
                 longest = max(longest, time.perf_counter() - began)
             return longest * 1000
 
-    from aioopenfeature._delivery.spool import Spool
+    from aioopenfeature._delivery.spool_store import SpoolStore
 
-    Spool.hurry = lambda self: self._bell.ring()
+    SpoolStore.hurry = lambda self: self._bell.ring()
     return asyncio.run(main())
 
 
@@ -82,16 +82,26 @@ def drain(url, directory):
 def run(quick):
     rounds, events = (1, 2000) if quick else (3, 100_000)
     with collector() as url, tempfile.TemporaryDirectory() as directory:
-        rate = in_child("spool", "sustained", url, directory, events * 10)
-        assert take_count(url) == events * 10
-        print(f"\nSpooled and sent to a webhook: {rate:,.0f} events a second (needs 30,000)")
+
+        def rate(spool):
+            figure = in_child("spool", "sustained", url, spool, events * 2)
+            assert take_count(url) == events * 2
+            return figure
+
+        rates = {"spooled": lambda: rate(directory), "in memory": lambda: rate(None)}
+        show(
+            "Tracked and sent to a webhook",
+            "events/s",
+            interleave(1 if quick else 7, rates),
+            tuple(rates),
+        )
         bursts = 1 if quick else 10
         calls = {
             "with a spool": lambda: checked_run(url, bursts, "ours", directory)[0],
             "without": lambda: checked_run(url, bursts, "ours")[0],
         }
         figures = interleave(1 if quick else 7, calls)
-        show("The median track call", "µs", figures, (*calls, "needs at most 1.5"))
+        show("The median track call", "µs", figures, tuple(calls))
 
         peaks = {}
 
@@ -103,8 +113,8 @@ def run(quick):
             return seconds
 
         sizes = {f"{size:,} events": lambda s=size: backlog(s) for size in (events * 10, events)}
-        show("Draining a backlog", "s", interleave(rounds, sizes), (*sizes, "needs at most 12"))
+        show("Draining a backlog", "s", interleave(rounds, sizes), tuple(sizes))
         for size, peak in peaks.items():
             print(f"  Peak memory for {size:,}: {peak}")
         longest = in_child("spool", "time_to_disk", directory, 5 if quick else 200)
-        print(f"Longest time from a call to the disk: {longest:.0f} ms (needs 100)")
+        print(f"Longest time from a call to the disk: {longest:.0f} ms")

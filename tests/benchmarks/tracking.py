@@ -7,6 +7,7 @@ second record for each user that is new to it, so there are runs with new and wi
 """
 
 import asyncio
+import gc
 from statistics import median
 from time import perf_counter_ns, process_time
 
@@ -106,6 +107,7 @@ def one_run(sdk, url, bursts, people, *options):
         await burst([f"warm-{n}" for n in range(100)], [])
         users = [[f"user-{(b * BURST + n) % people}" for n in range(BURST)] for b in range(bursts)]
         clock = median(-perf_counter_ns() + perf_counter_ns() for _ in range(1001))
+        gc.collect()  # Or the collection that the imports have made due would fall in the run.
         times, began = [], process_time()
         for some in users:
             await burst(some, times)
@@ -135,11 +137,10 @@ def compare(quick, sdks, people):
     with collector() as url:
         contenders = {s: lambda s=s: checked_run(url, bursts, s, people=people) for s in sdks}
         runs = interleave(rounds, contenders)
-    for index, title, unit, target in (
-        (0, "The median track call", "µs", "needs 1.5, goal 2"),
-        (1, "Each event delivered over HTTP, whole process", "µs of CPU", "needs 2.5, goal 4"),
+    for index, title, unit in (
+        (0, "The median track call", "µs"),
+        (1, "Each event delivered over HTTP, whole process", "µs of CPU"),
     ):
         figures = {sdk: [one[index] for one in runs[sdk]] for sdk in sdks}
-        best = min(sdks[1:], key=lambda sdk: median(figures[sdk]))
         title += f", from {people} returning users" if people else ", each from a new user"
-        show(title, unit, figures, *((s, "ours", target if s == best else "") for s in sdks[1:]))
+        show(title, unit, figures, *((sdk, "ours") for sdk in sdks[1:]))

@@ -1,6 +1,6 @@
-"""Requests a second for a FastAPI endpoint that evaluates three flags and tracks once.
+"""CPU for a request, and requests a second, for an endpoint with three flags and a `track`.
 
-The server is uvicorn with uvloop and httptools, in a process of its own; this one keeps 100
+FastAPI runs under uvicorn with uvloop and httptools, in a process of its own; this one keeps 100
 connections busy. The provider's `track` takes 50 ms: it awaits a timer in ours and sleeps in the
 official SDK's, whose `track` has no async form. With the default 64 tracks in flight, ours queues
 most events and delivers them after the measured time. With 1,000 it keeps up, and pays as it goes.
@@ -116,7 +116,7 @@ def serve(variant):
         for _ in range(3000):
             if counts["tracked"] != counts["requests"]:
                 await asyncio.sleep(0.01)
-        return counts
+        return {**counts, "cpu": time.process_time()}
 
     listener = socket.create_server(("127.0.0.1", 0), backlog=2 * CONNECTIONS)
     print(listener.getsockname()[1], flush=True)
@@ -152,15 +152,21 @@ async def load(port, seconds):
 
     began = time.perf_counter()
     await asyncio.gather(*map(connection, range(CONNECTIONS)))
-    return answered / (time.perf_counter() - began)
+    return answered, time.perf_counter() - began
 
 
-def checked_load(port, seconds):
-    rate = uvloop.run(load(port, seconds))
+def settled_cpu(port):
     with urlopen(f"http://127.0.0.1:{port}/counts") as answer:
         counts = json.load(answer)
     assert counts["tracked"] == counts["requests"], counts
-    return rate
+    return counts["cpu"]
+
+
+def checked_load(port, seconds):
+    """Give the rate, and the server's CPU for each request until its event is delivered."""
+    before = settled_cpu(port)
+    answered, elapsed = uvloop.run(load(port, seconds))
+    return answered / elapsed, (settled_cpu(port) - before) / answered * 1e6
 
 
 def run(quick):
@@ -181,7 +187,11 @@ def run(quick):
         figures["official"] = [
             checked_load(stack.enter_context(server("official")), seconds)
         ] * rounds
-    ratios = [
-        (name, "bare", "needs 0.85, goal 0.95" * name.startswith("ours")) for name in [*figures][1:]
-    ]
-    show("FastAPI, 100 connections", "requests/s", figures, *ratios)
+    rates, cpu = (
+        {name: [one[n] for one in runs] for name, runs in figures.items()} for n in (0, 1)
+    )
+    show(
+        "FastAPI, 100 connections", "requests/s", rates, *((name, "bare") for name in [*rates][1:])
+    )
+    ratios = [(name, "no SDK, a task for each event") for name in cpu if name.startswith("ours")]
+    show("The server's CPU for a request", "µs", cpu, *ratios)
