@@ -70,31 +70,49 @@ class BaseClient:
     """What every client has, whether its evaluations are awaited or not."""
 
     #: False for the client whose calls run to their end without a loop.
-    _is_async = True
+    _IS_ASYNC = True
 
     def __init__(self, runtime: Runtime, domain: str | None, version: str | None) -> None:
+        self._is_async = self._IS_ASYNC  # An instance's attribute is quicker to read.
         self._runtime = runtime
+        self._is_time_to_pace = runtime.dispatcher.is_time_to_pace
         self._domain = domain
         self._metadata = ClientMetadata(domain, version)
         self._context = NO_CONTEXT
         self._hooks: tuple[Stages, ...] = ()
+        self._last_merge = (NO_CONTEXT,) * 5
 
     def _merged_context(self, given: ContextLike | None) -> EvaluationContext:
         """API, then transaction, then client, then call: the later wins."""
         runtime = self._runtime
-        context = runtime.context
         try:
             transaction = runtime.propagator.get_transaction_context()
-            if transaction is not NO_CONTEXT:
-                context = context.merge(transaction)
+            if transaction is not NO_CONTEXT and type(transaction) is not EvaluationContext:
+                transaction = as_context(transaction)
         except Exception as error:
             message = "The transaction context propagator failed: %s"
             value_warnings.warn("propagator", message, describe(error))
-        if self._context is not NO_CONTEXT:
-            context = context.merge(self._context)
-        if context is NO_CONTEXT and type(given) is EvaluationContext:
+            transaction = NO_CONTEXT
+        if type(given) is not EvaluationContext:
+            given = as_context(given)
+        if (
+            transaction is NO_CONTEXT
+            and runtime.context is NO_CONTEXT
+            and self._context is NO_CONTEXT
+        ):
             return given
-        return context if given is None else context.merge(given)
+        shared, own = runtime.context, self._context
+        # Contexts never change, and a request's calls tend to follow each other with the same ones.
+        last = self._last_merge
+        if given is last[0] and transaction is last[1] and shared is last[2] and own is last[3]:
+            return last[4]
+        merged = shared if transaction is NO_CONTEXT else shared.merge(transaction)
+        if own is not NO_CONTEXT:
+            merged = merged.merge(own)
+        if given is not NO_CONTEXT:
+            merged = merged.merge(given)
+        self._last_merge = given, transaction, shared, own, merged
+        return merged
 
     async def _evaluate(
         self,
@@ -106,13 +124,9 @@ class BaseClient:
         flag: Flag[T] | None = None,
     ) -> FlagEvaluationDetails[T]:
         runtime = self._runtime
-        dispatcher = runtime.dispatcher
         context = self._merged_context(given)
-        if is_async := self._is_async:
-            pacer = dispatcher.pacer
-            pacer.calls_left -= 1
-            if pacer.calls_left <= 0:
-                await pacer.pace()
+        if (is_async := self._is_async) and next(self._is_time_to_pace):
+            await runtime.dispatcher.pacer.pace()
         if type(key) is not str:
             if (name := as_name(key)) is None:
                 return self._unfit_key(key, default, "a flag's key must be a string")
@@ -146,7 +160,7 @@ class BaseClient:
                 except Exception as error:
                     resolve = _raising(error)
             every = runtime.hooks + self._hooks + own + provider.hooks
-            client, private = self._metadata, dispatcher.private_attributes
+            client, private = self._metadata, runtime.dispatcher.private_attributes
             hooks = HookRun(
                 every, hints, key, kind, default, context, client, provider.metadata, private
             )
@@ -161,11 +175,13 @@ class BaseClient:
         if runtime.on_evaluation is not None:
             runtime.on_evaluation(details)
         if details.error_code is not None:
-            dispatcher.mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
+            mistakes = runtime.dispatcher.mistakes
+            mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
         # The official SDK's options have no such field.
         lanes = route.exposure_lanes
         if lanes and (options is None or getattr(options, "record_exposure", True)):
-            holds = dispatcher.expose(details, context, self._domain, provider.metadata.name, lanes)
+            name = provider.metadata.name
+            holds = runtime.dispatcher.expose(details, context, self._domain, name, lanes)
             if holds and is_async:
                 await wait_for(runtime, holds)
         return details

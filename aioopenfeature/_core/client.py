@@ -223,10 +223,8 @@ class AsyncClient(BaseClient):
         )
         if holds:
             await wait_for(self._runtime, holds)
-        pacer = self._runtime.dispatcher.pacer
-        pacer.calls_left -= 1
-        if pacer.calls_left <= 0:
-            await pacer.pace()
+        if next(self._is_time_to_pace):
+            await self._runtime.dispatcher.pacer.pace()
 
     async def alias(
         self, previous_key: object, evaluation_context: ContextLike | None = None

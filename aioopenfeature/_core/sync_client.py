@@ -42,7 +42,7 @@ class SyncClient(BaseClient):
     gives its default at once, and warns.
     """
 
-    _is_async = False
+    _IS_ASYNC = False
 
     def get(
         self,

@@ -4,6 +4,7 @@ An event passes `before_send`, loses its private attributes, and then meets each
 """
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from time import monotonic, time_ns
 from typing import Any, TypeVar
 
@@ -23,12 +24,17 @@ from aioopenfeature._model.structure import NONFINITE, EvaluationContext, Tracki
 
 E = TypeVar("E", TrackingEvent, ExposureEvent)
 
+#: The calls between two looks at whether a task is holding the loop.
+_STRIDE = 64
+
 
 class Dispatcher:
     """The caller's side of delivery. Nothing here waits for a sink, and nothing raises."""
 
     def __init__(self) -> None:
         self.pacer = Pacer()
+        #: Each awaited call takes the next of these, which is cheaper than counting.
+        self.is_time_to_pace = cycle([False] * (_STRIDE - 1) + [True])
         self.reset()
 
     def reset(self) -> None:

@@ -2,20 +2,24 @@
 
 The garbage collector tracks every context and every details object, and takes about a microsecond
 for each. So in a long queue, an entry holds their contents itself, and builds the event again when
-it is sent. The collector does not track entries, or dicts of plain values.
+it is sent. The collector does not track entries, or dicts of plain values. The usual tracking event
+is held as JSON, which takes a third of the memory, and is what the spool would write of it anyway.
 """
 
 from typing import Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
-from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext, TrackingEventDetails
+from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 
 #: Entries behind this many others are flat. A sink that keeps up never pays for rebuilding.
 FLAT_FROM = 2000
+#: A larger event is not packed: that would copy text that events may share.
+_PACKED_UP_TO = 8192
 
+_encode, _decode = json.Encoder().encode, json.Decoder().decode
 _context, _details = EvaluationContext._of, TrackingEventDetails._of
 
 
@@ -23,6 +27,29 @@ class WholeEntry(Struct, gc=False):
     number: int
     size: int
     event: Event
+
+
+class PackedEntry(Struct, gc=False):
+    """A tracking event whose fields are all scalars, which JSON gives back exactly."""
+
+    number: int
+    size: int
+    #: Its record in the spool, but for the number.
+    record: bytes
+    attributes_size: int
+    details_size: int
+
+    @property
+    def event(self) -> TrackingEvent:
+        key, time_ns, domain, user, attributes, name, value, details = _decode(self.record)
+        return TrackingEvent(
+            name,
+            _details(value, details, None, self.details_size, True),
+            context=_context(user, attributes, None, self.attributes_size, True),
+            domain=domain,
+            id=key,
+            _time_ns=time_ns,
+        )
 
 
 class _FlatTracking(Struct, gc=False):
@@ -65,15 +92,30 @@ class _FlatExposure(Struct, gc=False):
         return replace(self.answer, context=context)
 
 
-Entry: TypeAlias = WholeEntry | _FlatTracking | _FlatExposure
+Entry: TypeAlias = WholeEntry | PackedEntry | _FlatTracking | _FlatExposure
 
 
 def flat_entry(number: int, size: int, event: Event) -> Entry:
     context = event.context
-    if event.kind == "feature":
-        answer = replace(event, context=NO_CONTEXT)
+    if not isinstance(event, TrackingEvent):
+        answer = event._bare()
         return _FlatExposure(number, size, answer, context._primary, context._fields, context._size)
     details = event.details
+    if context._is_flat and details._is_flat and not details._problem and size <= _PACKED_UP_TO:
+        record = (
+            event.id,
+            event._time_ns,
+            event.domain,
+            context._primary,
+            context._fields,
+            event.name,
+            details._primary,
+            details._fields,
+        )
+        try:
+            return PackedEntry(number, size, _encode(record), context._size, details._size)
+        except (TypeError, ValueError):  # A lone surrogate, or a domain of the caller's own type.
+            pass
     return _FlatTracking(
         number,
         size,

@@ -20,7 +20,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
-from aioopenfeature._delivery.entries import Entry, flat_entry
+from aioopenfeature._delivery.entries import Entry, PackedEntry, WholeEntry, flat_entry
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.flags import Reason
 from aioopenfeature._model.snapshot import freeze_mapping, to_plain
@@ -51,20 +51,26 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=
 
 def pack(entries: Sequence[Entry], shift: int = 0) -> bytes:
     """Write a chunk, taking `shift` from each entry's number."""
-    records = [_record(entry.number - shift, entry.event) for entry in entries]
+    return b"[%b]" % b",".join([_write(entry.number - shift, entry) for entry in entries])
+
+
+def _write(number: int, entry: Entry) -> bytes:
+    if type(entry) is WholeEntry:
+        entry = flat_entry(number, entry.size, entry.event)
+    if type(entry) is PackedEntry:
+        return b"[%d,%b" % (number, entry.record[1:])
+    record = _record(number, entry.event)
     try:
-        return _encode(records).encode()
+        return _encode(record).encode()
     except ValueError:  # An integer too long to write, which costs its event the other types too.
-        if len(entries) == 1:
-            return _encode(to_plain(records)).encode()
-        return b"[%s]" % b",".join(pack([entry], shift)[1:-1] for entry in entries)
+        return _encode(to_plain(record)).encode()
 
 
 def unpack(chunk: bytes, shift: int) -> list[Entry]:
     """Read a chunk, adding `shift` to each entry's number."""
     records = json.loads(chunk, object_hook=_untag if _DATE_MARK in chunk else None)
     events = ((record[0] + shift, _event(record)) for record in records)
-    return [flat_entry(number, event._size, event) for number, event in events]
+    return [flat_entry(number, event._measure(), event) for number, event in events]
 
 
 def _record(number: int, event: Event) -> tuple[Any, ...]:

@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from itertools import product
+from itertools import chain, product, repeat
 from numbers import Integral
+from operator import add
 from time import time_ns
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 from uuid import UUID
@@ -55,7 +56,9 @@ class _Ids:
     def renew(self) -> None:
         # Counting by joining ready-made digits takes a third of the time of formatting a number.
         digits = [f"{byte:02x}" for byte in range(256)]
-        self.stream = map("".join, product([os.urandom(10).hex()], *[digits] * 6))
+        # Only the last pair of digits is added for each id. No step of this runs Python code.
+        heads = map("".join, product([os.urandom(10).hex()], *[digits] * 5))
+        self.stream = chain.from_iterable(map(map, repeat(add), map(repeat, heads), repeat(digits)))
 
 
 ids = _Ids()
@@ -191,7 +194,19 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
         """Return this event with every field read again, because its constructor checks none."""
         return structs.replace(self, id=read_id(self.id), **_read(_public_fields(self)))
 
-    def _wire(self) -> dict[str, Any]:
+    def _measure(self) -> int:
+        """Estimate its bytes in memory. A shared part counts each time that it appears."""
+        raise NotImplementedError
+
+    @property
+    def _size(self) -> int:
+        return self._measure()
+
+    def _bare(self) -> Self:
+        """Return this event without what the garbage collector tracks: its context and details."""
+        return structs.replace(self, context=NO_CONTEXT)
+
+    def _wire(self) -> object:
         """The wire form, with values as the snapshot holds them. Shares its dicts: do not edit."""
         raise NotImplementedError
 
@@ -199,6 +214,20 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
         """Return the wire form as plain data, ready for JSON."""
         plain: dict[str, Any] = to_plain(self._wire())
         return plain
+
+
+class _TrackingWire(Struct, gc=False):
+    """Cheaper to build than a dict, and the same as JSON."""
+
+    kind: str
+    contextKind: str
+    userKey: str
+    creationDate: int
+    key: str
+    evaluationContext: dict[str, Any]
+    trackingEventDetails: dict[str, Any]
+    eventId: str
+    creationDateMs: int
 
 
 class TrackingEvent(_Event, frozen=True, gc=False):
@@ -209,28 +238,34 @@ class TrackingEvent(_Event, frozen=True, gc=False):
     name: str
     details: TrackingEventDetails = NO_DETAILS
 
-    @property
-    def _size(self) -> int:
-        """Roughly its bytes in memory. A shared part counts each time that it appears."""
+    def _measure(self) -> int:
         context = self.context
         text = len(self.name) + len(context._primary or "")
-        return _EVENT_BYTES + text + context._size + self.details._size
+        return text + context._size + self.details._size + _EVENT_BYTES
 
-    def _wire(self) -> dict[str, Any]:
-        attributes = self.context._fields
-        user = self.context._primary or ""
+    def _bare(self) -> Self:
+        return structs.replace(self, context=NO_CONTEXT, details=NO_DETAILS)
+
+    def _wire(self) -> _TrackingWire:
+        context = self.context
+        attributes, user = context._fields.copy(), context._primary or ""
+        attributes["targetingKey"] = user
+        details = self.details._fields
+        if (value := self.details._primary) is not None:
+            details = details.copy()
+            details["value"] = value
         milliseconds = self._time_ns // 1_000_000
-        return {
-            "kind": "tracking",
-            "contextKind": "anonymousUser" if attributes.get("anonymous") is True else "user",
-            "userKey": user,
-            "creationDate": milliseconds // 1000,
-            "key": self.name,
-            "evaluationContext": {**attributes, "targetingKey": user},
-            "trackingEventDetails": self.details._as_mapping(),
-            "eventId": self.id,
-            "creationDateMs": milliseconds,
-        }
+        return _TrackingWire(
+            "tracking",
+            "anonymousUser" if attributes.get("anonymous") is True else "user",
+            user,
+            milliseconds // 1000,
+            self.name,
+            attributes,
+            details,
+            self.id,
+            milliseconds,
+        )
 
 
 class _Assigned(_Event, frozen=True, gc=False, kw_only=True):
@@ -257,9 +292,7 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
     def _variation(self) -> str:
         return variation_of(self.value, self.variant, self.reason, self.error_code)
 
-    @property
-    def _size(self) -> int:
-        """Roughly its bytes in memory. A shared part counts each time that it appears."""
+    def _measure(self) -> int:
         context = self.context
         text = len(self.flag_key) + len(self.variant or "") + len(self.reason or "")
         size = _EVENT_BYTES + text + len(context._primary or "") + context._size

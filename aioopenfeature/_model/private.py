@@ -33,7 +33,7 @@ class PrivateAttributes:
         sizes: list[int] = []
         kept = self._from_mapping(structure._fields, sizes)
         size = max(structure._size - sum(sizes), 0)
-        return structure._of(structure._primary, kept, structure._problem, size)
+        return structure._of(structure._primary, kept, structure._problem, size, structure._is_flat)
 
     def _from_mapping(self, mapping: dict[str, Any], sizes: list[int]) -> dict[str, Any]:
         """Copy a mapping without these names, adding the size of each removed field to `sizes`."""

@@ -12,6 +12,8 @@ from os import PathLike, fsdecode
 from typing import Any, NoReturn
 from uuid import UUID
 
+from msgspec import Struct
+
 from aioopenfeature._model.log import value_warnings
 
 MAX_DEPTH = 32
@@ -179,7 +181,7 @@ class Snapshot:
         copied = {}
         for key, value in list(mapping.items()):
             name = key if type(key) is str else _key_text(key)
-            inner = (*path, name)
+            inner = path + (name,)  # noqa: RUF005
             if name in copied:
                 self.leave_out(_dotted(inner), "a later key has the same text")
             items, text = self._items, self._text
@@ -311,6 +313,8 @@ def freeze_mapping(source: object, owner: str) -> FrozenDict:
 
 def size_of(value: Any) -> int:
     """Estimate the bytes of snapshot or plain data, as `Snapshot.size` does."""
+    if type(value) is bool:
+        return ITEM_BYTES
     if isinstance(value, str):
         return ITEM_BYTES + len(value)
     if isinstance(value, dict):
@@ -341,12 +345,14 @@ def to_plain(value: Any) -> Any:
         return value.isoformat().replace("+00:00", "Z")
     if isinstance(value, int) and not MIN_INT < value < MAX_INT:
         return None
+    if isinstance(value, Struct):  # An event's wire form.
+        return {name: to_plain(getattr(value, name)) for name in value.__struct_fields__}
     return value
 
 
 def plain_copy(value: object) -> Any:
     """Copy a flag's value as JSON data. A caller's default can be anything at all."""
-    if type(value) is bool:
+    if type(value) is bool or (type(value) is str and value.isascii() and len(value) < MAX_TEXT):
         return value
     snapshot = Snapshot()
     copied = snapshot.field("value", value)

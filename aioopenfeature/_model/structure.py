@@ -21,52 +21,48 @@ _new = object.__new__
 _FIELD_BYTES = 2 * ITEM_BYTES
 
 
+def flat_size(fields: dict[str, Any]) -> int | None:
+    """Estimate the bytes of text keys and ordinary scalars. None if there is anything else."""
+    size = 0
+    for key in fields:
+        value = fields[key]
+        if type(key) is not str:
+            return None
+        if type(value) is str:
+            size += len(key) + len(value)
+        elif (
+            (type(value) is int and value.bit_length() <= 64)
+            or type(value) is bool
+            or (type(value) is float and value - value == 0.0)
+            or value is None
+        ):
+            size += len(key)
+        else:
+            return None
+    return size + len(fields) * _FIELD_BYTES if size <= MAX_TEXT else None
+
+
 class _Structure:
     """One special field, and a private deep snapshot of the custom ones.
 
     Both subclasses are built in every request, so this is a plain class with read-only
-    properties: a frozen attrs class costs twice as much to construct.
+    properties: a frozen attrs class costs twice as much to construct. Each sets its own slots in
+    the usual case, because Python specialises a function for only one class at a time.
     """
 
-    __slots__ = ("_fields", "_primary", "_problem", "_size")
+    __slots__ = ("_fields", "_is_flat", "_primary", "_problem", "_size")
 
     _primary: Any  #: The targeting key, or the value.
     _fields: dict[str, Any]  #: Never changed after construction, so structures may share one.
+    _is_flat: bool  #: True if the custom fields are known to be what `flat_size` accepts.
     _problem: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
     _size: int  #: Roughly the custom fields' bytes. A shared part counts each time that it appears.
 
     _PRIMARY_NAME: str
     _LABEL: str
 
-    def _fill(self, primary: object, attributes: Any) -> None:
-        self._primary = primary
-        self._problem = None
-        if type(attributes) is dict:
-            # The usual case needs no more than a shallow copy: text keys and scalar values.
-            self._fields = fields = attributes.copy()
-            size = 0
-            for key in fields:
-                value = fields[key]
-                if type(key) is not str:
-                    break
-                if (kind := type(value)) is str:
-                    size += len(key) + len(value)
-                elif (
-                    (kind is int and MIN_INT < value < MAX_INT)
-                    or kind is bool
-                    or (kind is float and value - value == 0.0)
-                    or value is None
-                ):
-                    size += len(key)
-                else:
-                    break
-            else:
-                if size <= MAX_TEXT:
-                    self._size = size + len(fields) * _FIELD_BYTES
-                    return
-        elif attributes is EMPTY:
-            self._fields, self._size = {}, 0
-            return
+    def _copy_deeply(self, attributes: object) -> None:
+        self._is_flat = False
         snapshot = Snapshot()
         self._fields = snapshot.fields(attributes)
         self._size = snapshot.size
@@ -79,11 +75,17 @@ class _Structure:
 
     @classmethod
     def _of(
-        cls, primary: object, fields: dict[str, Any], problem: str | None, size: int | None = None
+        cls,
+        primary: object,
+        fields: dict[str, Any],
+        problem: str | None,
+        size: int | None = None,
+        is_flat: bool = False,
     ) -> Self:
         made = _new(cls)
         made._primary, made._fields, made._problem = primary, fields, problem
         made._size = size_of(fields) if size is None else size
+        made._is_flat = is_flat
         return made
 
     def _as_mapping(self) -> dict[str, Any]:
@@ -98,6 +100,7 @@ class _Structure:
         made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
         made._problem = other._problem or self._problem
         made._size = self._size + other._size
+        made._is_flat = self._is_flat and other._is_flat
         return made
 
     @property
@@ -154,7 +157,16 @@ class EvaluationContext(_Structure):
     _LABEL = "an evaluation context"
 
     def __init__(self, targeting_key: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
-        self._fill(targeting_key, attributes)
+        self._primary, self._problem = targeting_key, None
+        if attributes is EMPTY:
+            self._fields, self._size, self._is_flat = {}, 0, True
+        elif (
+            type(attributes) is dict
+            and (size := flat_size(fields := attributes.copy())) is not None
+        ):
+            self._fields, self._size, self._is_flat = fields, size, True
+        else:
+            self._copy_deeply(attributes)
         if type(targeting_key) is not str:
             if targeting_key is None:
                 # Left among the attributes, it would lose to the key of any other context.
@@ -188,7 +200,16 @@ class TrackingEventDetails(_Structure):
     _LABEL = "tracking event details"
 
     def __init__(self, value: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
-        self._fill(value, attributes)
+        self._primary, self._problem = value, None
+        if attributes is EMPTY:
+            self._fields, self._size, self._is_flat = {}, 0, True
+        elif (
+            type(attributes) is dict
+            and (size := flat_size(fields := attributes.copy())) is not None
+        ):
+            self._fields, self._size, self._is_flat = fields, size, True
+        else:
+            self._copy_deeply(attributes)
         if type(value) is float:
             if value - value != 0.0:
                 self._problem = NONFINITE

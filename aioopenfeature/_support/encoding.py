@@ -7,6 +7,7 @@ import msgspec
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature._support.lazy_events import LazyEvents
 from aioopenfeature.errors import BatchTooLargeError, PartialError
 
 #: Events in one call of msgspec, which holds the GIL throughout. Their dicts also stay below the
@@ -40,7 +41,23 @@ def encode(value: Any) -> bytes:
 
 def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
     """Encode events as JSON Lines. Raises `UnsentError` if any is larger than `max_bytes`."""
-    if unfit := [event for event in events if is_plainly_over(event, max_bytes)]:
+    return b"".join(_encode_parts(events, max_bytes))
+
+
+def encode_array(events: Sequence[Event], max_bytes: int, before: bytes, after: bytes) -> bytes:
+    """Encode events as a JSON array, between two pieces of text. Raises as `encode_lines` does."""
+    parts = _encode_parts(events, max_bytes)
+    for index, part in enumerate(parts):
+        # JSON escapes every newline inside a string, so those that remain end events.
+        parts[index] = part.replace(b"\n", b",")
+    if parts:
+        parts[-1] = parts[-1][:-1]
+    return b"".join([before, b"[", *parts, b"]", after])
+
+
+def _encode_parts(events: Sequence[Event], max_bytes: int) -> list[bytes]:
+    are_small = isinstance(events, LazyEvents) and events.largest_size() <= max_bytes
+    if not are_small and (unfit := [one for one in events if is_plainly_over(one, max_bytes)]):
         raise _too_large(events, unfit, max_bytes)
     parts = [
         _encode_lines([event._wire() for event in events[start : start + _STEP]])
@@ -52,7 +69,7 @@ def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
         lines = b"".join(parts).split(b"\n")
         unfit = [e for e, line in zip(events, lines, strict=False) if len(line) > max_bytes]
         raise _too_large(events, unfit, max_bytes)
-    return b"".join(parts)
+    return parts
 
 
 def is_plainly_over(event: Event, max_bytes: int) -> bool:
@@ -61,7 +78,7 @@ def is_plainly_over(event: Event, max_bytes: int) -> bool:
     Its estimate can only rule that out, because it also counts what is never written. So a large
     event is measured at the least that each part can take, until the limit is passed.
     """
-    if event._size <= max_bytes:
+    if event._measure() <= max_bytes:
         return False
     left = max_bytes
     waiting: list[Any] = [event._wire()]
@@ -75,6 +92,8 @@ def is_plainly_over(event: Event, max_bytes: int) -> bool:
                 waiting += [*part, *part.values()] if isinstance(part, dict) else part
         elif isinstance(part, int):
             left -= part.bit_length() // 8
+        elif isinstance(part, msgspec.Struct):
+            waiting.append(msgspec.structs.asdict(part))
     return left < 0
 
 

@@ -11,9 +11,10 @@ from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import freeze_mapping
-from aioopenfeature._support.encoding import encode, encode_lines
+from aioopenfeature._support.encoding import encode, encode_array
 from aioopenfeature._support.http import HttpClient
 from aioopenfeature._support.http_headers import Headers
+from aioopenfeature._support.lazy_events import reads_lazily
 from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 
@@ -60,7 +61,7 @@ class WebhookExporter(Exporter):
             conflict = f"headers must not set {_SIGNATURE}, which comes from the secret"
             self._http.headers.reserve(_SIGNATURE, conflict)
         meta = {"hostname": socket.gethostname(), **check_meta(meta)}
-        self._opening = b'{"meta":%b,"events":[' % encode(meta)
+        self._opening = b'{"meta":%b,"events":' % encode(meta)
         self._threads = ThreadPool("webhook")
 
     def _destination(self) -> str:
@@ -73,6 +74,7 @@ class WebhookExporter(Exporter):
     async def close(self) -> None:
         await self._http.close()
 
+    @reads_lazily
     async def export(self, events: Sequence[Event]) -> None:
         if len(events) > _SMALL_BATCH:
             body, headers = await self._threads.run(self._request, events)
@@ -95,9 +97,7 @@ class WebhookExporter(Exporter):
         raise RetryableError(message, retry_after)
 
     def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
-        lines = encode_lines(events, self.effective_delivery.max_event_bytes)
-        # JSON escapes every newline inside a string, so those that remain end events.
-        body = b"".join((self._opening, memoryview(lines.replace(b"\n", b","))[:-1], b"]}"))
+        body = encode_array(events, self.effective_delivery.max_event_bytes, self._opening, b"}")
         if self._secret is None:
             return body, []
         return body, [(_SIGNATURE, f"sha256={hmac.digest(self._secret, body, 'sha256').hex()}")]

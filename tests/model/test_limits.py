@@ -100,7 +100,7 @@ async def test_the_size_counts_text_wherever_and_however_often_it_appears(wrap):
 )
 async def test_an_event_plainly_too_large_is_never_encoded(tmp_path, monkeypatch, caplog, value):
     def encode(values, real=encoding._encode_lines):
-        encoded.extend(value["key"] for value in values)
+        encoded.extend(value.key for value in values)
         return real(values)
 
     encoded = []

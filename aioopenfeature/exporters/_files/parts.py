@@ -14,7 +14,7 @@ MAX_BATCH_BYTES = 64 * 2**20
 
 
 class Part(NamedTuple):
-    """Events of one kind and one period, and the JSON of each."""
+    """Events of one kind and one period, without contexts or details, and the JSON of each."""
 
     events: list[Event]
     lines: list[bytes]
@@ -57,7 +57,7 @@ def cut(events: Sequence[Event], names: Names, max_event_bytes: int) -> list[Par
             if key not in parts:
                 parts[key] = Part([], [])
             part = parts[key]
-            part.events.append(event)
+            part.events.append(event._bare())
             part.lines.append(line)
     if unfit:
         raise reject(events, unfit, why)
