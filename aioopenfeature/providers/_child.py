@@ -1,13 +1,21 @@
 """What a MultiProvider's strategy is given."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
 
+from aioopenfeature._contracts.composite import Caller
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
+from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import EvaluationContext
+
+#: For the children's hooks, the evaluation in progress. With None, as in a listing, none runs.
+current_caller: ContextVar[Caller | None] = ContextVar(
+    "aioopenfeature MultiProvider caller", default=(None, EMPTY)
+)
 
 
 @attrs.define(eq=False, slots=False)

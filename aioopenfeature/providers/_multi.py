@@ -2,32 +2,31 @@
 
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from aioopenfeature._contracts.checks import check_items, check_text
-from aioopenfeature._contracts.composite import Caller, CompositeProvider, Member
+from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.hook import Hook, HookContext
-from aioopenfeature._model.flags import (
-    FlagEvaluationDetails,
-    FlagResolutionDetails,
-    FlagType,
-    Reason,
-    type_of,
-)
-from aioopenfeature._model.snapshot import EMPTY
+from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.status import (
     ProviderEvent,
     ProviderEventDetails,
     ProviderStatus,
 )
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.errors import ErrorCode, ProviderFatalError
+from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.providers._adapt import as_provider
-from aioopenfeature.providers._child import Child
-from aioopenfeature.providers._strategies import IsMiss, OnMismatch, Strategy, choose_strategy
+from aioopenfeature.providers._child import Child, current_caller
+from aioopenfeature.providers._multi_listing import list_flags
+from aioopenfeature.providers._strategies import (
+    IsMiss,
+    OnMismatch,
+    Strategy,
+    choose_strategy,
+    may_wait,
+)
 
 #: The combined status is the first of these that any child has.
 _PRECEDENCE = {
@@ -39,16 +38,12 @@ _PRECEDENCE = {
 }
 _STATUS_EVENTS = frozenset(filter(None, _PRECEDENCE.values()))
 
-_caller: ContextVar[Caller] = ContextVar(
-    "aioopenfeature MultiProvider caller", default=(None, EMPTY)
-)
-
 
 class _NoteCaller(Hook):
     """`resolve` is told neither the client nor the hints, and the children's hooks need both."""
 
     def before(self, hook_context: HookContext, hints: Mapping[str, Any]) -> None:
-        _caller.set((hook_context, hints))
+        current_caller.set((hook_context, hints))
 
 
 class MultiProvider(CompositeProvider):
@@ -93,8 +88,10 @@ class MultiProvider(CompositeProvider):
         fallback = next(
             (n for n, one in zip(names, given, strict=True) if one is fallback), fallback
         )
-        self._strategy = choose_strategy(strategy, names, is_miss, fallback, on_mismatch)
-        self._asks_in_turn = isinstance(strategy, str) and strategy != "comparison"
+        self._strategy = choose_strategy(
+            strategy, names, is_miss, fallback, on_mismatch, self._are_instant
+        )
+        self._may_wait = may_wait(strategy, on_mismatch)
         self.domain_scoped = any(child.domain_scoped for child in children)
         self._lock = threading.RLock()
         self._status: ProviderStatus | None = None  # None until the children have had their try.
@@ -104,7 +101,10 @@ class MultiProvider(CompositeProvider):
 
     @property
     def _answers_from_memory(self) -> bool:
-        return self._asks_in_turn and all(one.answers_from_memory for one in self._members.values())
+        return not self._may_wait and self._are_instant()
+
+    def _are_instant(self) -> bool:
+        return all(one.answers_from_memory for one in self._members.values())
 
     def get_provider_hooks(self) -> Sequence[Any]:
         return [_NoteCaller()]
@@ -133,7 +133,8 @@ class MultiProvider(CompositeProvider):
         evaluation_context: EvaluationContext,
         flag_type: FlagType,
     ) -> FlagResolutionDetails[Any]:
-        question, caller = (flag_key, flag_type, default_value, evaluation_context), _caller.get()
+        question = flag_key, flag_type, default_value, evaluation_context
+        caller = current_caller.get()
         return await self._choose(
             Child(name, member.status, *question, partial(member.evaluate, *question, caller))
             for name, member in self._members.items()
@@ -155,23 +156,7 @@ class MultiProvider(CompositeProvider):
         self, evaluation_context: EvaluationContext
     ) -> Mapping[str, FlagResolutionDetails[Any]]:
         """List each child's flags once, and let the strategy choose among the answers for each."""
-        lists: dict[str, Mapping[str, FlagResolutionDetails[Any]] | Exception] = {}
-        for name, member in self._members.items():
-            try:
-                lists[name] = await member.resolve_all(evaluation_context)
-            except Exception as error:
-                lists[name] = error
-        listed = [answers for answers in lists.values() if not isinstance(answers, Exception)]
-        if not listed:
-            raise next(error for error in lists.values() if isinstance(error, Exception))
-        chosen = {}
-        for key, answer in {k: v for one in reversed(listed) for k, v in one.items()}.items():
-            question = key, type_of(answer.value), None, evaluation_context
-            chosen[key] = await self._choose(
-                Child(name, member.status, *question, _answer(member, lists[name], question))
-                for name, member in self._members.items()
-            )
-        return chosen
+        return await list_flags(self._members, self._choose, evaluation_context)
 
     def _on_member_event(
         self, member: Member, event: ProviderEvent, details: ProviderEventDetails
@@ -189,22 +174,6 @@ class MultiProvider(CompositeProvider):
             self._status = worst.status
             if event := _PRECEDENCE[worst.status]:
                 self.emit(event, worst.status_details)
-
-
-def _answer(
-    member: Member,
-    answers: Mapping[str, FlagResolutionDetails[Any]] | Exception,
-    question: tuple[str, FlagType, None, EvaluationContext],
-) -> Callable[[], Awaitable[FlagEvaluationDetails[Any]]]:
-    """Give a child's listed answer. One that could not list is asked: it may know the flag."""
-    if isinstance(answers, Exception):
-        return partial(member.evaluate, *question, None)
-    missing = FlagResolutionDetails(None, ErrorCode.FLAG_NOT_FOUND, "no such flag", Reason.ERROR)
-
-    async def listed() -> FlagEvaluationDetails[Any]:
-        return answers.get(question[0], missing).to_flag_evaluation_details(question[0])
-
-    return listed
 
 
 def _unique(names: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeAlias
 
 import anyio
@@ -31,7 +31,9 @@ def choose_strategy(
     is_miss: IsMiss | None,
     fallback: object,
     on_mismatch: OnMismatch | None,
+    are_instant: Callable[[], bool],
 ) -> Strategy:
+    """Check the options. `are_instant` says whether every child answers from memory."""
     name = strategy.replace("_", "-") if isinstance(strategy, str) else "a custom strategy"
     if name not in _OPTIONS and not callable(strategy):
         raise ValueError(f"strategy must be one of {[*_OPTIONS]} or a function, not {strategy!r}")
@@ -47,7 +49,14 @@ def choose_strategy(
         return partial(_first, is_miss=is_miss, past_errors=name == "first-successful")
     if fallback is not None and fallback not in names:
         raise ValueError(f"fallback must be one of the providers {list(names)}")
-    return partial(_compare, fallback=str(fallback or names[0]), on_mismatch=on_mismatch)
+    chosen = str(fallback or names[0])
+    return partial(_compare, fallback=chosen, on_mismatch=on_mismatch, are_instant=are_instant)
+
+
+def may_wait(strategy: str | Strategy, on_mismatch: OnMismatch | None) -> bool:
+    """Say whether a strategy may need a loop even if none of the children does."""
+    forms = on_mismatch, type(on_mismatch).__call__
+    return callable(strategy) or any(map(iscoroutinefunction, forms))
 
 
 async def _first(
@@ -67,16 +76,24 @@ async def _first(
 
 
 async def _compare(
-    children: Sequence[Child], *, fallback: str, on_mismatch: OnMismatch | None
+    children: Sequence[Child],
+    *,
+    fallback: str,
+    on_mismatch: OnMismatch | None,
+    are_instant: Callable[[], bool],
 ) -> Details:
     found: dict[str, Details] = {}
 
     async def ask(child: Child) -> None:
         found[child.name] = await child.evaluate()
 
-    async with anyio.create_task_group() as group:
+    if are_instant():  # Sync code then needs no loop.
         for child in children:
-            group.start_soon(ask, child)
+            await ask(child)
+    else:
+        async with anyio.create_task_group() as group:
+            for child in children:
+                group.start_soon(ask, child)
     answers = {child.name: found[child.name] for child in children}
     if failures := {name: details for name, details in answers.items() if details.error_code}:
         return _failure(failures)

@@ -1,3 +1,5 @@
+import threading
+
 import anyio
 import pytest
 
@@ -5,15 +7,19 @@ from aioopenfeature import (
     ErrorCode,
     EvaluationContext,
     FlagEvaluationOptions,
+    FlagResolutionDetails,
     Hook,
     OpenFeature,
+    Provider,
     ProviderEvent,
     ProviderStatus,
+    Reason,
+    Split,
 )
 from aioopenfeature.errors import ParseError, ProviderFatalError
 from aioopenfeature.providers import InMemoryFlag, InMemoryProvider, MultiProvider
 from tests.support.loops import anyio_backend  # noqa: F401
-from tests.support.sinks import USER, Flags, Slow, Tracker, counts, track
+from tests.support.sinks import USER, Flags, Slow, Store, Tracker, counts, track
 
 pytestmark = pytest.mark.anyio
 
@@ -215,3 +221,151 @@ async def test_first_successful_goes_past_a_child_that_never_starts():
     async with OpenFeature(provider, startup_timeout=0.01) as api:
         assert await api.get_client().get_boolean_value("flag", False)
         assert api.get_client().get_provider_status() is ProviderStatus.NOT_READY
+
+
+SPLIT = Split({"a": 1, "b": 3}, "team-7")
+
+
+class Vendor(Provider):
+    """Cannot list its flags. It places users by chance, and a flag that is None is off."""
+
+    def __init__(self, **values):
+        self.values, self.asked, self.hooked = values, [], []
+
+    def get_provider_hooks(self):
+        hook = Hook()
+        hook.before = lambda about, hints: self.hooked.append(about.flag_key)
+        return [hook]
+
+    async def resolve(self, flag_key, default_value, evaluation_context, flag_type):
+        assert default_value is not None
+        self.asked.append(flag_key)
+        return self.answer(flag_key, default_value)
+
+    def answer(self, key, default):
+        if key not in self.values:
+            return FlagResolutionDetails(default, "FLAG_NOT_FOUND", "unknown")
+        if (value := self.values[key]) is None:
+            return FlagResolutionDetails(default, reason=Reason.DISABLED)
+        if value == "garbled":
+            return FlagResolutionDetails(default, ErrorCode.PARSE_ERROR, "garbled")
+        return FlagResolutionDetails(value, reason=Reason.SPLIT, variant="b", split=SPLIT)
+
+
+class Lists(Vendor):
+    async def resolve_all(self, evaluation_context):
+        await anyio.lowlevel.checkpoint()
+        return {key: self.answer(key, None) for key in self.values}
+
+
+class Unreachable(Vendor):
+    async def resolve_all(self, evaluation_context):
+        raise ConnectionError("no route")
+
+
+async def last_that_knows(children):
+    answers = [await child.evaluate() for child in reversed(children)]
+    return next((one for one in answers if not one.error_code), answers[0])
+
+
+async def listed(providers, *strategy, **options):
+    async with OpenFeature(MultiProvider(providers, *strategy, **options)) as api:
+        answers = await api.get_client().get_all_details(USER)
+    return {key: one.error_code or one.value for key, one in answers.items()}
+
+
+@pytest.mark.parametrize(
+    "strategy", ["first-match", "first-successful", "comparison", last_that_knows]
+)
+@pytest.mark.parametrize("shape", ["flat", "nested", "nested alone"])
+@pytest.mark.parametrize("kind", [Lists, Vendor])
+async def test_a_listing_agrees_with_each_evaluation_and_records_nothing(strategy, shape, kind):
+    vendor = kind(same="s", differs="v", second="v", bad="garbled", off=None)
+    first = serving(same="s", differs="f", own="f")
+    last = Lists(same="s", differs="l", second="l", bad="l", off="l", late="l")
+    children = {
+        "flat": lambda: [vendor, first, last],
+        "nested": lambda: [MultiProvider([vendor, first]), last],
+        "nested alone": lambda: [MultiProvider([vendor]), first, last],
+    }[shape]()
+    store = Store()
+    async with OpenFeature(MultiProvider(children, strategy), exporters=[store]) as api:
+        client = api.get_client()
+        answers = await client.get_all_details(USER)
+        assert (vendor.hooked, last.hooked, last.asked, counts(api)) == ([], [], [], (0, 0, 0, 0))
+        assert answers.keys() == {"same", "differs", "second", "bad", "off", "own", "late"}
+        for key, answer in answers.items():
+            alone = await client.get_string_details(key, "default", USER)
+            assert alone.value == ("default" if answer.value is None else answer.value)
+            for field in ("variant", "reason", "error_code", "split"):
+                assert getattr(answer, field) == getattr(alone, field)
+        assert vendor.hooked
+        if strategy is not last_that_knows:
+            assert answers["same"].split == SPLIT
+
+
+async def test_the_split_of_the_child_that_decides_reaches_the_exposure():
+    children, store = {"ours": serving(flag="a"), "vendor": Lists(flag="b")}, Store()
+    inner = MultiProvider(children, "comparison", fallback="vendor")
+    async with OpenFeature(MultiProvider([serving(fixed="x"), inner]), exporters=[store]) as api:
+        client = api.get_client()
+        await client.get_string_value("flag", "", USER)
+        await client.get_string_value("fixed", "", USER)
+        client.record_exposure((await client.get_all_details())["flag"], {"targetingKey": "bo"})
+    assert [event.split for event in store.events] == [SPLIT, None, SPLIT]
+
+
+async def test_a_child_that_cannot_list_is_asked_in_whichever_type_fits(caplog):
+    assert await listed([Vendor(a=1.5, b=True, hidden=1), Lists(a=1, b=None)]) == {
+        "a": 1.5,
+        "b": True,
+    }
+    assert await listed([Vendor(a=1), Vendor()]) == {}
+    assert "cannot list its flags" in caplog.text
+
+
+async def test_a_child_whose_listing_fails_is_not_asked_for_each_flag(caplog):
+    down = Unreachable(b="stale")
+    assert await listed([serving(a="a"), down, serving(b="b")]) == {"a": "a", "b": "GENERAL"}
+    assert await listed([down, serving(b="b")], "first-successful") == {"b": "b"}
+    assert await listed([Vendor(), down]) == {}
+    assert (down.asked, "no route" in caplog.text) == ([], True)
+
+
+async def test_a_flag_for_which_the_users_function_raises_fails_alone():
+    def is_miss(name, details):
+        return {"control": True, "b": False}[details.value]
+
+    children = [serving(flag="control", odd="x"), serving(flag="b")]
+    assert await listed(children, is_miss=is_miss) == {"flag": "b", "odd": "GENERAL"}
+
+
+@pytest.mark.parametrize("strategy", ["first-match", "comparison", last_that_knows])
+@pytest.mark.parametrize("make", [serving, Lists, Vendor])
+def test_the_sync_client_lists_them_too(strategy, make):
+    children = [MultiProvider([make(a="x"), serving()]), serving(a="x")]
+    with OpenFeature(MultiProvider(children, strategy)) as api:
+        client = api.get_sync_client()
+        [answer] = client.get_all_details(USER).values()
+        alone = client.get_string_details("a", "", USER)
+    assert (answer, answer.value, answer.split) == (alone, "x", alone.split)
+    assert (answer.split == SPLIT) == (make is not serving and strategy is not last_that_knows)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_sync_code_compares_in_its_own_thread_unless_on_mismatch_is_async(is_async):
+    threads = []
+
+    def note(answers):
+        threads.append(threading.get_ident())
+
+    async def note_later(answers):
+        await anyio.lowlevel.checkpoint()
+        note(answers)
+
+    children = [serving(flag="a"), serving(flag="b")]
+    provider = MultiProvider(children, "comparison", on_mismatch=note_later if is_async else note)
+    with OpenFeature(provider) as api:
+        client = api.get_sync_client()
+        assert client.get_string_value("flag", "") == client.get_all_details()["flag"].value == "a"
+    assert [thread != threading.get_ident() for thread in threads] == [is_async] * 2
