@@ -1,33 +1,18 @@
-"""Delivery counts as OpenTelemetry metrics."""
+"""An instance's counts and health as OpenTelemetry metrics."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakSet
 
 from aioopenfeature._contracts.checks import check_instance, check_text
-from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._support.extras import needs_extra
+from aioopenfeature.hooks._series import METRICS, Instance, Metric, count_evaluations
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider, Observation
-
-_COUNTERS = {
-    "submitted": "Events given to the sink's lane.",
-    "delivered": "Events that the sink accepted.",
-    "dropped": "Events that met a full queue or a stop.",
-    "failed": "Events that were invalid, were rejected, or ran out of retries.",
-    "retried": "Times that an event was sent again.",
-}
-_PENDING = "Events that are queued, spooled or being sent."
-
-
-class _Instance(Protocol):
-    def stats(self) -> Mapping[str, DeliveryStats]: ...
-
 
 _Sources: TypeAlias = dict[Any, dict[str, Any]]
 
@@ -40,15 +25,15 @@ _instrumented: "WeakSet[MeterProvider]" = WeakSet()
 
 
 def publish_metrics(
-    api: _Instance | ModuleType,
+    api: Instance | ModuleType,
     meter_provider: "MeterProvider | None" = None,
     *,
     attributes: Mapping[str, str | bool | int | float] | None = None,
 ) -> None:
-    """Publish `api.stats()` as `openfeature.delivery.*`. Needs the extra `opentelemetry`.
+    """Publish an instance's counts and health as metrics. Needs the extra `opentelemetry`.
 
-    The counts are read when metrics are collected, so tracking costs no more than before. Calling
-    this again for the same instance only replaces its attributes.
+    Delivery is read when metrics are collected, so tracking costs no more than before. Evaluations
+    are counted from this call on. Calling it again for an instance only replaces its attributes.
 
     Args:
         api: An instance, or the module `aioopenfeature.api`.
@@ -69,6 +54,7 @@ def publish_metrics(
     own = _checked({} if attributes is None else attributes)
 
     with _lock:
+        count_evaluations(api)
         if meter_provider is None:
             meter_provider = metrics.get_meter_provider()
             _for_global_provider[api] = own
@@ -96,26 +82,21 @@ def _instrument(provider: "MeterProvider") -> None:
     # Until the global provider is set, a proxy stands in for it, and later hands its callbacks on.
     owner = None if provider is get_meter_provider() else provider
     meter = provider.get_meter("aioopenfeature")
-    instruments: list[tuple[Any, str, str]] = [
-        *((meter.create_observable_counter, *counter) for counter in _COUNTERS.items()),
-        (meter.create_observable_up_down_counter, "pending", _PENDING),
-    ]
-    for create, count, description in instruments:
-        callbacks = [partial(_observe, owner, count)]
-        create(f"openfeature.delivery.{count}", callbacks, "{event}", description)
+    for metric in METRICS:
+        create = getattr(meter, f"create_observable_{metric.instrument}")
+        create(metric.name, [partial(_observe, owner, metric)], metric.unit, metric.description)
 
 
-def _observe(owner: "MeterProvider | None", count: str, _: object) -> Iterator["Observation"]:
+def _observe(owner: "MeterProvider | None", metric: Metric, _: object) -> Iterator["Observation"]:
     from opentelemetry.metrics import Observation, get_meter_provider
 
     provider = owner or get_meter_provider()
     sources = _for_provider.get(provider, {}).copy()
     if provider is get_meter_provider():
         sources.update(_for_global_provider)
-    totals: Counter[frozenset[tuple[str, Any]]] = Counter()
+    points: dict[frozenset[tuple[str, Any]], list[float]] = {}
     for api, attributes in sources.items():
-        for sink, stats in api.stats().items():
-            labels = {**attributes, "openfeature.sink": sink}
-            totals[frozenset(labels.items())] += getattr(stats, count)
-    for series, total in totals.items():
-        yield Observation(total, dict(sorted(series)))
+        for labels, value in metric.read(api):
+            points.setdefault(frozenset({**attributes, **labels}.items()), []).append(value)
+    for series, values in points.items():
+        yield Observation(metric.combine(values), dict(sorted(series)))

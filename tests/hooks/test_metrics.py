@@ -17,6 +17,9 @@ from tests.support.pages import ROOT, run
 
 pytestmark = pytest.mark.anyio
 
+#: test_health_metrics.py has the other series.
+COUNTS = ["submitted", "delivered", "dropped", "failed", "retried", "pending"]
+
 
 class Accepts(Exporter):
     async def export(self, events):
@@ -43,7 +46,8 @@ def metering():
 def collect(reader):
     (resource,) = reader.get_metrics_data().resource_metrics
     (scope,) = resource.scope_metrics
-    return {m.name.removeprefix("openfeature.delivery."): m for m in scope.metrics}
+    found = {m.name.removeprefix("openfeature.delivery."): m for m in scope.metrics}
+    return {name: found[name] for name in COUNTS}
 
 
 def counts(reader, sink):
