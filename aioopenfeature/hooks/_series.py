@@ -16,8 +16,9 @@ Points: TypeAlias = Iterator[tuple[dict[str, str], float]]
 _SINK = "openfeature.sink"
 _SINK_STATES = ("up", "starting", "down", "stopped")
 #: The most series with a flag's own key, for answers and for failures. They have separate limits
-#: so that made-up keys, which fail, cannot crowd out the real flags.
-_MOST_ANSWERS, _MOST_FAILURES = 2000, 200
+#: so that made-up keys, which fail, cannot crowd out the real flags. Together they stay under
+#: the 2,000 at which OpenTelemetry's SDK merges series whatever their outcome.
+_MOST_ANSWERS, _MOST_FAILURES = 1500, 200
 _LONGEST_KEY = 200
 _OTHER_FLAGS = "(other)"
 _REASONS = frozenset(Reason)

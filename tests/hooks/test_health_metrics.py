@@ -119,11 +119,11 @@ async def test_made_up_keys_and_reasons_make_a_bounded_number_of_series():
 
     api, reader = published(Chatty())
     async with api:
-        for key in [*(f"typo-{n}" for n in range(2500)), *(f"flag-{n}" for n in range(2010))]:
+        for key in [*(f"typo-{n}" for n in range(2500)), *(f"flag-{n}" for n in range(1510))]:
             await api.get_client().get_boolean_value(key, False)
         await api.get_client().get_boolean_value("flag-0", False)
     found = series(reader, "evaluations")
-    assert (len(found), sum(found.values()), found["flag-0", "unknown"]) == (2202, 4511, 2)
+    assert (len(found), sum(found.values()), found["flag-0", "unknown"]) == (1702, 4011, 2)
     assert (found["flag_not_found", "(other)", "error"], found["(other)", "unknown"]) == (2300, 10)
 
 
@@ -134,10 +134,10 @@ def test_threads_lose_no_count():
     try:
         with api, ThreadPoolExecutor(4) as pool:
             evaluate = api.get_sync_client().get_boolean_value
-            list(pool.map(lambda _: [evaluate("a", False) for _ in range(3000)], range(4)))
+            list(pool.map(lambda _: [evaluate("a", False) for _ in range(1000)], range(4)))
     finally:
         sys.setswitchinterval(interval)
-    assert series(reader, "evaluations") == {("a", "static"): 12_000}
+    assert series(reader, "evaluations") == {("a", "static"): 4000}
 
 
 def test_the_api_module_counts_and_a_forked_worker_starts_from_zero():

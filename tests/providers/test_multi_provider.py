@@ -363,7 +363,13 @@ def test_sync_code_compares_in_its_own_thread_unless_on_mismatch_is_async(is_asy
         await anyio.lowlevel.checkpoint()
         note(answers)
 
-    children = [serving(flag="a"), serving(flag="b")]
+    class Instant(Vendor):
+        get_provider_hooks = Provider.get_provider_hooks
+
+        async def resolve_all(self, evaluation_context):
+            return {"flag": self.answer("flag", None)}
+
+    children = [Instant(flag="a"), Instant(flag="b")]
     provider = MultiProvider(children, "comparison", on_mismatch=note_later if is_async else note)
     with OpenFeature(provider) as api:
         client = api.get_sync_client()
