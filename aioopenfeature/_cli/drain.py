@@ -1,5 +1,6 @@
 """Sending a spool's backlog."""
 
+import re
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -17,6 +18,9 @@ from aioopenfeature._core.operations import Operations, SinkView
 _BAR = 30
 #: A sink that has refused this many rounds of events, old and new, is not going to take any.
 _ROUNDS = 5
+#: How our HTTP sinks describe a redirect, a refused login or a wrong address. The lane retries
+#: those like any outage, but here there is an operator to mend them, who should not have to wait.
+_REFUSED_REQUEST = re.compile(r"answered HTTP (3\d\d|40[1-7]|410)\b")
 
 
 @attrs.frozen
@@ -38,7 +42,9 @@ class _Refusals:
 
     def is_total(self) -> bool:
         """Take another look, and say whether the refusals have gone on for long enough."""
-        counts, probed_at = self._sink.stats() or DeliveryStats(), self._sink.refused_all_at
+        sink = self._sink
+        counts = sink.stats() or DeliveryStats()
+        probed_at = sink.down_at if sink.rejects_events or _refuses_requests(sink) else None
         if counts.delivered > self._delivered:
             self._rounds, self._delivered = set(), counts.delivered
         # A permanent error fails its batch at once, so the lane has no rounds of probes for it.
@@ -80,10 +86,17 @@ async def drain(
         if counts := sink.stats():
             failed = counts.failed + counts.dropped
             error = (trouble or counts.last_error or why_left) if counts.pending or failed else None
-            if error and counts.pending and sink.refused_all_at is not None:
+            if error and counts.pending and sink.rejects_events:
                 error = refused_all(error)
+            elif error and counts.pending and _refuses_requests(sink):
+                error = f"the sink refuses every request ({error}): fix the cause, and drain again"
             results.append(Drained(sink.name, counts.delivered, failed, error))
     return results
+
+
+def _refuses_requests(sink: SinkView) -> bool:
+    cause = (sink.stats() or DeliveryStats()).last_error or ""
+    return sink.down_at is not None and _REFUSED_REQUEST.search(cause) is not None
 
 
 def refused_all(cause: str | None) -> str:
@@ -96,7 +109,7 @@ def refused_all(cause: str | None) -> str:
 def _outage(sinks: list[SinkView]) -> str:
     """Say why the drain is waiting, briefly enough for the bar's line."""
     for sink in sinks:
-        if sink.is_down and (counts := sink.stats()) and counts.last_error:
+        if sink.down_at is not None and (counts := sink.stats()) and counts.last_error:
             return one_line(f"; {sink.name} is down: {counts.last_error.partition(': ')[2]}")[:90]
     return ""
 

@@ -39,15 +39,16 @@ class SinkView:
         return self._lane.stats() if self._lane else None
 
     @property
-    def is_down(self) -> bool:
-        return self._lane is not None and self._lane.health.state is SinkState.DOWN
-
-    @property
-    def refused_all_at(self) -> float | None:
-        """While it refuses every event, when the latest round of probes ended."""
-        if self._lane is None or self._lane.health.outage is not Outage.REFUSES_ALL:
+    def down_at(self) -> float | None:
+        """While it is down, when the latest round of probes failed."""
+        if self._lane is None or self._lane.health.state is not SinkState.DOWN:
             return None
         return self._lane.health.failed_at
+
+    @property
+    def rejects_events(self) -> bool:
+        """Whether it is down because it has found fault with every event that was tried."""
+        return self._lane is not None and self._lane.health.outage is Outage.REFUSES_ALL
 
     def is_done(self) -> bool:
         """Say whether it has delivered all that it has, or cannot start."""

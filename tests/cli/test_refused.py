@@ -164,7 +164,7 @@ def test_a_retry_during_an_outage_leaves_them_waiting(cli, config, server, tmp_p
     assert users(accepted(server)) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(("status", "count"), [(400, 2), (400, 12_000), (413, 20)])
+@pytest.mark.parametrize(("status", "count"), [(400, 2), (400, 3000), (413, 20)])
 def test_a_drain_soon_gives_up_on_a_sink_that_refuses_everything(
     cli, config, server, tmp_path, status, count
 ):
@@ -175,6 +175,23 @@ def test_a_drain_soon_gives_up_on_a_sink_that_refuses_everything(
     result = cli("spool", "--drain", "--timeout", "inf", "--json")
     result.fails_with("refused, like every event that was tried").fails_with(str(status))
     assert (held(result), len(stored(tmp_path))) == ([("hook", "waiting", count)], 3)
+
+
+@pytest.mark.parametrize("status", [308, 401, 404])
+def test_a_drain_soon_gives_up_on_a_wrong_login_or_address(cli, config, server, tmp_path, status):
+    config(webhook(server), SPOOL)
+    leave_backlog(tmp_path, "hook", 5)
+    server.respond = lambda _: status
+    result = cli("spool", "--drain", "--discard-refused", "--timeout", "inf", "--json")
+    result.fails_with("the sink refuses every request").fails_with(str(status))
+    assert held(result) == [("hook", "waiting", 5)]
+
+
+def test_a_drain_waits_for_a_sink_that_is_only_busy(cli, config, server, tmp_path):
+    config(webhook(server), SPOOL)
+    leave_backlog(tmp_path, "hook", 5)
+    server.respond = lambda _: 429 if len(server.requests) < 12 else 200
+    assert (cli("spool", "--drain", "--timeout", "inf").status, len(accepted(server))) == (0, 5)
 
 
 def test_a_drain_gets_past_a_run_of_bad_events(cli, config, server, tmp_path):

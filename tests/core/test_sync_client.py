@@ -117,7 +117,6 @@ def test_each_of_many_threads_keeps_its_own_user(provider):
 
 
 @pytest.mark.parametrize("strategy", [None, "first-match", "first-successful", "comparison"])
-@pytest.mark.xfail(reason="InMemoryProvider hops to the loop")
 def test_a_provider_that_answers_from_memory_is_asked_in_the_callers_thread(strategy):
     def where(flag, context):
         return FlagResolutionDetails(threading.get_ident())
