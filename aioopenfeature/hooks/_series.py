@@ -21,7 +21,7 @@ _SINK_STATES = ("up", "starting", "down", "stopped")
 _MOST_ANSWERS, _MOST_FAILURES = 1500, 200
 _LONGEST_KEY = 200
 _OTHER_FLAGS = "(other)"
-_REASONS = frozenset(Reason)
+_REASONS: dict[str | None, str] = {reason: reason.value for reason in Reason}
 
 
 class Instance(Protocol):
@@ -37,12 +37,15 @@ class _Evaluations:
         self._failures: dict[tuple[str, str], list[int]] = {}
 
     def add(self, details: FlagEvaluationDetails[Any]) -> None:
-        if (outcome := details.error_code or details.reason) not in _REASONS:
-            outcome = details.error_code or Reason.UNKNOWN  # A provider's own reason is any text.
-        counts = self._failures if details.error_code else self._answers
+        outcome: str
+        if details.error_code:
+            counts, most, outcome = self._failures, _MOST_FAILURES, details.error_code
+        else:  # A provider's own reason may be any text.
+            counts, most = self._answers, _MOST_ANSWERS
+            outcome = _REASONS.get(details.reason, "UNKNOWN")
         key = details.flag_key[:_LONGEST_KEY]
         if (count := counts.get((key, outcome))) is None:
-            if len(counts) >= (_MOST_FAILURES if details.error_code else _MOST_ANSWERS):
+            if len(counts) >= most:
                 key = _OTHER_FLAGS
             count = counts.setdefault((key, outcome), [0])
         count[0] += 1
