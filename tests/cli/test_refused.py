@@ -263,7 +263,6 @@ def test_a_full_disk_fails_a_retry_and_loses_nothing(cli, config, server, tmp_pa
     assert users(accepted(server)) == [0, 1, 2]
 
 
-@pytest.mark.xfail(reason="Refused.discard deletes rows, which takes room on the disk")
 def test_discarding_makes_room_on_a_full_disk(cli, config, tmp_path):
     config(FILES, SPOOL)
     set_aside(tmp_path, "local", schema=3)
