@@ -108,7 +108,9 @@ class Host:
             return deadline.drain_by
         is_probe_due = health.probe_at <= monotonic()
         return (
-            min(deadline.drain_by, deadline.began + durations.LAST_PROBE) if is_probe_due else -inf
+            min(deadline.drain_by, deadline.began + health.last_probe_timeout)
+            if is_probe_due
+            else -inf
         )
 
     def spawn(self, function: TaskFunction, name: str, *, outlasts_run: bool = False) -> None:

@@ -228,13 +228,16 @@ class PluginRunner:
         if lane in host.lanes:
             signals = self.changed, host.changed
             await Signal.wait_for_any(signals, lambda: lane.is_retired or host.ending)
-            delivered = lane.ledger.delivered
+            delivered, began = (
+                lane.ledger.delivered,
+                host.deadline.began if host.deadline else monotonic(),
+            )
             await _drain(lane, host)
             with host.owner.lock:
                 if host.over.is_set():
                     return
                 if host.ending is Ending.LOOP_END and lane.ledger.delivered == delivered:
-                    self._workers[lane].note_hang()
+                    self._workers[lane].note_hang(monotonic() - began)
                 self.halt(lane, host)
         await waiting.closed(lane)
         if lane.is_retired and not host.ending:

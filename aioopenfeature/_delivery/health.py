@@ -3,11 +3,15 @@
 from enum import Enum, auto
 from math import inf
 
+from aioopenfeature._support.durations import LAST_PROBE, LONGEST_BACKOFF
 from aioopenfeature._support.signal import Signal
 from aioopenfeature._support.states import checked_move
 
 #: This many failures in a row are an outage. Fewer may be one batch's bad luck.
 _FAILURES_TO_DOWN = 3
+
+#: After a probe that a loop's end waited for in vain, this many times as long passes with none.
+_REST_FOR_EACH_WAIT = 4
 
 
 class SinkState(Enum):
@@ -45,6 +49,8 @@ class SinkHealth:
         self.is_open = False
         self.outage: Outage | None = None
         self.failures = 0
+        #: How long a loop's end waits for a probe. It grows for a sink that is slow to answer.
+        self.last_probe_timeout = LAST_PROBE
         #: When the failures in a row began, by `retry_clock`.
         self.failing_since = inf
         self.failed_at = self.probe_at = self.paused_until = -inf
@@ -69,6 +75,7 @@ class SinkHealth:
         """Note an accepted call. One that was under way does not end a pause that was asked for."""
         if now >= self.paused_until and self.state is not _FATAL:
             self.outage, self.failures, self.failing_since = None, 0, inf
+            self.last_probe_timeout = LAST_PROBE
             self._move(_UP if self.is_open or self.state is _DOWN else _STARTING)
 
     def note_failure(self, outage: Outage, now: float, delay: float, pause: float = 0) -> None:
@@ -85,6 +92,13 @@ class SinkHealth:
         is_certain = pause or outage in (Outage.HANGS, Outage.REFUSES_ALL)
         if (is_certain or self.failures >= _FAILURES_TO_DOWN) and self.state is not _FATAL:
             self._move(_DOWN)
+
+    def note_cut_short(self, now: float, waited: float) -> None:
+        """Note that a loop's end waited this long for an answer, in vain."""
+        delay = _REST_FOR_EACH_WAIT * min(waited, self.last_probe_timeout)
+        if self.state is _DOWN and waited >= self.last_probe_timeout:
+            self.last_probe_timeout = min(2 * self.last_probe_timeout, LONGEST_BACKOFF)
+        self.note_failure(Outage.HANGS, now, delay)
 
     def retry_clock(self, now: float) -> float:
         """Return a time that stands still during the pauses that the sink asked for."""

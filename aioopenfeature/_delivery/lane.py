@@ -118,6 +118,8 @@ class Lane:
         self.wake_at = NEVER
         #: The batches that have been taken and not settled, each under its first entry's number.
         self.taken: dict[int, Entry] = {}
+        #: The size of each batch that a loop's end cut short, and since when it has been failing.
+        self.retrying: dict[int, tuple[int, float]] = {}
         self._waiters: deque[Waiter] = deque()
         self._abandoned = self._abandoned_bytes = 0
 
@@ -172,8 +174,8 @@ class Lane:
         if policy == "wait" and can_wait:
             self._waiters.append(waiter := Waiter(self, entry))
             return waiter
-        while policy == "drop_oldest" and (oldest := self.store.evict_oldest()):
-            lose([oldest], "dropped", "the queue is full")
+        if policy == "drop_oldest" and (oldest := self.store.evict_oldest(entry.size)):
+            lose(oldest, "dropped", "the queue is full")
             if self.store.append(entry):
                 return None
         lose([entry], "dropped", "the queue is full")
@@ -276,9 +278,10 @@ class Lane:
             entries = [*self.taken.values(), *self.store.oldest()]
             if not entries:
                 return None
-            # An event may be backdated, but it has not waited since before the lane was empty.
+            # An event may bear any time, but it has not waited since before the lane was empty.
             made = min(entries, key=by_number).event._time_ns / 1e9
-            return max(time() - max(made, self.ledger.pending_since), 0)
+            since = self.ledger.pending_since
+            return max(time() - (made if since <= made <= time() else since), 0)
 
     @property
     def pending(self) -> int:
@@ -291,9 +294,9 @@ class Lane:
         with self.lock:
             return self.store.unsaved + len(self._waiters)
 
-    def is_saved_through(self, number: int) -> bool | None:
+    def is_saved_through(self, number: int, check: int) -> bool | None:
         with self.lock:
-            answer = self.store.is_saved_through(number)
+            answer = self.store.is_saved_through(number, check)
             is_waiting = self._waiters and self._waiters[0].entry.number <= number
             return None if answer and is_waiting else answer
 

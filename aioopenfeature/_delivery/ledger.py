@@ -94,8 +94,6 @@ class Ledger:
         """Count events from a spool, or with a negative `count` cease to. Reserve numbers too."""
         self.submitted += count
         self.last_number += span
-        if span:
-            self.pending_since = 0.0
         return self.last_number - span + 1
 
     def end_watches(self) -> None:

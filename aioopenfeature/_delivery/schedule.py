@@ -10,6 +10,7 @@ from aioopenfeature._delivery.decision import Attempt, Decision, Finding, decide
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.health import Outage, SinkState
 from aioopenfeature._delivery.lane import NEVER, Lane
+from aioopenfeature._delivery.store import by_number
 from aioopenfeature._support.durations import URGENT_BACKOFF
 from aioopenfeature._support.failures import backoff, jitter
 
@@ -28,6 +29,8 @@ class Batch(Struct, eq=False):
     #: The number of its latest call, and of the lane's latest call when it was first refused.
     call: int = 0
     refused_at: float = inf
+    #: The number of the lane's latest call when this batch first failed.
+    first_failed_at: float = inf
     sink_works: bool = False
     #: One event that tests a sink which has refused everything.
     is_sample: bool = False
@@ -50,8 +53,9 @@ class Schedule:
         self._lane = lane
         self._waiting: deque[Batch] = deque()
         self._last_call = self._last_accepted_call = 0
-        #: The sink has refused earlier events and taken this one, so it is their fault.
-        self._accepted_number = 0
+        #: The sink took a sample just after it had refused the oldest event. So the refusals of
+        #: events up to this number are their own fault.
+        self._proven_through = 0
         self._probes = 0
         #: The oldest entry of a part-filled batch, and when that batch leaves.
         self._linger = 0, inf
@@ -113,7 +117,7 @@ class Schedule:
         return batch
 
     def _works_for(self, batch: Batch) -> bool:
-        return self._last_accepted_call > batch.refused_at or batch.key < self._accepted_number
+        return self._last_accepted_call > batch.refused_at or batch.key <= self._proven_through
 
     def _take_retry(self, now: float) -> Batch | None:
         batch = next((one for one in self._waiting if self._retry_due(one) <= now), None)
@@ -125,6 +129,9 @@ class Schedule:
         lane = self._lane
         if len(lane.taken) >= lane.settings.max_concurrency or not lane.has_batch():
             return None
+        if lane.retrying and (earlier := lane.retrying.pop(lane.store.ready[0].number, None)):
+            entries = lane.take(earlier[0])
+            return Batch(entries[0].number, [entries], len(entries) == 1, failing_since=earlier[1])
         entries = lane.take(lane.settings.batch_size)
         return Batch(entries[0].number, [entries], len(entries) == 1)
 
@@ -163,8 +170,8 @@ class Schedule:
             self._last_accepted_call = batch.call
         if health.outage is None:
             return
-        if batch.is_sample and health.outage is Outage.REFUSES_ALL:
-            self._accepted_number = batch.key
+        if batch.is_sample and health.outage is Outage.REFUSES_ALL and self._probes:
+            self._proven_through = self._lane.ledger.last_number
         if health.state is _DOWN:
             for one in self._waiting:
                 one.due = min(one.due, now)
@@ -195,6 +202,7 @@ class Schedule:
         earlier = health.failing_since if self._lane.policy.durable else inf
         batch.failing_since = min(batch.failing_since, earlier, clock)
         batch.failures += 1
+        batch.first_failed_at = min(batch.first_failed_at, self._last_call)
         failures = health.failures + 1 if health.state is _DOWN else batch.failures
         elapsed = clock - batch.failing_since
         return Attempt(
@@ -208,9 +216,14 @@ class Schedule:
             batch.refused_at = min(batch.refused_at, self._last_call)
             batch.spare_calls -= len(decision.resend)
         elif decision.finding is Finding.OUTAGE or decision.pause:
-            self._probes += 1
-            outage = Outage.HANGS if self._lane.sink.threads.is_full else Outage.CALLS_FAIL
-            self._lane.health.note_failure(outage, now, decision.delay, decision.pause)
+            health, is_hung = self._lane.health, self._lane.sink.threads.is_full
+            # A batch that goes on failing while others succeed says nothing of the sink.
+            is_alone = health.state is _UP and self._last_accepted_call > batch.first_failed_at
+            if is_hung or decision.pause or not is_alone:
+                self._probes += 1
+                delay = min(decision.delay, backoff(health.failures + 1, 1))
+                outage = Outage.HANGS if is_hung else Outage.CALLS_FAIL
+                health.note_failure(outage, now, delay, decision.pause)
 
     def _go_on(self, batch: Batch, now: float, delay: float) -> None:
         """Queue what is left of a batch for its next call, or be done with it."""
@@ -243,8 +256,10 @@ class Schedule:
         entries: list[Entry] = []
         for batch in (*interrupted, *self._waiting):
             del self._lane.taken[batch.key]
-            for part in (batch.suspects, *batch.parts):
-                entries += part
+            own = [entry for part in (batch.suspects, *batch.parts) for entry in part]
+            if own and batch.failing_since < inf and not self._lane.policy.durable:
+                self._lane.retrying[min(map(by_number, own))] = len(own), batch.failing_since
+            entries += own
         self._waiting.clear()
         if entries:
             self._lane.give_back(entries)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import islice
 
 from aioopenfeature._contracts.delivery import Delivery
@@ -33,7 +33,7 @@ class SpoolBuffers(Store):
         #: Bytes in the intake or being written, and bytes that are ready or taken.
         self._intake_bytes = self._loaded_bytes = 0
         #: Events that are ready or taken, and that a failing disk did not get.
-        self._memory_only: set[int] = set()
+        self._memory_only: dict[int, Entry | None] = {}
         self._settled: list[int] = []
         self._refusals: dict[str, list[Entry]] = {}
 
@@ -50,11 +50,10 @@ class SpoolBuffers(Store):
         self._bell.ring()
         return True
 
-    def evict_oldest(self) -> Entry | None:
-        if not self._intake:
-            return None
-        self._leave_intake([entry := self._intake.popleft()])
-        return entry
+    def evict_oldest(self, size: int) -> list[Entry]:
+        excess = self._intake_bytes + self._loaded_bytes + size - self._max_bytes
+        self._leave_intake(entries := self._pop_for(self._intake, excess))
+        return entries
 
     def evict_unsaved(self, count: int) -> list[Entry]:
         if not self.is_closed:
@@ -75,6 +74,14 @@ class SpoolBuffers(Store):
         self._bell.ring()
         return super().take(count, start)
 
+    def give_back(self, entries: list[Entry]) -> None:
+        super().give_back(entries)
+        self._bell.ring()
+
+    def _note_safe(self, numbers: Iterable[int]) -> None:
+        for number in numbers if self._memory_only else ():
+            self._memory_only.pop(number, None)
+
     def oldest(self) -> list[Entry]:
         return [*super().oldest(), *islice(self._intake, 1)]
 
@@ -82,8 +89,7 @@ class SpoolBuffers(Store):
         numbers = [entry.number for entry in entries]
         self.pending -= len(entries)
         self._loaded_bytes -= sum(entry.size for entry in entries)
-        if self._memory_only:
-            self._memory_only.difference_update(numbers)
+        self._note_safe(numbers)
         if refusal is None:
             self._settled += numbers
         else:

@@ -148,6 +148,13 @@ class SpoolFile:
         self.path, self._db = path, copy._db
 
     @property
+    def created(self) -> float:
+        """When it was made, by its name, in seconds since the epoch."""
+        with suppress(ValueError):
+            return int(self.path.suffixes[0][1:-8], 16) / 1e9
+        return 0
+
+    @property
     def is_on_disk(self) -> bool:
         """Whether its files are all there. A cleaner of old files may have removed some."""
         sides = ("", "-wal") if self._db is not None else ("",)
@@ -189,9 +196,12 @@ class SpoolFile:
                 break
         return row
 
-    def newest_unread(self) -> Row | None:
-        row = self._select("first > ? ORDER BY first DESC", self._cursor)
-        return None if row is None or row.first in self.read else row
+    def sample_unread(self, place: float) -> Row | None:
+        """Give the row at this share of the way through those that are unread."""
+        (last,) = self.db.execute("SELECT max(first) FROM chunks").fetchone()
+        key = self._cursor + round(((last or 0) - self._cursor) * place)
+        row = self._select("first >= ? ORDER BY first", key)
+        return None if row is None or row.first in self.read or row.first <= self._cursor else row
 
     def mark_unread(self, first: int, events: int) -> None:
         self.read.discard(first)

@@ -60,6 +60,7 @@ class SpoolFiles:
         #: Hold its lock to call any method: a child that inherited one of SQLite's mutexes in its
         #: locked state would hang on it.
         self.guard = ForkGuard(self._disown)
+        self.is_intact = True
         self._directory, self._sink, self._on_loss = directory, sink, on_loss
         self._budget = max_bytes - 3 * self.commit_bytes - _FIXED_BYTES
         self._locks, self._refused, self._throttle = Locks(), Refused(directory, sink), Throttle()
@@ -95,7 +96,7 @@ class SpoolFiles:
             message = "%s: the spool in %s has failed (%s), so new events wait in memory only"
             self._throttle.warn("disk", message, self._sink, self._directory, error)
 
-    def scan(self, enrol: Callable[[int, int], int]) -> None:
+    def scan(self, enrol: Callable[[int, int, float], int]) -> None:
         """Note files that have gone, and adopt ownerless ones. `enrol` gives a first number."""
         with self._using():
             found = dict.fromkeys(files_of(self._directory, self._sink))
@@ -105,10 +106,20 @@ class SpoolFiles:
             for path in found:
                 if path not in known and self._locks.acquire(path):
                     self._adopt(SpoolFile(path, self.commit_bytes), enrol)
+        self.check()
+
+    def check(self) -> None:
+        """Write the file again if it has been removed. `is_intact` says whether that worked."""
+        is_intact = False
         with self._using(self._own):
             self._keep_on_disk()
+            is_intact = True
+        self.is_intact = is_intact
 
-    def _adopt(self, file: SpoolFile, enrol: Callable[[int, int], int]) -> None:
+    def stop_resting(self) -> None:
+        self._rest_until = 0.0
+
+    def _adopt(self, file: SpoolFile, enrol: Callable[[int, int, float], int]) -> None:
         self._files.insert(len(self._files) - (self._own is not None), file)
         with self._using(file):
             try:
@@ -119,7 +130,7 @@ class SpoolFiles:
             else:
                 if not file.unread:
                     return self._remove(file)
-                file.shift = enrol(file.unread, last - first + 1) - first
+                file.shift = enrol(file.unread, last - first + 1, file.created) - first
                 return None
         if file in self._files:  # It is too new, or the disk failed and the next scan tries again.
             self._files.remove(file)
@@ -142,7 +153,7 @@ class SpoolFiles:
     def room(self, wanted: int = 0) -> int:
         """Give the bytes that are free. To free those `wanted`, what was set aside goes first."""
         room = self._budget - sum(file.size for file in self._files)
-        if (used := self._refused.size) and room - used < wanted:
+        if (used := self._refused.size) and room - used < wanted <= room:
             with self._using():
                 if count := self._refused.discard(wanted - room + used):
                     message = (
@@ -178,13 +189,16 @@ class SpoolFiles:
         self._own = file
         return file
 
-    def load(self, *, newest: bool = False) -> list[Entry]:
-        """Read the oldest chunk that is only on disk, or the newest."""
+    def load(self, place: float | None = None) -> list[Entry]:
+        """Read the oldest chunk that is only on disk, or one at this share of the backlog."""
         files = [file for file in self._files if file.unread]
-        for file in files[-1:] if newest else files:
+        if place is not None and files:  # Each file has its share of the places.
+            index, place = (len(files) - 1, 1.0) if place >= 1 else divmod(place * len(files), 1)
+            files = [files[int(index)]]
+        for file in files:
             with self._using(file):
                 while file.unread and (
-                    row := file.newest_unread() if newest else file.oldest_unread()
+                    row := file.oldest_unread() if place is None else file.sample_unread(place)
                 ):
                     count = min(row.events, file.unread)
                     file.unread -= count
@@ -193,10 +207,10 @@ class SpoolFiles:
                         return entries
                     file.is_damaged = True
                     self._on_loss(count, [], "a spool file is damaged")
-                    if newest:
+                    if place is not None:
                         file.read.add(row.first)
                         file.settled.append((row.first, 0))
-                if not newest and (
+                if place is None and (
                     file.unread or not file.read
                 ):  # Rows are missing, or unreadable.
                     file.is_damaged = True
@@ -216,7 +230,6 @@ class SpoolFiles:
     def set_aside(self, refusals: Mapping[str, list[Entry]]) -> bool:
         with self._using():
             self._refused.add([(why, len(part), pack(part)) for why, part in refusals.items()])
-            self.room()
             return True
         return False
 
@@ -257,9 +270,8 @@ class SpoolFiles:
 
     def close(self) -> None:
         """Leave exactly the unsettled events on disk, and let go of every file."""
-        self._rest_until = 0.0
-        with self._using(self._own):
-            self._keep_on_disk()
+        self.stop_resting()
+        self.check()
         self.sweep()
         for chunk in dict.fromkeys(self.loaded.values()):
             if len(chunk.unsettled) < chunk.count and (file := chunk.file) in self._files:

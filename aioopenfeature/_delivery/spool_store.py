@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -19,9 +20,10 @@ from aioopenfeature._delivery.spool_buffers import SpoolBuffers
 from aioopenfeature._delivery.spool_files import Chunk, SpoolFiles
 from aioopenfeature._delivery.spool_records import pack
 from aioopenfeature._delivery.spool_survey import check_directory
+from aioopenfeature._delivery.store import by_number
 from aioopenfeature._support.durations import DISK_POLL, GATHER
 from aioopenfeature._support.encoding import UnsentError, encode_lines
-from aioopenfeature._support.failures import describe
+from aioopenfeature._support.failures import describe, jitter
 from aioopenfeature._support.signal import Doorbell
 
 _CHUNK = 500
@@ -61,10 +63,12 @@ class SpoolStore(SpoolBuffers):
         self._left_on_disk = 0
         #: How often it has been opened, how often the backlog was found, and the newest was read.
         self._opens = self._scans = self._newest_loaded = 0
-        self._newest: Chunk | None = None
+        self._sample: Chunk | None = None
         self._order = _Order.WRITE
         self._thread: threading.Thread | None = None
         self._hurry = Doorbell()
+        #: How often it has been hurried, and the last of those after which it checked its files.
+        self._hurries = self._checked = 0
         #: Whether the last write found no room, so that only the sink can make progress.
         self._is_blocked = False
 
@@ -106,9 +110,11 @@ class SpoolStore(SpoolBuffers):
         if thread := self._thread:
             thread.join(timeout)
 
-    def hurry(self) -> None:
+    def hurry(self) -> int:
+        self._hurries = check = self._hurries + 1
         self._hurry.ring()
         self._bell.ring()
+        return check
 
     def disown(self) -> int:
         with self._lock:
@@ -129,11 +135,13 @@ class SpoolStore(SpoolBuffers):
     def is_writing(self) -> bool:
         return not (self.is_closed or self._files.is_failing or self._is_blocked)
 
-    def is_saved_through(self, number: int) -> bool | None:
+    def is_saved_through(self, number: int, check: int) -> bool | None:
         oldest = self._writing or self._intake
         if oldest and oldest[0].number <= number:
             return False if self._files.is_failing or self.is_closed else None
-        return not self._memory_only
+        if self._checked < check and not self.is_closed:
+            return None
+        return not self._memory_only and (self._files.is_intact or not self.pending)
 
     # In the thread.
 
@@ -150,6 +158,8 @@ class SpoolStore(SpoolBuffers):
                 if order is _Order.SERVE and (self.is_loading or monotonic() >= next_scan):
                     self._scan()
                     next_scan = monotonic() + DISK_POLL
+                if order is _Order.CLOSE:  # This is the last chance for what is only in memory.
+                    self._files.stop_resting()
                 while self._step():
                     pass
                 with self._files.guard.lock:
@@ -173,10 +183,12 @@ class SpoolStore(SpoolBuffers):
         self._scans = opens
         self.changed.notify()
 
-    def _enrol(self, events: int, span: int) -> int:
+    def _enrol(self, events: int, span: int, created: float) -> int:
         with self._lock:
             counted = min(events, self._left_on_disk)
             self._left_on_disk -= counted
+            since = self._ledger.pending_since if self.pending else created
+            self._ledger.pending_since = min(since, created)
             self.pending += events - counted
             first = self._ledger.adopt(events - counted, span)
             self._on_change(True)
@@ -188,15 +200,19 @@ class SpoolStore(SpoolBuffers):
         with self._lock:
             settled, self._settled = self._settled, []
             refusals, self._refusals = self._refusals, {}
+            check = self._hurries
         with files.guard.lock:
             # If they cannot be set aside they stay in their chunks, for the next start to try.
             if refusals and files.set_aside(refusals):
                 settled += (entry.number for entries in refusals.values() for entry in entries)
             files.forget(settled)
             files.sweep()
+            if check > self._checked:
+                files.check()
             has_more = self._save_memory_only() | self._write() | self._refill()
         with self._lock:
-            self._memory_only.difference_update(settled)
+            self._note_safe(settled)
+            self._checked = check
             self._on_change(self._is_blocked or self._loaded_bytes >= self._share)
         self.changed.notify()
         self._ledger.report()
@@ -284,7 +300,7 @@ class SpoolStore(SpoolBuffers):
             # They get a window of their own, so that a backlog on disk does not hold them up.
             if len(self._memory_only) >= self._window and not self._has_room_in_memory():
                 return False
-            self._memory_only.update(entry.number for entry in self._writing)
+            self._memory_only.update({entry.number: entry for entry in self._writing})
             self._leave_intake(self._writing, is_saved=True)
             self._make_ready(self._writing)
             self._writing.clear()
@@ -295,13 +311,14 @@ class SpoolStore(SpoolBuffers):
         if not self._memory_only or self._files.is_failing:
             return False
         with self._lock:
-            entries = [entry for entry in self.ready if entry.number in self._memory_only][:_CHUNK]
-        entries.sort(key=lambda entry: entry.number)
+            entries = sorted(
+                islice(filter(None, self._memory_only.values()), _CHUNK), key=by_number
+            )
         if not entries or len(data := pack(entries)) > self._files.room(len(data)):
             return False
         if is_saved := self._files.save(entries, data, keep_loaded=True):
             with self._lock:
-                self._memory_only.difference_update(entry.number for entry in entries)
+                self._note_safe(map(by_number, entries))
         return is_saved
 
     def _refill(self) -> bool:
@@ -309,25 +326,30 @@ class SpoolStore(SpoolBuffers):
             return False
         if self._has_room_in_memory():
             return self._make_ready(self._files.load())
-        if self._newest_loaded < self._newest_wanted:
+        if self._newest_loaded < self._newest_wanted and self._unload_sample():
             self._newest_loaded = self._newest_wanted
-            self._load_newest()
+            # The newest events are the likeliest to be good, but any stretch of the backlog may be.
+            place = 1.0 if self._newest_loaded % 2 else jitter() * 2 - 1
+            if self._make_ready(entries := self._files.load(place)):
+                self._sample = self._files.loaded[entries[0].number]
         return False
 
-    def _load_newest(self) -> None:
-        """Let a probe reach past a refused backlog. This replaces the last such chunk."""
-        files, earlier = self._files, self._newest
-        if not self._make_ready(entries := files.load(newest=True)):
-            return
-        self._newest = files.loaded[entries[0].number]
+    def _unload_sample(self) -> bool:
+        """Make room for another chunk from past a refused backlog, unless a probe has this one."""
+        if (sample := self._sample) is None or len(sample.unsettled) < sample.count:
+            return True
         with self._lock:
-            if earlier and sum(e.number in earlier.unsettled for e in self.ready) == earlier.count:
-                self._remove_ready(earlier.unsettled)
-                files.unload(earlier)
+            if sum(entry.number in sample.unsettled for entry in self.ready) < sample.count:
+                return False
+            self._remove_ready(sample.unsettled)
+        self._files.unload(sample)
+        self._sample = None
+        return True
 
     def _lost(self, unread: int, loaded: list[int], why: str) -> None:
         with self._lock:
-            self._memory_only.update(loaded)
+            ready = {entry.number: entry for entry in self.ready} if loaded else {}
+            self._memory_only.update({number: ready.get(number) for number in loaded})
             self.pending -= unread
             if unread:
                 self._ledger.lose_unread(unread, why)
@@ -346,8 +368,8 @@ class SpoolStore(SpoolBuffers):
                 self.hurry()
                 return False
             self._remove_ready(self._files.loaded)
-            self._memory_only = {entry.number for entry in self.ready}
-            self._left_on_disk, self._newest = self.pending - self.unsaved, None
+            self._memory_only = {entry.number: entry for entry in self.ready}
+            self._left_on_disk, self._sample = self.pending - self.unsaved, None
             self._ledger.end_watches()
         self._files.close()
         with self._lock:

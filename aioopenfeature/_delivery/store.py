@@ -37,8 +37,15 @@ class Store(ABC):
         """Add an entry if there is room for it, and say whether there was."""
 
     @abstractmethod
-    def evict_oldest(self) -> Entry | None:
-        """Remove the oldest entry whose going would make room."""
+    def evict_oldest(self, size: int) -> list[Entry]:
+        """Remove the oldest entries to make room for one of this size; or none, if they cannot."""
+
+    def _pop_for(self, queue: deque[Entry], excess: int) -> list[Entry]:
+        """Pop at least one entry from a queue, and at least `excess` bytes."""
+        for count, entry in enumerate(queue, 1):
+            if (excess := excess - entry.size) <= 0:
+                return [queue.popleft() for _ in range(count)]
+        return []
 
     @abstractmethod
     def evict_unsaved(self, count: int) -> list[Entry]:
@@ -92,8 +99,9 @@ class Store(ABC):
     def look_again(self) -> None:  # noqa: B027
         """Look now for a backlog that has just lost its owner."""
 
-    def hurry(self) -> None:  # noqa: B027
-        """Save now what would otherwise gather for a moment."""
+    def hurry(self) -> int:
+        """Save now what would otherwise gather, and check the files. Gives that check's number."""
+        return 0
 
     def disown(self) -> int:
         """Stop counting what a close left on disk, and return its number."""
@@ -112,7 +120,7 @@ class Store(ABC):
         """Whether its own thread is at work, and would go faster if callers paused."""
         return False
 
-    def is_saved_through(self, number: int) -> bool | None:
+    def is_saved_through(self, number: int, check: int) -> bool | None:
         """Say whether the pending events up to this one are on disk. None if they may yet be."""
         return not self.pending
 
@@ -133,8 +141,9 @@ class MemoryStore(Store):
         self.is_crowded = count >= self._half_count or size >= self._half_bytes
         return True
 
-    def evict_oldest(self) -> Entry | None:
-        return next(iter(self.evict_unsaved(1)), None)
+    def evict_oldest(self, size: int) -> list[Entry]:
+        self.settle(entries := self._pop_for(self.ready, self._bytes + size - self._max_bytes))
+        return entries
 
     def evict_unsaved(self, count: int) -> list[Entry]:
         self.settle(entries := self.take(min(count, len(self.ready))))

@@ -44,19 +44,17 @@ async def flush(lanes: Sequence[Lane], timeout: float = inf, stall_timeout: floa
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
     """Wait until what the spooled lanes hold now is on disk, and say whether all of it is."""
     spooled = [lane for lane in lanes if lane.policy.durable]
-    through = {lane: lane.ledger.last_number for lane in spooled}
+    through = {lane: (lane.ledger.last_number, lane.store.hurry()) for lane in spooled}
     if not through:
         return not any(lane.pending for lane in lanes)
-    for lane in through:
-        lane.store.hurry()
     await Signal.wait_for_any(
         [lane.store.changed for lane in through],
-        lambda: all(lane.is_saved_through(last) is not None for lane, last in through.items()),
+        lambda: all(lane.is_saved_through(*mark) is not None for lane, mark in through.items()),
         timeout,
     )
     answers = []
-    for lane, last in through.items():
+    for lane, mark in through.items():
         with lane.lock:
-            is_whole = not lane.ledger.take_unsaved_losses(last)
-            answers.append(is_whole and lane.is_saved_through(last))
+            is_whole = not lane.ledger.take_unsaved_losses(mark[0])
+            answers.append(is_whole and lane.is_saved_through(*mark))
     return all(answers)

@@ -9,12 +9,12 @@ import anyio
 import attrs
 from anyio.lowlevel import checkpoint
 
-from aioopenfeature._delivery.health import Outage, SinkState
+from aioopenfeature._delivery.health import SinkState
 from aioopenfeature._delivery.lane import FREE_AT_ONCE, Lane
 from aioopenfeature._delivery.schedule import Batch, Schedule
 from aioopenfeature._support.durations import WORKER_TURN
 from aioopenfeature._support.encoding import UnsentError
-from aioopenfeature._support.failures import backoff, describe, is_failure, jitter
+from aioopenfeature._support.failures import describe, is_failure
 from aioopenfeature._support.loop import Loop, TaskFunction
 from aioopenfeature._support.signal import Turn
 
@@ -66,14 +66,11 @@ class Workers:
         for call in self._calls:
             call.batch = None
 
-    def note_hang(self) -> None:
+    def note_hang(self, waited: float) -> None:
         """Take calls that a whole drain has waited for in vain as a sign that the sink is down."""
         with self._lane.lock:
-            health = self._lane.health
             if self._schedule.calls:
-                health.note_failure(
-                    Outage.HANGS, monotonic(), backoff(health.failures + 1, jitter())
-                )
+                self._lane.health.note_cut_short(monotonic(), waited)
 
     def _take_back(self, calls: list[InFlight], *, resend: bool) -> None:
         lane = self._lane

@@ -2,6 +2,7 @@
 
 import errno
 import random
+import re
 import socket
 from collections.abc import Iterable
 from itertools import islice
@@ -15,9 +16,12 @@ from aioopenfeature._support.durations import FIRST_BACKOFF, LONGEST_BACKOFF
 from aioopenfeature._support.loop import uncancel
 from aioopenfeature._support.process import is_interrupt
 from aioopenfeature._support.redact import redact, redact_by_shape, scalars
+from aioopenfeature.errors import RetryableError
 
 #: The most values that are looked for in a message. A larger batch costs no more than this.
-_MOST_VALUES = 10_000
+_MOST_VALUES = 20_000
+_WITHHELD = "(the message is left out, since the batch is too large to check it against)"
+_STATUS = re.compile(r"HTTP \d{3}\b")
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EADDRNOTAVAIL)
 #: What httpx, aiohttp, urllib3, requests and botocore raise before they have sent anything.
 _CONNECT_ERRORS = frozenset(
@@ -99,7 +103,10 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
     )
     text = " ".join(redact(error, values).split())[:300]
     if text and next(contents, None) is not None:
-        text = redact_by_shape(text)
+        # The rest of the batch was not looked at. An outage's message is about the sink, and any
+        # other may quote an event.
+        is_outage = isinstance(error, OSError | RetryableError)
+        text = redact_by_shape(text) if is_outage else " ".join([*_STATUS.findall(text), _WITHHELD])
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
