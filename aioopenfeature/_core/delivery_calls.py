@@ -3,6 +3,8 @@
 from functools import partial
 from math import inf
 
+import anyio
+
 from aioopenfeature._contracts.checks import check_seconds
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._delivery import waiting
@@ -19,12 +21,31 @@ def seconds(timeout: float | None, default: float) -> float:
 
 
 async def flush(runtime: Runtime, timeout: float | None) -> bool:
-    limits = seconds(timeout, inf), runtime.shutdown_timeout if timeout is None else inf
+    limit, stall_timeout = (
+        seconds(timeout, inf),
+        runtime.shutdown_timeout if timeout is None else inf,
+    )
     runtime.ensure_running()
     lanes = runtime.registry.lanes()
     if runtime.host is None and runtime.is_stopped:
         return not any(lane.pending for lane in lanes)
-    return await runtime.with_an_owner(partial(waiting.flush, lanes, *limits))
+
+    def losses() -> int:
+        return sum(sum(lane.ledger.lost.values()) for lane in lanes)
+
+    async def flush_on_any_owner() -> bool:
+        with anyio.move_on_after(limit):
+            while True:
+                host, lost = runtime.host, losses()
+                if await waiting.flush(lanes, stall_timeout):
+                    return True
+                # A spool that was closed and opened again in between has lost nothing.
+                has_moved = runtime.host is not host or not runtime.is_running()
+                if runtime.is_stopped or losses() != lost or not has_moved:
+                    break
+        return False
+
+    return await runtime.with_an_owner(flush_on_any_owner)
 
 
 async def persist(runtime: Runtime, timeout: float | None) -> bool:

@@ -12,6 +12,7 @@ from aioopenfeature._core.host import Host
 from aioopenfeature._core.provider_runner import ProviderRunner
 from aioopenfeature._core.runtime import RUNNING, Runtime
 from aioopenfeature._support.durations import OWNER_TIMEOUT
+from aioopenfeature._support.failures import is_failure
 from aioopenfeature._support.loop import running
 from aioopenfeature._support.signal import Signal
 from aioopenfeature.errors import GeneralError, ProviderNotReadyError
@@ -101,11 +102,14 @@ async def _call(runtime: Runtime, host: Host, function: Callable[[], Awaitable[o
                 scopes.append(scope)
                 if not outcome:
                     outcome.append(await function())
-        except Exception as error:
-            outcome.append(error)
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            cancelled = GeneralError("something that the call was waiting for was cancelled")
+            outcome.append(error if isinstance(error, Exception) else cancelled)
         done.notify()
 
-    host.spawn(run, "call from another loop")
+    host.spawn(run, "call from another loop", outlasts_run=True)
     try:
         while not outcome and runtime.host is host and host.loop.is_running():
             await runtime.wait_until(lambda: outcome, done)

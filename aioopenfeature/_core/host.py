@@ -15,6 +15,7 @@ from aioopenfeature._delivery.health import SinkState
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle
 from aioopenfeature._support import durations
+from aioopenfeature._support.background import is_background
 from aioopenfeature._support.failures import describe
 from aioopenfeature._support.loop import Loop, TaskFunction, uncancel
 from aioopenfeature._support.process import abandon, is_interrupt
@@ -73,7 +74,9 @@ class Host:
         #: The lanes whose workers are running.
         self.lanes: set[Lane] = set()
         #: Another loop that called while this one was ending, and so should own the instance next.
-        self.next_owner: Loop | None = None
+        self._next_owner: Loop | None = None
+        #: The lanes that have been started again for events that came during the ending.
+        self.restarted: set[Lane] = set()
         self._tasks: dict[object, tuple[str, object]] = {}
         self._scopes: set[anyio.CancelScope] = set()
         self._throttle = Throttle()
@@ -83,6 +86,22 @@ class Host:
     @property
     def ending(self) -> Ending | None:
         return None if self.deadline is None else self.deadline.ending
+
+    @property
+    def next_owner(self) -> Loop | None:
+        return self._next_owner if self.ending is Ending.LOOP_END else None
+
+    def hand_over_to(self, loop: Loop) -> None:
+        self._next_owner = loop
+        self.changed.notify()
+
+    async def wait_for_disk(self, lane: Lane) -> None:
+        """Wait for a lane's store to close, unless the next owner is going to open it again."""
+        await Signal.wait_for_any(
+            (self.changed, lane.store.changed),
+            lambda: self.next_owner or not lane.store.is_closing,
+            durations.DISK_TIMEOUT,
+        )
 
     def end(self, timeout: float, ending: Ending) -> None:
         """Begin to wind down, from any thread. A second call can bring the deadline forward."""
@@ -102,6 +121,9 @@ class Host:
             return inf
         if health.paused_until > deadline.drain_by:
             return -inf
+        if self.next_owner and is_background(self.loop) and lane.policy.repeatable:
+            # An application is waiting to start, and its loop can send the rest.
+            return min(deadline.drain_by, deadline.began + durations.LAST_PROBE)
         # An exit is a stop for events that would be lost with the process.
         is_stop = self.ending is Ending.STOP or (self.ending is Ending.EXIT and lane.unsaved)
         if is_stop or health.state is not SinkState.DOWN:
@@ -136,12 +158,12 @@ class Host:
         self.loop.call(start)
 
     async def _run_to_the_end(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        pause = 0.0
+        pause: float | None = None
         while not self.over.is_set():
             try:
                 with anyio.CancelScope(shield=True) as scope:
                     self._scopes.add(scope)
-                    if pause:
+                    if pause is not None:
                         await anyio.sleep(pause)
                     await function()
                 return
@@ -149,6 +171,7 @@ class Host:
                 if isinstance(error, GeneratorExit) or is_interrupt(error):
                     raise
                 uncancel()
+                pause = 0
                 if isinstance(error, Exception):
                     self._throttle.warn("bug", "A background task failed: %s", describe(error))
                     pause = durations.RESTART_DELAY

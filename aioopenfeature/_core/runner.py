@@ -92,7 +92,9 @@ class PluginRunner:
     @property
     def needs_a_loop(self) -> bool:
         """Whether there is anything to deliver or to close."""
-        return self.state is SUSPENDED or any(lane.pending for lane in self.lanes)
+        return self.state is SUSPENDED or any(
+            lane.pending or not lane.store.is_closed for lane in self.lanes
+        )
 
     def is_settled(self) -> bool:
         """Say whether it has had its first try at opening."""
@@ -105,9 +107,7 @@ class PluginRunner:
     def start(self, host: Host) -> None:
         """Start the tasks that are needed and not running. Call it under the instance's lock."""
         for lane in self.lanes:
-            # While the host is ending, a lane starts again only for events that came too late.
-            is_late = lane.unsaved and not host.next_owner and monotonic() < host.drain_by(lane)
-            if not (lane in self._workers or lane.is_removed) and (is_late or not host.ending):
+            if not (lane in self._workers or lane.is_removed) and _is_due_to_start(lane, host):
                 spawn = partial(host.spawn, name=lane.name, outlasts_run=True)
                 self._workers[lane] = Workers(lane, host.loop, spawn)
                 host.lanes.add(lane)
@@ -228,18 +228,15 @@ class PluginRunner:
         if lane in host.lanes:
             signals = self.changed, host.changed
             await Signal.wait_for_any(signals, lambda: lane.is_retired or host.ending)
-            delivered, began = (
-                lane.ledger.delivered,
-                host.deadline.began if host.deadline else monotonic(),
-            )
-            await _drain(lane, host)
+            workers, delivered = self._workers[lane], lane.ledger.delivered
+            await _drain(lane, workers, host)
             with host.owner.lock:
-                if host.over.is_set():
-                    return
-                if host.ending is Ending.LOOP_END and lane.ledger.delivered == delivered:
-                    self._workers[lane].note_hang(monotonic() - began)
-                self.halt(lane, host)
-        await waiting.closed(lane)
+                if lane in host.lanes and not host.over.is_set():
+                    is_leaving = host.ending is Ending.LOOP_END and not host.next_owner
+                    if is_leaving and host.deadline and lane.ledger.delivered == delivered:
+                        workers.note_hang(monotonic() - host.deadline.began)
+                    self.halt(lane, host)
+        await host.wait_for_disk(lane)
         if lane.is_retired and not host.ending:
             await drop_rest(lane, "their sink was removed before they could be delivered")
             lane.remove()
@@ -252,14 +249,21 @@ class PluginRunner:
         """Stop sending, and have the lane's store save what it can."""
         host.lanes.remove(lane)
         self._workers[lane].halt(resend=host.ending in (Ending.STOP, None))
-        lane.store.close()
+        if host.next_owner:
+            lane.store.pause()
+        else:
+            lane.store.close()
         host.changed.notify()
 
     def leave(self, *, forked: bool) -> None:
         """Leave a loop without closing anything. A forked child also leaves the parent's events."""
         workers, self._workers, self._host, self.open_error = self._workers, {}, None, None
-        for one in workers.values():
-            one.disown() if forked else one.halt(resend=False)
+        for lane, one in workers.items():
+            if forked:
+                one.disown()
+            else:
+                one.halt(resend=False)
+                lane.store.close()
         if forked:
             self.changed = Signal()
             for lane in self.lanes:
@@ -307,7 +311,20 @@ class PluginRunner:
         return False
 
 
-async def _drain(lane: Lane, host: Host) -> None:
+def _is_due_to_start(lane: Lane, host: Host) -> bool:
+    """While the host is ending, a lane starts again only for events that came too late."""
+    if not host.ending:
+        return True
+    has_had_its_turn = host.next_owner or (
+        lane in host.restarted and host.ending is not Ending.STOP
+    )
+    if has_had_its_turn or not lane.unsaved or monotonic() >= host.drain_by(lane):
+        return False
+    host.restarted.add(lane)
+    return True
+
+
+async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
     """Deliver what is pending: by the host's deadline, or with none while it gets anywhere."""
     async with Helpers() as helpers:
 
@@ -318,12 +335,16 @@ async def _drain(lane: Lane, host: Host) -> None:
         helpers.start(keep_to_deadline(), f"deadline for {lane.name}")
         await waiting.loaded(lane)
         while left := lane.pending:
-            await waiting.flush([lane], inf, inf if host.ending else host.owner.shutdown_timeout)
-            is_stuck = lane.health.state is SinkState.FATAL or (
-                not host.ending and lane.pending >= left
-            )
-            if is_stuck or (host.next_owner and host.ending is Ending.LOOP_END):
+            await waiting.flush([lane], inf if host.ending else host.owner.shutdown_timeout)
+            if host.ending is None and lane.pending >= left:
+                return
+            # Unless this is a stop, other threads may go on adding, and the lane never be empty.
+            if (
+                host.ending in (Ending.LOOP_END, Ending.EXIT)
+                or lane.health.state is SinkState.FATAL
+            ):
                 break
+        await workers.finish_calls()
 
 
 async def drop_rest(lane: Lane, why: str) -> None:

@@ -17,7 +17,6 @@ from aioopenfeature._core.provider_runner import ProviderRunner, Resolve
 from aioopenfeature._core.registry import Registry
 from aioopenfeature._core.runner import drop_rest
 from aioopenfeature._core.transaction import ContextVarPropagator, Propagator
-from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.dispatcher import Dispatcher
 from aioopenfeature._model.events import ids
 from aioopenfeature._model.flags import FlagEvaluationDetails
@@ -168,7 +167,7 @@ class Runtime:
                 with suppress(RuntimeError):  # trio's run is too near its end to take a task.
                     self._begin(loop)
             elif self.state is LEAVING and self.host and self.host.loop.thread != loop.thread:
-                self.host.next_owner = loop
+                self.host.hand_over_to(loop)
 
     def _begin(self, loop: Loop) -> None:
         ids.renew()  # A process restored from a snapshot must not repeat its siblings' ids.
@@ -200,8 +199,8 @@ class Runtime:
         self._takeovers += (step := not is_background(Loop()))
         try:
             if step and (host := self.host) and is_background(host.loop):
+                host.hand_over_to(Loop())
                 self.end_host(host, self.shutdown_timeout, Ending.LOOP_END)
-                host.next_owner = Loop()
             await self.allow_start()
             self.ensure_running()
         finally:
@@ -286,7 +285,7 @@ class Runtime:
                 for lane in host.lanes.intersection(runner.lanes):
                     runner.halt(lane, host)
         for lane in lanes():
-            await waiting.closed(lane)
+            await host.wait_for_disk(lane)
         await self.handlers.finish(0)
         await host.wait_for_tasks(partial(float, monotonic() + durations.LAST_MOMENT))
         for lane in lanes() if (is_stop := host.ending is Ending.STOP) else ():

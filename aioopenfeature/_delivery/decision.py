@@ -76,13 +76,14 @@ def decide(error: BaseException, batch: list[Entry], attempt: Attempt, policy: P
         error = error.exceptions[0]
     is_ours = isinstance(error, UnsentError)
     is_trusted = is_ours or attempt.sink_works or attempt.is_lone or not policy.doubts_refusals
+    # A spool can afford to find every good event, once the sink is known to take them.
+    can_split = attempt.spare_calls >= 2 or (policy.durable and attempt.sink_works)
     if isinstance(error, PartialError) and not isinstance(error, BatchTooLargeError):
         return _partly(error, batch, attempt, policy, is_trusted)
     if isinstance(error, PermanentError):
         return Decision(Finding.NOTHING, failed=batch)
     if isinstance(error, BatchTooLargeError | BatchRejectedError):
-        can_split = isinstance(error, BatchTooLargeError) or attempt.spare_calls >= 2
-        return _refusal(batch, can_split, is_trusted)
+        return _refusal(batch, can_split or isinstance(error, BatchTooLargeError), is_trusted)
     if isinstance(error, RetryableError) or could_not_connect(error):
         return _retry(error, batch, attempt, policy)
     if not policy.repeatable:
@@ -92,7 +93,7 @@ def decide(error: BaseException, batch: list[Entry], attempt: Attempt, policy: P
     has_expired = attempt.elapsed >= policy.retry_for
     if policy.durable and has_expired and not isinstance(error, ConnectionError):
         # One event may be the cause, and it must not block the lane for ever.
-        return _refusal(batch, attempt.spare_calls >= 2, attempt.sink_works)
+        return _refusal(batch, can_split, attempt.sink_works)
     return _retry(error, batch, attempt, policy)
 
 

@@ -99,6 +99,8 @@ class SinkHealth:
         if self.state is _DOWN and waited >= self.last_probe_timeout:
             self.last_probe_timeout = min(2 * self.last_probe_timeout, LONGEST_BACKOFF)
         self.note_failure(Outage.HANGS, now, delay)
+        if not self.is_open:
+            self.outage = Outage.CANNOT_OPEN
 
     def retry_clock(self, now: float) -> float:
         """Return a time that stands still during the pauses that the sink asked for."""

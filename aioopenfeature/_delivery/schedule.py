@@ -50,6 +50,8 @@ class Schedule:
     """
 
     def __init__(self, lane: Lane) -> None:
+        #: True once no more calls may begin.
+        self.is_finishing = False
         self._lane = lane
         self._waiting: deque[Batch] = deque()
         self._last_call = self._last_accepted_call = 0
@@ -68,7 +70,7 @@ class Schedule:
         """Say when `take` will give a batch, and have the lane signal if a new event matters."""
         lane, health = self._lane, self._lane.health
         lane.wake_at = NEVER
-        if not health.is_open or (health.state is _DOWN and self.calls):
+        if self.is_finishing or not health.is_open or (health.state is _DOWN and self.calls):
             return inf
         if health.state is _UP:
             return min([self._fresh_due(now), *map(self._retry_due, self._waiting)])
@@ -105,7 +107,7 @@ class Schedule:
     def take(self, now: float) -> Batch | None:
         """Give the batch for the next call, if one is due. Report that call's end."""
         health = self._lane.health
-        if not health.is_open:
+        if self.is_finishing or not health.is_open:
             return None
         if health.state is _UP:
             batch = (self._waiting and self._take_retry(now)) or self._take_fresh()

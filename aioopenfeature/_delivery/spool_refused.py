@@ -77,16 +77,15 @@ class Refused:
         if not self.size:
             return 0
         with self._transaction() as db:
-            count = through = 0
-            for key, events, length in db.execute(
-                "SELECT id, events, length(records) FROM refused"
-            ):
-                count, through, size = count + events, key, size - length
+            count: int = 0
+            rows = db.execute("SELECT id, events, length(records) FROM refused").fetchall()
+            for key, events, length in rows:
+                count, size = count + events, size - length
                 if size <= 0:
-                    db.execute("DELETE FROM refused WHERE id <= ?", [through])
+                    db.execute("DELETE FROM refused WHERE id <= ?", [key])
                     return count
-            # Deleting rows takes room on the disk, and deleting the file gives it back. SQLite
-            # refuses the write of a process that opened it just before, which then keeps its events.
+            # Deleting rows takes room on the disk, and deleting the file gives it back. A process
+            # that opened it just before cannot write to it now, and so keeps its events.
             self.path.unlink()
             return count
 

@@ -30,7 +30,7 @@ _CHUNK = 500
 
 
 class _Order(Enum):
-    """What the thread has been asked to do. Only callers of `open` and `close` change it."""
+    """What the thread has been asked to do."""
 
     #: Write what comes, and no more: no loop is sending.
     WRITE = auto()
@@ -65,6 +65,8 @@ class SpoolStore(SpoolBuffers):
         self._opens = self._scans = self._newest_loaded = 0
         self._sample: Chunk | None = None
         self._order = _Order.WRITE
+        #: A close writes the events up to this number, and then sets this.
+        self._close_through, self._has_closed = 0, threading.Event()
         self._thread: threading.Thread | None = None
         self._hurry = Doorbell()
         #: How often it has been hurried, and the last of those after which it checked its files.
@@ -94,12 +96,18 @@ class SpoolStore(SpoolBuffers):
                 self._start()
             self.hurry()
 
+    def pause(self) -> None:
+        with self._lock:
+            self._order = _Order.WRITE
+
     def close(self) -> None:
         with self._lock:
-            self._order = _Order.CLOSE
             if self._thread is None and self._intake:
                 self._start()
-            self.hurry()
+            if self._thread is not None:
+                self._order, self._close_through = _Order.CLOSE, self._ledger.last_number
+                self._has_closed.clear()
+                self.hurry()
 
     def look_again(self) -> None:
         with self._lock:
@@ -107,8 +115,8 @@ class SpoolStore(SpoolBuffers):
                 self.open()
 
     def join(self, timeout: float) -> None:
-        if thread := self._thread:
-            thread.join(timeout)
+        if self.is_closing:
+            self._has_closed.wait(timeout)
 
     def hurry(self) -> int:
         self._hurries = check = self._hurries + 1
@@ -125,7 +133,11 @@ class SpoolStore(SpoolBuffers):
 
     @property
     def is_loading(self) -> bool:
-        return self._scans < self._opens and not self.is_closed
+        return self._scans < self._opens and self._order is _Order.SERVE and not self.is_closed
+
+    @property
+    def is_closing(self) -> bool:
+        return self._order is _Order.CLOSE
 
     @property
     def is_closed(self) -> bool:
@@ -154,7 +166,7 @@ class SpoolStore(SpoolBuffers):
                     self._hurry.wait(GATHER)
                 self._hurry.answer()
                 self._bell.answer()
-                order, arrived = self._order, self._ledger.last_number
+                order, through = self._order, self._close_through
                 if order is _Order.SERVE and (self.is_loading or monotonic() >= next_scan):
                     self._scan()
                     next_scan = monotonic() + DISK_POLL
@@ -165,7 +177,7 @@ class SpoolStore(SpoolBuffers):
                 with self._files.guard.lock:
                     if not has_rung:
                         self._files.trim()
-                    if order is _Order.CLOSE and self._close(arrived):
+                    if order is _Order.CLOSE and self._close(through):
                         return
             except Exception as error:  # Our own fault, which must not end the thread.
                 self._ledger.throttle.warn("spool", "%s: %s", self._ledger.label, describe(error))
@@ -191,6 +203,8 @@ class SpoolStore(SpoolBuffers):
             self._ledger.pending_since = min(since, created)
             self.pending += events - counted
             first = self._ledger.adopt(events - counted, span)
+            if counted:  # They have new numbers, by which no watch knows them.
+                self._ledger.end_watches()
             self._on_change(True)
             return first
 
@@ -233,7 +247,10 @@ class SpoolStore(SpoolBuffers):
             return False
         # A trickle goes back to gathering, so that it does not cost a commit for each event.
         self._bell.ring()
-        return len(self._intake) >= _CHUNK or self.fullness > 0.1 or self._order is _Order.CLOSE
+        with self._lock:
+            if self.is_closing:
+                return bool(self._intake) and self._intake[0].number <= self._close_through
+            return len(self._intake) >= _CHUNK or self.fullness > 0.1
 
     def _save(self) -> bool:
         """Find a place for some of `_writing`, or say that there is none for now."""
@@ -354,17 +371,15 @@ class SpoolStore(SpoolBuffers):
             if unread:
                 self._ledger.lose_unread(unread, why)
 
-    def _close(self, arrived: int) -> bool:
-        """Let go of the files, unless events have come that were not there for the last write."""
-
-        def has_more() -> bool:
-            is_late = self._intake and self._ledger.last_number > arrived
-            return bool(
-                self._order is not _Order.CLOSE or self._settled or self._refusals or is_late
-            )
-
+    def _close(self, through: int) -> bool:
+        """Let go of the files, and say whether the thread is done. Later events need it still."""
         with self._lock:
-            if has_more():
+            if (
+                not self.is_closing
+                or self._close_through > through
+                or self._settled
+                or self._refusals
+            ):
                 self.hurry()
                 return False
             self._remove_ready(self._files.loaded)
@@ -373,10 +388,14 @@ class SpoolStore(SpoolBuffers):
             self._ledger.end_watches()
         self._files.close()
         with self._lock:
-            if has_more():
-                self._scans = 0 if self._order is _Order.SERVE else self._opens
+            if self.is_closing and self._close_through == through:
+                self._order = _Order.WRITE
+                self._has_closed.set()
+            is_late = self._intake and self._intake[-1].number > through
+            if is_done := self._order is _Order.WRITE and not is_late:
+                self._thread = None
+            else:
+                self._scans = min(self._scans, self._opens - 1)
                 self.hurry()
-                return False
-            self._thread = None
         self.changed.notify()
-        return True
+        return is_done

@@ -90,6 +90,9 @@ class Store(ABC):
     def open(self) -> None:  # noqa: B027
         """Begin to find the events of earlier runs."""
 
+    def pause(self) -> None:  # noqa: B027
+        """Go on saving, and keep hold of what is saved, but find no more."""
+
     def close(self) -> None:  # noqa: B027
         """Begin to save what can be saved, and to let go of it."""
 
@@ -109,6 +112,10 @@ class Store(ABC):
 
     @property
     def is_loading(self) -> bool:
+        return False
+
+    @property
+    def is_closing(self) -> bool:
         return False
 
     @property

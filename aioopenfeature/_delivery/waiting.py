@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from math import inf
-
-import anyio
 
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._support.durations import DISK_TIMEOUT
 from aioopenfeature._support.signal import Signal
 
 
@@ -16,19 +12,15 @@ async def loaded(lane: Lane) -> None:
     await lane.store.changed.wait_until(lambda: not lane.store.is_loading)
 
 
-async def closed(lane: Lane) -> None:
-    await lane.store.changed.wait_until(lambda: lane.store.is_closed, DISK_TIMEOUT)
-
-
-async def flush(lanes: Sequence[Lane], timeout: float = inf, stall_timeout: float = inf) -> bool:
+async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
     """Wait for what these lanes hold now, and say whether their sinks accepted all of it.
 
-    Gives up after `timeout` seconds, or after `stall_timeout` in which nothing is delivered.
+    Gives up after `stall_timeout` seconds in which nothing is delivered.
     """
-    changed, watches = Signal(), None
-    with ExitStack() as stack, anyio.move_on_after(timeout):
-        for lane in lanes:
-            await loaded(lane)
+    for lane in lanes:
+        await loaded(lane)
+    with ExitStack() as stack:
+        changed = Signal()
         watches = {stack.enter_context(lane.watching(changed)): lane for lane in lanes}
 
         def progress() -> int:
@@ -37,8 +29,8 @@ async def flush(lanes: Sequence[Lane], timeout: float = inf, stall_timeout: floa
         delivered = None
         while delivered != (delivered := progress()):
             if await changed.wait_until(lambda: all(w.left <= 0 for w in watches), stall_timeout):
-                break
-    return watches is not None and all(w.left <= 0 and not w.lost for w in watches)
+                return not any(watch.lost for watch in watches)
+    return False
 
 
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:

@@ -66,11 +66,18 @@ class Workers:
         for call in self._calls:
             call.batch = None
 
+    async def finish_calls(self) -> None:
+        """Begin no more calls, and wait for those that are under way."""
+        self._schedule.is_finishing = True
+        await self._lane.changed.wait_until(lambda: not self._schedule.calls)
+
     def note_hang(self, waited: float) -> None:
-        """Take calls that a whole drain has waited for in vain as a sign that the sink is down."""
-        with self._lane.lock:
-            if self._schedule.calls:
-                self._lane.health.note_cut_short(monotonic(), waited)
+        """Take a drain that has waited for an answer in vain as a sign that the sink is down."""
+        lane, health = self._lane, self._lane.health
+        with lane.lock:
+            is_waiting = self._schedule.calls or lane.sink.threads.is_full or not health.is_open
+            if lane.pending and is_waiting and health.probe_at <= monotonic():
+                health.note_cut_short(monotonic(), waited)
 
     def _take_back(self, calls: list[InFlight], *, resend: bool) -> None:
         lane = self._lane
@@ -214,7 +221,7 @@ class Workers:
         if self._is_halted:
             return
         self._parked.append(woken := anyio.Event())
-        if self._lane.pending or self._lane.wake_at != 1:
+        if self._lane.pending or self._lane.wake_at != 1 or self._schedule.is_finishing:
             self._lane.changed.notify()
         try:
             await woken.wait()

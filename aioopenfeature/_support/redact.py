@@ -37,6 +37,8 @@ def redact(message: object, values: Iterable[str]) -> str:
     for value in values:
         if value and value[:_START] in readable:
             words.update(_spellings(value[:_LONGEST]))
+    # Credentials go first, since a value such as "password" would hide what marks them.
+    text, words = _without_credentials(text), words | set(map(_without_credentials, words))
     for word in [word for word in words if len(word) > _START and word[:_START] in text]:
         if word not in text:
             text = text[: text.index(word[:_START])] + "***"
@@ -47,6 +49,10 @@ def redact(message: object, values: Iterable[str]) -> str:
             text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", "***", text)
     if len(whole) > _LONGEST:  # The cut may have left the start of a value.
         text = text[: max(len(text) - _START, 0)]
+    return text
+
+
+def _without_credentials(text: str) -> str:
     return _CREDENTIAL.sub(r"\1***", _URL.sub(r"\1\2", text))
 
 
