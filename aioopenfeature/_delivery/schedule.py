@@ -55,9 +55,9 @@ class Schedule:
         self._lane = lane
         self._waiting: deque[Batch] = deque()
         self._last_call = self._last_accepted_call = 0
-        #: The sink took a sample just after it had refused the oldest event. So the refusals of
-        #: events up to this number are their own fault.
-        self._proven_through = 0
+        #: The oldest event that the sink has refused. If it accepts that, it was down. If it
+        #: accepts another sample, refusals of the events up to `_proven_through` are their own.
+        self._oldest_refused = self._proven_through = 0
         self._probes = 0
         #: The oldest entry of a part-filled batch, and when that batch leaves.
         self._linger = 0, inf
@@ -172,7 +172,7 @@ class Schedule:
             self._last_accepted_call = batch.call
         if health.outage is None:
             return
-        if batch.is_sample and health.outage is Outage.REFUSES_ALL and self._probes:
+        if batch.is_sample and batch.key != self._oldest_refused:
             self._proven_through = self._lane.ledger.last_number
         if health.state is _DOWN:
             for one in self._waiting:
@@ -247,6 +247,7 @@ class Schedule:
         lane, health = self._lane, self._lane.health
         lane.ledger.retried += len(suspects)
         lane.give_back(suspects)
+        self._oldest_refused = lane.store.ready[0].number
         self._probes += 1
         is_new = health.outage is not Outage.REFUSES_ALL
         if is_new or self._probes >= min(3, lane.pending):  # The round of probes is over.

@@ -77,10 +77,10 @@ class Refused:
         if not self.size:
             return 0
         with self._transaction() as db:
-            count: int = 0
+            count = 0
             rows = db.execute("SELECT id, events, length(records) FROM refused").fetchall()
             for key, events, length in rows:
-                count, size = count + events, size - length
+                count, size = count + int(events), size - length
                 if size <= 0:
                     db.execute("DELETE FROM refused WHERE id <= ?", [key])
                     return count
