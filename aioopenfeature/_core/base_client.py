@@ -134,7 +134,8 @@ class BaseClient:
 
         routes = runtime.registry.routes
         route = routes.get(self._domain) or routes[None]
-        provider, deadline, wait_by = route.provider, None, None
+        provider = route.provider
+        deadline = wait_by = None
         if (timeout := runtime.evaluation_timeout) is not None:
             if is_async:
                 deadline = anyio.current_time() + timeout

@@ -109,7 +109,7 @@ class HookRun:
     async def before(self) -> None:
         pairs, hints = self._pairs, self._hints
         for hook, about in pairs:
-            if hook.before is not None and (added := hook.before(about, hints)) is not None:
+            if (stage := hook.before) is not None and (added := stage(about, hints)) is not None:
                 if isawaitable(added):
                     added = await self.wait(self, added)
                 if is_context_like(added):
@@ -121,8 +121,8 @@ class HookRun:
     async def after(self, details: FlagEvaluationDetails[Any]) -> None:
         hints = self._hints
         for hook, about in reversed(self._pairs):
-            if hook.after is not None:
-                result = hook.after(about, details, hints)
+            if (stage := hook.after) is not None:
+                result = stage(about, details, hints)
                 if result is not None and isawaitable(result):
                     await self.wait(self, result)
 
@@ -143,9 +143,9 @@ class HookRun:
         hints = self._hints
         self._unfinished = unfinished = self._unfinished or reversed(self._pairs)
         for hook, about in unfinished:
-            if hook.finally_after is not None:
+            if (stage := hook.finally_after) is not None:
                 try:
-                    result = hook.finally_after(about, details, hints)
+                    result = stage(about, details, hints)
                     if result is not None and isawaitable(result):
                         await self.wait(self, result)
                 except BaseException as raised:

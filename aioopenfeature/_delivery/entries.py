@@ -12,7 +12,8 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
-from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
+from aioopenfeature._model.snapshot import EMPTY, FrozenDict
+from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext, TrackingEventDetails
 
 #: Entries behind this many others are flat. A sink that keeps up never pays for rebuilding.
 FLAT_FROM = 2000
@@ -82,6 +83,8 @@ class _FlatExposure(Struct, gc=False):
     number: int
     size: int
     answer: ExposureEvent
+    #: Apart, as a plain dict, because the collector tracks every `FrozenDict`.
+    metadata: dict[str, Any] | None
     targeting_key: str | None
     attributes: dict[str, Any]
     attributes_size: int
@@ -89,7 +92,8 @@ class _FlatExposure(Struct, gc=False):
     @property
     def event(self) -> ExposureEvent:
         context = _context(self.targeting_key, self.attributes, None, self.attributes_size)
-        return replace(self.answer, context=context)
+        metadata = FrozenDict(self.metadata) if self.metadata else EMPTY
+        return replace(self.answer, context=context, flag_metadata=metadata)
 
 
 Entry: TypeAlias = WholeEntry | PackedEntry | _FlatTracking | _FlatExposure
@@ -98,8 +102,11 @@ Entry: TypeAlias = WholeEntry | PackedEntry | _FlatTracking | _FlatExposure
 def flat_entry(number: int, size: int, event: Event) -> Entry:
     context = event.context
     if not isinstance(event, TrackingEvent):
-        answer = event._bare()
-        return _FlatExposure(number, size, answer, context._primary, context._fields, context._size)
+        answer = replace(event, context=NO_CONTEXT, flag_metadata=EMPTY)
+        metadata = dict(event.flag_metadata) if event.flag_metadata else None
+        return _FlatExposure(
+            number, size, answer, metadata, context._primary, context._fields, context._size
+        )
     details = event.details
     if context._is_flat and details._is_flat and not details._problem and size <= _PACKED_UP_TO:
         record = (

@@ -21,7 +21,7 @@ _new = object.__new__
 _FIELD_BYTES = 2 * ITEM_BYTES
 
 
-def flat_size(fields: dict[str, Any]) -> int | None:
+def _flat_size(fields: dict[str, Any]) -> int | None:
     """Estimate the bytes of text keys and ordinary scalars. None if there is anything else."""
     size = 0
     for key in fields:
@@ -54,7 +54,7 @@ class _Structure:
 
     _primary: Any  #: The targeting key, or the value.
     _fields: dict[str, Any]  #: Never changed after construction, so structures may share one.
-    _is_flat: bool  #: True if the custom fields are known to be what `flat_size` accepts.
+    _is_flat: bool  #: True if the custom fields are known to be what `_flat_size` accepts.
     _problem: str | None  #: NONFINITE, or why the value is no number. `track` reports either.
     _size: int  #: Roughly the custom fields' bytes. A shared part counts each time that it appears.
 
@@ -92,16 +92,6 @@ class _Structure:
         if self._primary is None:
             return self._fields
         return {**self._fields, self._PRIMARY_NAME: self._primary}
-
-    def _overlaid(self, other: Self, primary: object) -> Self:
-        mine, theirs = self._fields, other._fields
-        made = _new(type(self))
-        made._primary = primary
-        made._fields = {**mine, **theirs} if mine and theirs else mine or theirs
-        made._problem = other._problem or self._problem
-        made._size = self._size + other._size
-        made._is_flat = self._is_flat and other._is_flat
-        return made
 
     @property
     def attributes(self) -> Mapping[str, Any]:
@@ -157,14 +147,17 @@ class EvaluationContext(_Structure):
     _LABEL = "an evaluation context"
 
     def __init__(self, targeting_key: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
-        self._primary, self._problem = targeting_key, None
-        if attributes is EMPTY:
-            self._fields, self._size, self._is_flat = {}, 0, True
-        elif (
+        self._primary = targeting_key
+        self._problem = None
+        if (
             type(attributes) is dict
-            and (size := flat_size(fields := attributes.copy())) is not None
+            and (size := _flat_size(fields := attributes.copy())) is not None
         ):
-            self._fields, self._size, self._is_flat = fields, size, True
+            self._fields = fields
+            self._size = size
+            self._is_flat = True
+        elif attributes is EMPTY:
+            self._fields, self._size, self._is_flat = {}, 0, True
         else:
             self._copy_deeply(attributes)
         if type(targeting_key) is not str:
@@ -185,8 +178,15 @@ class EvaluationContext(_Structure):
             other = as_context(other)
         if self is NO_CONTEXT:
             return other
+        mine, theirs = self._fields, other._fields
+        merged = _new(type(self))
         # An empty key names nobody, so it does not replace one that does.
-        return self._overlaid(other, other._primary or self._primary or other._primary)
+        merged._primary = other._primary or self._primary or other._primary
+        merged._fields = mine | theirs if mine and theirs else mine or theirs
+        merged._problem = other._problem or self._problem
+        merged._size = self._size + other._size
+        merged._is_flat = self._is_flat and other._is_flat
+        return merged
 
     def __repr__(self) -> str:
         return f"EvaluationContext(targeting_key={self._primary!r}, attributes={self._fields!r})"
@@ -200,14 +200,17 @@ class TrackingEventDetails(_Structure):
     _LABEL = "tracking event details"
 
     def __init__(self, value: object = None, attributes: Mapping[str, Any] = EMPTY) -> None:
-        self._primary, self._problem = value, None
-        if attributes is EMPTY:
-            self._fields, self._size, self._is_flat = {}, 0, True
-        elif (
+        self._primary = value
+        self._problem = None
+        if (
             type(attributes) is dict
-            and (size := flat_size(fields := attributes.copy())) is not None
+            and (size := _flat_size(fields := attributes.copy())) is not None
         ):
-            self._fields, self._size, self._is_flat = fields, size, True
+            self._fields = fields
+            self._size = size
+            self._is_flat = True
+        elif attributes is EMPTY:
+            self._fields, self._size, self._is_flat = {}, 0, True
         else:
             self._copy_deeply(attributes)
         if type(value) is float:
@@ -233,13 +236,15 @@ class TrackingEventDetails(_Structure):
     def merge(self, other: "DetailsLike | None") -> "TrackingEventDetails":
         """Return these details overlaid with `other`, whose fields win."""
         other = as_details(other)
-        merged = self._overlaid(other, self._primary if other._primary is None else other._primary)
+        value = self._primary if other._primary is None else other._primary
+        problem = other._problem or self._problem
         if self._problem not in (
             None,
             NONFINITE,
         ):  # Only another value mends one that is no number.
-            merged._problem = self._problem if other._primary is None else other._problem
-        return merged
+            problem = self._problem if other._primary is None else other._problem
+        size, is_flat = self._size + other._size, self._is_flat and other._is_flat
+        return self._of(value, self._fields | other._fields, problem, size, is_flat)
 
     def __repr__(self) -> str:
         return f"TrackingEventDetails(value={self._primary!r}, attributes={self._fields!r})"
