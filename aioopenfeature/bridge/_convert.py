@@ -17,7 +17,7 @@ from aioopenfeature._model.flags import (
     FlagType,
     Reason,
 )
-from aioopenfeature._model.snapshot import freeze_mapping, to_plain
+from aioopenfeature._model.snapshot import freeze_mapping, plain_copy, to_plain
 from aioopenfeature._model.status import ProviderEventDetails
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
@@ -74,6 +74,31 @@ def to_official_details(
         reason=_OFFICIAL_REASONS.get(details.reason or "", details.reason),
         error_code=exception.ErrorCode(details.error_code) if details.error_code else None,
         error_message=details.error_message,
+    )
+
+
+def to_official_resolution(
+    details: FlagEvaluationDetails[Any],
+) -> flag_evaluation.FlagResolutionDetails[Any]:
+    """Make a provider's answer. The official SDK takes only a dict or a list as an object."""
+    official, value = to_official_details(details), details.value
+    if not (details.error_code or isinstance(value, str | int | float | dict | list)):
+        value = plain_copy(value)
+    return flag_evaluation.FlagResolutionDetails(
+        value=value,
+        error_code=official.error_code,
+        error_message=official.error_message,
+        reason=official.reason,
+        variant=official.variant,
+        flag_metadata=official.flag_metadata,
+    )
+
+
+def to_official_event(details: ProviderEventDetails) -> event.ProviderEventDetails:
+    """Make what a provider says with an event."""
+    code = exception.ErrorCode(details.error_code) if details.error_code else None
+    return event.ProviderEventDetails(
+        details.flags_changed, details.message, code, dict(details.metadata)
     )
 
 

@@ -1,9 +1,9 @@
 """A hook of the official SDK, as one of ours."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextvars import Context, ContextVar, Token, copy_context
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import isawaitable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature._support.threads import ThreadPool
-from aioopenfeature.bridge._methods import Method, call, own_method
+from aioopenfeature.bridge._methods import Method, call, call_plain, is_plain, own_method
 
 _UNSET = object()
 
@@ -46,40 +46,43 @@ class BridgedHook(Hook):
         ask = own_method(self._hook, "supports_flag_value_type")
         return ask is None or bool(ask(self._convert.to_official_flag_type(flag_type)))
 
-    async def _before(
-        self, method: Method, hook_context: HookContext, hints: Mapping[str, Any]
-    ) -> EvaluationContext | None:
-        result = await self._run(method, hook_context, hints=hints)
-        # The official SDK also honours changes that a hook makes to the context that it was given.
-        edited = self._evaluation(hook_context).official.evaluation_context
-        return self._convert.context_changes(hook_context.evaluation_context, edited, result)
+    def _before(self, method: Method, hook_context: HookContext, hints: Mapping[str, Any]) -> Any:
+        def changes(result: object) -> object:
+            # The official SDK also honours changes that a hook makes to the context it was given.
+            edited = self._evaluation(hook_context).official.evaluation_context
+            return self._convert.context_changes(hook_context.evaluation_context, edited, result)
 
-    async def _with_details(
+        return self._run(method, hook_context, changes, hints=hints)
+
+    def _with_details(
         self,
         method: Method,
         hook_context: HookContext,
         details: FlagEvaluationDetails[Any],
         hints: Mapping[str, Any],
-    ) -> None:
+    ) -> Any:
         official = self._convert.to_official_details(details)
-        await self._run(method, hook_context, details=official, hints=hints)
+        return self._run(method, hook_context, _ignore, details=official, hints=hints)
 
-    async def _error(
+    def _error(
         self,
         method: Method,
         hook_context: HookContext,
         exception: Exception,
         hints: Mapping[str, Any],
-    ) -> None:
+    ) -> Any:
         official = self._convert.to_official_error(exception)
-        await self._run(method, hook_context, exception=official, hints=hints)
+        return self._run(method, hook_context, _ignore, exception=official, hints=hints)
 
-    async def _run(self, method: Method, hook_context: HookContext, **arguments: Any) -> Any:
+    def _run(
+        self, method: Method, hook_context: HookContext, read: Method, **arguments: Any
+    ) -> Any:
+        """Give what `read` makes of a stage's result, or something to await for that."""
         evaluation = self._evaluation(hook_context)
         stage = partial(method, hook_context=evaluation.official, **arguments)
-        if self._threads is None or iscoroutinefunction(method):
-            return await call(None, stage)
-        return await evaluation.in_thread(self._threads, stage)
+        if self._threads is not None and is_plain(method):
+            return _BlockingStage(stage, read, partial(evaluation.in_thread, self._threads))
+        return _run_here(stage, read)
 
     def _evaluation(self, hook_context: HookContext) -> "_Evaluation":
         context = hook_context.evaluation_context
@@ -94,6 +97,34 @@ class BridgedHook(Hook):
 
     def __repr__(self) -> str:
         return f"<BridgedHook of {type(self._hook).__name__}>"
+
+
+class _BlockingStage:
+    """Awaiting it runs the stage in a thread. A sync caller may run it in its own instead."""
+
+    def __init__(self, stage: Method, read: Method, in_thread: Method) -> None:
+        self._stage, self._read, self._in_thread = stage, read, in_thread
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._read((yield from self._in_thread(self._stage).__await__()))
+
+    def _run_in_this_thread(self) -> Any:
+        return _run_here(self._stage, self._read)
+
+
+def _run_here(stage: Method, read: Method) -> Any:
+    result = call_plain(stage)
+    if not isawaitable(result):
+        return read(result)
+
+    async def finish() -> Any:
+        return read(await call(None, lambda: result))
+
+    return finish()
+
+
+def _ignore(result: object) -> None:
+    pass
 
 
 class _Evaluation:

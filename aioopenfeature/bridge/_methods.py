@@ -1,21 +1,22 @@
 """Finding out which methods a foreign object really has, and calling them."""
 
 from collections.abc import Callable
-from inspect import isawaitable, signature
-from typing import Any
+from inspect import isawaitable, iscoroutinefunction, signature, unwrap
+from typing import Any, NoReturn
 
+from aioopenfeature._model.official import is_official_default
 from aioopenfeature._support.threads import ThreadPool, awaitable
 
 Method = Callable[..., Any]
 
-#: The modules of the official base classes, whose methods do nothing or call the blocking form.
-_BASE_MODULES = ("openfeature.provider", "openfeature.hook")
+#: The async resolvers of the official in-memory provider do just what its blocking ones do.
+_IN_MEMORY = "openfeature.provider.in_memory_provider"
 
 
 def own_method(plugin: object, name: str) -> Method | None:
     """Return a method, unless it is missing or is inherited from an official base class."""
     method = getattr(plugin, name, None)
-    if not callable(method) or getattr(method, "__module__", None) in _BASE_MODULES:
+    if not callable(method) or is_official_default(method):
         return None
     return method  # type: ignore[no-any-return]
 
@@ -32,6 +33,19 @@ def resolvers(provider: object, name: str, *, on_asyncio: bool) -> list[Method]:
         if last_defined != name:
             names.reverse()
     return [method for one in names if (method := own_method(provider, one))]
+
+
+def plain_resolver(provider: object, name: str) -> Method | None:
+    """Return the blocking form of a resolver, unless the provider has an async one that differs."""
+    method, twin = own_method(provider, name), own_method(provider, f"{name}_async")
+    if twin is not None and getattr(twin, "__module__", None) != _IN_MEMORY:
+        return None
+    return method if method is not None and is_plain(method) else None
+
+
+def is_plain(method: Method) -> bool:
+    """Say whether a method is no `async def`, even behind a decorator."""
+    return not (iscoroutinefunction(method) or iscoroutinefunction(unwrap(method)))
 
 
 def accepts(method: Method, /, *args: object, **kwargs: object) -> bool:
@@ -53,9 +67,18 @@ async def call(threads: ThreadPool | None, method: Method, /, *args: Any, **kwar
         result = method(*args, **kwargs)
         return await result if isawaitable(result) else result
     except Exception as error:
-        from aioopenfeature.bridge._convert import from_official_error
+        _raise_as_ours(error)
 
-        ours = from_official_error(error)
-        if ours is error:
-            raise
-        raise ours from error
+
+def call_plain(method: Method, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a `def` in this thread."""
+    try:
+        return method(*args, **kwargs)
+    except Exception as error:
+        _raise_as_ours(error)
+
+
+def _raise_as_ours(error: Exception) -> NoReturn:
+    from aioopenfeature.bridge._convert import from_official_error
+
+    raise from_official_error(error)

@@ -12,12 +12,21 @@ from aioopenfeature._contracts.hook import Hook
 from aioopenfeature._contracts.provider import RESOLVERS, OnEmit, Provider
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.log import logger
+from aioopenfeature._model.official import is_official_provider
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
 from aioopenfeature._support.extras import needs_extra
 from aioopenfeature._support.loop import Loop
 from aioopenfeature._support.threads import ThreadPool
-from aioopenfeature.bridge._methods import Method, accepts, call, own_method, resolvers
+from aioopenfeature.bridge._methods import (
+    Method,
+    accepts,
+    call,
+    call_plain,
+    own_method,
+    plain_resolver,
+    resolvers,
+)
 from aioopenfeature.bridge._vendors import quirks_of
 from aioopenfeature.errors import (
     GeneralError,
@@ -40,7 +49,7 @@ class BridgedProvider(Provider):
 
     Args:
         provider: The provider, as its vendor's manual builds it.
-        inline: Call its resolvers and hooks on the event loop, which saves the hop to a thread.
+        inline: Call its resolvers and hooks in the caller's thread, which saves a hop to another.
             Only for a provider that answers from memory. `initialize`, `track` and `shutdown`
             run in threads either way.
     """
@@ -59,6 +68,13 @@ class BridgedProvider(Provider):
             for kind, name in RESOLVERS.items()
             for on_asyncio in (False, True)
         }
+        self._plain_resolvers = {
+            kind: method
+            for kind, name in RESOLVERS.items()
+            if (method := plain_resolver(provider, name))
+        }
+        if inline and len(self._plain_resolvers) == len(RESOLVERS):
+            self.resolve = self._resolve_inline  # type: ignore[method-assign]
         self._resolve_threads = None if inline else ThreadPool("bridge-resolve", _THREADS)
         self._track_threads = ThreadPool("bridge-track", _THREADS)
         # More than one, since `shutdown` is what ends an `initialize` that never returns.
@@ -100,10 +116,7 @@ class BridgedProvider(Provider):
         evaluation_context: EvaluationContext,
         flag_type: FlagType,
     ) -> FlagResolutionDetails[Any]:
-        context = self._convert.to_official_context(evaluation_context)
-        if self._quirks.reads_datetimes:
-            dates = {k: v for k, v in evaluation_context._fields.items() if type(v) is datetime}
-            context.attributes = {**context.attributes, **dates}
+        context = self._context_for_rules(evaluation_context)
         for method in self._resolvers[flag_type, Loop().backend == "asyncio"]:
             answer = await call(
                 self._resolve_threads,
@@ -115,6 +128,31 @@ class BridgedProvider(Provider):
             if answer is not None:  # Some providers leave one of the two forms as an empty stub.
                 return self._convert.from_official_details(answer)
         raise GeneralError(f"{self.name} gave no answer from {RESOLVERS[flag_type]}")
+
+    async def _resolve_inline(
+        self,
+        flag_key: str,
+        default_value: Any,
+        evaluation_context: EvaluationContext,
+        flag_type: FlagType,
+    ) -> FlagResolutionDetails[Any]:
+        """Do as `resolve` does with no `await`, which lets a sync caller run it in any thread."""
+        answer = call_plain(
+            self._plain_resolvers[flag_type],
+            flag_key=flag_key,
+            default_value=default_value,
+            evaluation_context=self._context_for_rules(evaluation_context),
+        )
+        if answer is None:
+            raise GeneralError(f"{self.name} gave no answer from {RESOLVERS[flag_type]}")
+        return self._convert.from_official_details(answer)
+
+    def _context_for_rules(self, ours: EvaluationContext) -> Any:
+        context = self._convert.to_official_context(ours)
+        if self._quirks.reads_datetimes:
+            dates = {k: v for k, v in ours._fields.items() if type(v) is datetime}
+            context.attributes = {**context.attributes, **dates}
+        return context
 
     async def _track(
         self,
@@ -250,7 +288,13 @@ def _check(provider: object, inline: object) -> None:
     kind = type(provider).__name__
     if isinstance(provider, Provider):
         raise TypeError(f"{kind} is a provider of this SDK, and needs no bridge")
-    for name in ("get_metadata", "resolve_boolean_details"):
-        if not callable(getattr(provider, name, None)):
-            raise TypeError(f"a {kind} is not a provider: it has no {name}()")
+    if not is_official_provider(provider):
+        raise TypeError(
+            f"a {kind} is not a provider: it has no get_metadata() or no resolve_boolean_details()"
+        )
+    if type(provider).__module__ == "aioopenfeature.bridge._instance_provider":
+        raise TypeError(
+            "as_official_provider() is for openfeature.api.set_provider. Here it would ask an "
+            "instance for its own flags, so pass the provider that it stands for"
+        )
     check_switch("inline", inline)

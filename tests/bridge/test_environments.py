@@ -10,7 +10,9 @@ import pytest
 
 from tests.support.pages import ROOT, run
 
-OWN_TESTS = [f"test_{name}.py" for name in ("evaluation", "hooks", "life", "tracking")]
+OWN_TESTS = [
+    f"test_{name}.py" for name in ("as_official", "evaluation", "hooks", "life", "sync", "tracking")
+]
 
 
 def run_in(version, *arguments):

@@ -6,6 +6,9 @@ from enum import Enum
 from typing import Any, assert_type
 from uuid import uuid4
 
+import openfeature.api
+
+import aioopenfeature.api
 from aioopenfeature import (
     AsyncClient,
     EvaluationContext,
@@ -17,8 +20,10 @@ from aioopenfeature import (
     FlagResolutionDetails,
     OpenFeature,
     Split,
+    SyncClient,
     TrackingEvent,
 )
+from aioopenfeature.bridge import as_official_provider
 from aioopenfeature.testing import FlagOverrides, Recorder
 
 
@@ -72,6 +77,23 @@ async def track(client: AsyncClient) -> None:
     await client.alias("cookie")
 
     await client.track("buy", timestamp=1714564800)  # type: ignore[arg-type]
+
+
+def without_a_loop(user: EvaluationContext) -> None:
+    with OpenFeature() as api:
+        client = assert_type(api.get_sync_client(Key.DARK), SyncClient)
+        assert_type(client.get(LIMITS, user), Limits)
+        assert_type(client.get_details(COLOUR), FlagEvaluationDetails[Colour])
+        assert_type(client.get_boolean_value(Key.DARK, False), bool)
+        assert_type(client.get_float_details("rate", 0.5), FlagEvaluationDetails[float])
+        assert_type(client.get_all_details()["dark"], FlagEvaluationDetails[Any])
+        assert_type(client.flush(1.5), bool)
+        client.track(Key.DARK, user, event_id=7)
+        openfeature.api.set_provider(as_official_provider(api, Key.DARK))
+        openfeature.api.set_provider(as_official_provider(aioopenfeature.api))
+
+        client.get_string_value("title", 7)  # type: ignore[arg-type]
+        as_official_provider("shop")  # type: ignore[arg-type]
 
 
 def scrub(event: TrackingEvent | ExposureEvent) -> TrackingEvent | ExposureEvent | None:
