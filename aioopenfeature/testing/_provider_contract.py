@@ -66,7 +66,8 @@ async def check_provider(
         reports_missing: False for a provider that cannot tell that a flag does not exist.
         only: The checks to run, of `values`, `unknown_flag`, `wrong_type`, `awkward_context`,
             `concurrency`, `cancellation`, `reopening`, `new_loop`, `no_blocking`, `tracking`,
-            `outage` and `outage_at_start`.
+            `outage`, `outage_at_start` and `resolve_all`. Unless it is named, the last runs only
+            if the provider defines that method itself.
     """
     if not isinstance(flags, Mapping) or not flags:
         raise ValueError("flags must give the value of at least one flag that the provider serves")
@@ -86,6 +87,8 @@ async def check_provider(
         "no_blocking": subject.no_blocking,
         "tracking": lambda: subject.tracking(read),
     }
+    if only is not None or subject.has_own_listing:
+        checks["resolve_all"] = subject.resolve_all
     if outage is not None:
         checks["outage"] = lambda: subject.outage(outage)
         checks["outage_at_start"] = lambda: subject.outage_at_start(outage)
@@ -134,6 +137,9 @@ class _Subject:
         self._provider = provider
         self._runner = self.api._runtime.registry.route(None).provider
         self.label = self._runner.label
+        # A built-in `resolve_all` may need a bulk endpoint, which a test's server need not have.
+        home = getattr(self._runner.provider.resolve_all, "__module__", "")
+        self.has_own_listing = not home.startswith("aioopenfeature.")
 
     async def _start(self) -> None:
         try:
@@ -314,6 +320,23 @@ class _Subject:
             got = Counter((event, user) for event, user in await read_all(read) if event == name)
             require(not sent - got, f"{(sent - got).total()} tracked events are missing")
             require(not got - sent, f"{(got - sent).total()} events are repeated or misattributed")
+
+    async def resolve_all(self) -> None:
+        async with self._running():
+            singly = await self._verify()
+            for _ in range(2):
+                listed: Mapping[str, FlagEvaluationDetails[Any]] = {}
+                with anyio.move_on_after(PATIENCE):
+                    listed = await self._client.get_all_details(self._user)
+                for one in singly:
+                    key = one.flag_key
+                    require(key in listed, f"{key!r} is not among {show(list(listed))}")
+                    fault = self._fault_in(listed[key])
+                    require(not fault, f"in the list, {fault}")
+                    here, alone = (listed[key].variant, listed[key].split), (one.variant, one.split)
+                    require(here == alone, f"{key!r} has the variant and split {here}, not {alone}")
+                    if type(listed[key].value) in (dict, list):
+                        listed[key].value.clear()  # As a caller might.
 
     async def outage(self, outage: Fault) -> None:
         async with self._running():

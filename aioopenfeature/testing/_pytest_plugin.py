@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def openfeature(request: pytest.FixtureRequest) -> "Iterator[OpenFeature]":
-    """An isolated instance. It starts at its first awaited call, and is stopped after the test."""
+    """An isolated instance. It starts at its first call, and is stopped after the test."""
     from aioopenfeature import OpenFeature
     from aioopenfeature.testing._teardown import stop_from_outside
 

@@ -36,13 +36,16 @@ async def test_multi():
 
 
 async def test_file(tmp_path):
-    pytest.importorskip("openfeature.contrib.tools.flagd.core")
+    pytest.importorskip("mmh3", reason="the `file` extra is missing")
     flags = {
         key: {"state": "ENABLED", "defaultVariant": "a", "variants": {"a": value}}
         for key, value in FLAGS.items()
     }
     (tmp_path / "flags.json").write_text(json.dumps({"flags": flags}))
     await check_provider(built_in.FileProvider(tmp_path / "flags.json"), FLAGS)
+    children = {"file": built_in.FileProvider(tmp_path / "flags.json"), "memory": in_memory()}
+    for provider in (*children.values(), built_in.MultiProvider(children)):
+        await check_provider(provider, FLAGS, only=["resolve_all"])
 
 
 async def test_one_for_the_official_sdk():
@@ -280,3 +283,22 @@ async def test_a_provider_that_never_recovers(monkeypatch):
 async def test_mistakes(flags, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         await check_provider(in_memory(), flags, **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda answers: {}, "is not among"),
+        (lambda answers: list(answers), "is not among"),
+        (lambda answers: {**answers, "text": answers["on"]}, "in the list, 'text' is True"),
+        (lambda answers: {**answers, "on": FlagResolutionDetails(True)}, "variant and split"),
+    ],
+)
+async def test_a_list_that_differs_from_the_single_answers(change, message):
+    class Listing(built_in.InMemoryProvider):
+        async def resolve_all(self, evaluation_context):
+            return change(await super().resolve_all(evaluation_context))
+
+    provider = Listing({k: built_in.InMemoryFlag("a", {"a": one}) for k, one in FLAGS.items()})
+    with pytest.raises(AssertionError, match=f"'resolve_all'.*{message}"):
+        await check_provider(provider, FLAGS)

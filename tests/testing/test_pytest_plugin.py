@@ -189,3 +189,35 @@ def test_it(openfeature, openfeature_events):
 def test_the_helpers_need_no_pytest():
     code = "import sys; from aioopenfeature.testing import *; sys.exit('pytest' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+SYNC_PROJECT = """
+import anyio, pytest
+from aioopenfeature import Exporter, api
+
+log = []
+
+class Store(Exporter):
+    async def export(self, events):
+        log.extend(event.kind for event in events)
+
+    async def close(self):
+        log.append("closed")
+
+@pytest.mark.parametrize("turn", range(2))
+def test_it(openfeature, openfeature_flags, openfeature_events, turn):
+    assert log == ["feature", "tracking", "closed"] * turn
+    openfeature_flags["checkout"] = True
+    openfeature.get_sync_client().track("starts the background loop", dict(targetingKey="u"))
+    anyio.run(openfeature.add_exporter, Store())
+    for client in (openfeature.get_sync_client(), api.get_sync_client()):
+        assert client.get_boolean_value("checkout", False, dict(targetingKey="u"))
+        client.track("purchase", dict(targetingKey="u"))
+    openfeature_events.assert_exposed("checkout", times=2)
+    openfeature_events.assert_tracked("purchase", times=2)
+"""
+
+
+def test_the_fixtures_see_sync_calls_and_stop_the_background_loops_instance(tmp_path):
+    (tmp_path / "test_sync.py").write_text(SYNC_PROJECT)
+    assert "2 passed" in run([sys.executable, "-m", "pytest", "-q"], tmp_path)
