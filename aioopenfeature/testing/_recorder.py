@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypedDict, Unpack, cast
+from weakref import WeakKeyDictionary
 
-from aioopenfeature._contracts.checks import check_count
+from aioopenfeature._contracts.checks import check_count, check_switch
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.structure import ContextLike, DetailsLike
@@ -13,6 +14,9 @@ from aioopenfeature.testing._matching import FlagKey, Pattern, show
 
 #: The most events that a failure lists.
 _SHOWN = 20
+
+#: The open recorders that keep each instance from sending. They may end in any order.
+_muting: WeakKeyDictionary[Runtime, set["Recorder"]] = WeakKeyDictionary()
 
 
 class _Criteria(TypedDict, total=False):
@@ -36,7 +40,7 @@ class Recorder(Attachment):
     """Keeps every tracked event and exposure, for the length of a `with` block.
 
     An event is there as soon as its call returns, from any task or thread, so nothing needs a
-    flush. The instance's own sinks get their events as usual. Repeated exposures are kept.
+    flush. Repeated exposures are kept.
 
     The criteria of every method are `targeting_key`, `value`, `domain` and `context`; for tracked
     events also `details`; and for exposures also `variant`, `reason` and `error_code`. `context`
@@ -44,10 +48,13 @@ class Recorder(Attachment):
 
     Args:
         api: The instance. The default is the process-wide one.
+        send: False keeps the block's events from every exporter and provider, and leaves the
+            exporters unopened, those that are set up within the block too.
     """
 
-    def __init__(self, api: Api = None) -> None:
+    def __init__(self, api: Api = None, *, send: bool = True) -> None:
         super().__init__(api)
+        self._send = check_switch("send", send)
         self._events: list[Event] = []
         self._has_recorded = False
 
@@ -55,6 +62,11 @@ class Recorder(Attachment):
         others = [tap for tap in runtime.registry.taps if tap != self._record]
         runtime.registry.set_taps([*others, self._record] if self._is_attached else others)
         self._has_recorded = True
+        if not self._send:
+            muting = _muting.setdefault(runtime, set())
+            (muting.add if self._is_attached else muting.discard)(self)
+            runtime.registry.set_muted(bool(muting))
+            runtime.reconcile()
 
     def _record(self, event: Event) -> None:
         self._events.append(event)
