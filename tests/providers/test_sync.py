@@ -30,7 +30,8 @@ def test_ofrep_answers_over_one_connection_and_keeps_to_the_timeout():
         key = request.path.rpartition("/")[2]
         if key == "slow":
             release.wait(60)
-        return Response(200, {"key": key, "value": request.json["context"]["targetingKey"]})
+        user = request.json["context"].get("targetingKey") if request.body else None
+        return Response(200, {"key": key, "value": user})
 
     with HttpStub(respond) as stub:
         with OpenFeature(providers.OFREPProvider(stub.url)) as api:
