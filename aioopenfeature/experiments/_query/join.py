@@ -13,6 +13,7 @@ from aioopenfeature.experiments._query.people import Query, Status, people
 from aioopenfeature.experiments._query.survey import place
 
 _T = TypeVar("_T")
+_BASE = 256
 
 
 @attrs.frozen
@@ -74,6 +75,11 @@ def join(query: Query, columns: Columns) -> Table:
     if late:
         sums["n_late_events"] = _sum(pairs.times, ibis.or_(*late))
 
+    amounts = {
+        "times": pairs.times,
+        "valued": ibis.ifelse(pairs.value.notnull(), pairs.times, 0),
+        "total": pairs.value * pairs.times,
+    }
     for n, selection in enumerate(columns.selections):
         belongs = pairs.action == columns.events.index(selection.event)
         if selection.where:
@@ -87,25 +93,26 @@ def join(query: Query, columns: Columns) -> Table:
             periods["before_"] = (pairs.at < end) & (pairs.at >= end - plan.cuped)
         for prefix, period in periods.items():
             for name in ("times", "valued", "total") if selection in columns.valued else ("times",):
-                sums[f"{prefix}{name}{n}"] = _sum(pairs[name], belongs & period)
+                sums[f"{prefix}{name}{n}"] = _sum(amounts[name], belongs & period)
 
     is_stray = pairs.status.isnull() & (pairs.at >= query.design.chosen.first)
-    rows = pairs.group_by(
-        *everybody.columns,
-        stray=ibis.ifelse(is_stray, pairs.action, None),
-        stray_length=ibis.ifelse(is_stray, pairs.actor.length(), None),
-        stray_initial=ibis.ifelse(is_stray, _initial(pairs.actor), None),
-    ).aggregate(**sums)
+    # The three traits are the digits of one number, because each key of this grouping is costly.
+    length = ibis.least(pairs.actor.fill_null("").length(), _BASE - 1)
+    traits = (pairs.action.cast("int64") * _BASE + length) * _BASE + _initial(pairs.actor)
+    rows = pairs.group_by(*everybody.columns, traits=ibis.ifelse(is_stray, traits, None))
+    rows = rows.aggregate(**sums)
+    own_length = ibis.least(rows.user.fill_null("").length(), _BASE - 1)
     return rows.mutate(
         status=rows.status.fill_null(Status.NEVER_EVALUATED.value),
-        key_length=ibis.coalesce(rows.stray_length, rows.user.length()),
-        key_initial=ibis.coalesce(rows.stray_initial, _initial(rows.user)),
+        stray=rows.traits // _BASE**2,
+        key_length=ibis.coalesce(rows.traits // _BASE % _BASE, own_length).nullif(0),
+        key_initial=ibis.coalesce(rows.traits % _BASE, _initial(rows.user)),
     )
 
 
 def _initial(key: Any) -> Any:
     """The code of a key's first character, within ASCII. All digits count as 9."""
-    return ibis.least(ibis.greatest(key.ascii_str(), ord("9")), 127)
+    return ibis.least(ibis.greatest(key.ascii_str().fill_null(0), ord("9")), 127)
 
 
 def _sum(column: Any, where: Any) -> Any:
@@ -129,28 +136,22 @@ def _actions(query: Query, columns: Columns) -> Table:
         passes[f"passes{n}"] = ibis.ifelse(ibis.and_(rows.key == kind.event, *tests), 1, 0)
     rows = rows.mutate(action=place(rows.key, columns.events), **passes)
 
-    has_id = rows.id.notnull()
-    # Without an id, events are told apart by all that the join reads of them but their values.
-    traits = {f"own_{name}": ibis.ifelse(has_id, None, rows[name]) for name in ("at", *passes)}
+    # Without an id, events share a row only if all that the join reads of them is the same.
+    traits = {
+        f"own_{name}": ibis.ifelse(rows.id.isnull(), rows[name], None)
+        for name in ("at", "value", *passes)
+    }
     copies = rows.group_by(
-        "action", has_id=has_id, identity=ibis.coalesce(rows.id, rows.user), **traits
+        "action", identity=ibis.coalesce(rows.id, rows.user), **traits
     ).aggregate(
         at=_.at.min(),
         copies=_.count(),
-        numbers=_.value.count(),
-        total=_.value.sum(),
         **{name: events.earliest(rows[name], rows.at) for name in ("user", "value", *passes)},
     )
     # The counts are floats because DuckDB adds integers in 128 bits, which is slower.
+    times = ibis.ifelse(copies.own_at.isnull(), 1, copies.copies).cast("float64")
     actions = copies.select(
-        "action",
-        "at",
-        *passes,
-        actor=_.user,
-        repeats=ibis.ifelse(_.has_id, _.copies - 1, 0).cast("float64"),
-        times=ibis.ifelse(_.has_id, 1, _.copies).cast("float64"),
-        valued=ibis.ifelse(_.has_id, _.value.notnull().ifelse(1, 0), _.numbers).cast("float64"),
-        total=ibis.ifelse(_.has_id, _.value, _.total),
+        "action", "at", "value", *passes, actor=_.user, times=times, repeats=_.copies - times
     )
     if plan.since is not None and plan.cuped is None:
         actions = actions.filter(_.at >= plan.since)
