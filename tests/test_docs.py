@@ -17,6 +17,7 @@ def test_every_code_block_runs(page, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_the_tutorial_needs_only_what_it_installs(tmp_path):
     clone, shop = tmp_path / "clone", tmp_path / "shop"
     clone.mkdir()
