@@ -159,8 +159,11 @@ def remove(directory, life):
     return keys
 
 
-def run(quick, seed=7):
-    total, kills = (20_000, 4) if quick else (1_000_000, 50)
+def run(quick):
+    kill_workers(*((20_000, 4) if quick else (1_000_000, 50)))
+
+
+def kill_workers(total, kills, seed=7):
     chance, persisted, removed, met = random.Random(seed), [], set(), Counter()
     with Sink(seed) as sink, small_disk(256) as disk, tempfile.TemporaryDirectory() as other:
         threading.Thread(target=sink.serve_forever, daemon=True).start()

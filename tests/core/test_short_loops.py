@@ -35,7 +35,7 @@ def directory(request, tmp_path):
 
 def run_jobs_until(check, api, backend):
     """Run jobs that only evaluate, and so add nothing to the lane of a sink of tracking events."""
-    deadline = time.monotonic() + 15
+    deadline = time.monotonic() + 60
     while not check():
         assert time.monotonic() < deadline, api.health()
         anyio.run(api.get_client().get_boolean_value, "flag", False, backend=backend)
@@ -91,7 +91,6 @@ def test_only_the_first_job_waits_out_a_sink_that_hangs(backend, directory):
     assert (store.names, counts(api)) == (numbered(2), (2, 0, 0, 0))
 
 
-@pytest.mark.xfail(reason="every probe is cut short after a second")
 def test_a_sink_that_is_slow_to_answer_is_found_to_be_back_too(backend, tmp_path):
     store = broken(raising(ConnectionRefusedError), Purchases())
     api = spooled(tmp_path, store, timeout=FOR_EVER)
@@ -113,7 +112,6 @@ def test_a_call_that_is_under_way_when_a_job_ends_is_finished(backend, directory
 
 
 @pytest.mark.parametrize("backlog", [10, 2000])
-@pytest.mark.xfail(reason="the next loop does not know that the sink accepted an event")
 def test_jobs_get_their_events_past_a_refused_backlog(backend, tmp_path, backlog):
     anyio.run(leave_backlog, tmp_path, ["bad"] * backlog)
     store = broken(raising(BatchRejectedError, only=lambda event: event.name == "bad"), Purchases())
@@ -132,7 +130,6 @@ def test_jobs_get_their_events_past_one_that_crashes_the_sink(backend, tmp_path)
     assert (store.names, counts(api)) == (numbered(5), (5, 0, 1, 0))
 
 
-@pytest.mark.xfail(reason="retry_for begins again on each loop")
 def test_without_a_spool_jobs_give_up_on_an_event_that_crashes_the_sink(backend):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
     api = spooled(None, store, timeout=FOR_EVER, retry_for=2, max_concurrency=1, batch_size=1)

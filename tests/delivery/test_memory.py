@@ -56,7 +56,6 @@ async def test_one_large_event_pushes_out_as_many_small_ones_as_it_needs():
     assert store.names == ["0", "4", "large"]
 
 
-@pytest.mark.xfail(reason="the queue is emptied before it is known whether that helps")
 async def test_an_event_that_cannot_fit_beside_those_being_sent_pushes_none_out():
     async with bounded(store := Store(stalled=True), "drop_oldest") as api:
         await heavy(api, "sent", size=30_000)
@@ -158,10 +157,7 @@ def experiment(**metadata):
 
 
 @on_one_loop
-@pytest.mark.parametrize(
-    "metadata",
-    [{}, pytest.param({"version": 2}, marks=pytest.mark.xfail(reason="its copy is tracked"))],
-)
+@pytest.mark.parametrize("metadata", [{}, {"version": 2}])
 async def test_a_long_queue_adds_nothing_for_the_garbage_collector(metadata, anyio_backend):
     def tracked_objects():
         provider.contexts.clear()

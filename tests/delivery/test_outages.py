@@ -86,7 +86,6 @@ async def test_failures_with_successes_between_them_are_no_outage():
 
 
 @pytest.mark.parametrize("bad", [1, 3, 6])
-@pytest.mark.xfail(reason="three bad batches take a healthy sink down again")
 @on_mock_clock
 async def test_probes_take_turns_so_that_bad_batches_cannot_keep_the_sink_down(bad):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"))
@@ -339,7 +338,6 @@ async def test_nothing_runs_while_every_thread_of_a_sync_sink_hangs(anyio_backen
     ],
 )
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.xfail(reason="a bare word from late in a large batch is not masked")
 async def test_an_error_is_described_without_the_text_of_any_event_of_its_batch(
     size, quote, caplog, anyio_backend
 ):

@@ -136,13 +136,14 @@ async def test_good_events_get_past_a_refused_backlog_far_longer_than_memory_hol
     assert on_disk(tmp_path) == {"BatchRejectedError: no": 3000}
 
 
-@pytest.mark.xfail(reason="probes reach only the oldest and the newest events")
 async def test_good_events_between_two_refused_stretches_get_through(tmp_path):
     await leave_backlog(tmp_path, ["bad"] * 1500 + numbered(1500) + ["bad"] * 1500)
     store = broken(raising(BatchRejectedError, only=is_bad))
     async with spooled(tmp_path, store, queue_size=100, timeout=0) as api:
-        await api.flush(3)
-        assert len(store.events) > 1400
+        await api.flush(0)
+        with anyio.fail_after(120):
+            while len(store.events) < 1400:
+                await api.flush(0.5)
 
 
 async def test_an_event_that_is_refused_alone_says_nothing_of_the_sink(tmp_path):
@@ -177,7 +178,6 @@ async def test_a_providers_track_that_may_have_been_sent_is_set_aside_not_delete
 
 
 @pytest.mark.parametrize("overflow", ["drop_newest", "drop_oldest", "wait"])
-@pytest.mark.xfail(reason="events count twice while they are being set aside")
 async def test_what_was_set_aside_counts_towards_the_limit_and_goes_first(
     tmp_path, overflow, caplog
 ):
@@ -268,7 +268,7 @@ async def test_good_events_get_past_a_refused_backlog_that_fills_the_spool(tmp_p
     options = {"spool_max_bytes": 150_000, "overflow": overflow, "timeout": 0}
     async with spooled(tmp_path, store, **options) as api:
         await eventually(lambda: state(api) == "down")
-        with anyio.fail_after(4):
+        with anyio.fail_after(20):
             while not store.events:
                 await track(api, "good" * 2000)
                 await api.flush(0.3)

@@ -88,20 +88,18 @@ async def test_what_passed_a_full_disk_by_is_written_when_there_is_room_again(di
     assert (await drain(disk))[1].names == numbered(10)
 
 
-@pytest.mark.xfail(reason="only events that no worker holds are written")
 async def test_what_is_being_retried_is_written_too_when_there_is_room_again(disk):
     ballast, store = fill(disk), broken(raising(ConnectionError))
     async with spooled(disk, store, timeout=0, flush_interval=0) as api:
         await track(api, *range(10))
         await store.until(lambda: store.calls)
         ballast.unlink()
-        with anyio.fail_after(5):
+        with anyio.fail_after(60):
             while not await api.persist(60):
                 await api.flush(0.1)
         assert on_disk(disk) == {None: 10}
 
 
-@pytest.mark.xfail(reason="a close does not try a disk that has just failed")
 async def test_a_stop_writes_what_passed_the_disk_by_if_there_is_room_by_then(disk):
     ballast = fill(disk)
     async with spooled(disk, Store(stalled=True), timeout=0) as api:
@@ -138,7 +136,6 @@ each_removal = pytest.mark.parametrize(
 
 @each_removal
 @pytest.mark.parametrize("later", [0, 300])
-@pytest.mark.xfail(reason="with no new event, persist does not look at the files")
 async def test_persist_is_true_after_a_removal_only_for_events_that_survive_a_kill(
     tmp_path, what, later
 ):

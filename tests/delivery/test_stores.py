@@ -70,7 +70,7 @@ def test_entries_are_taken_in_order_and_are_pending_until_they_are_settled(lane)
     assert lane.store.pending == 2
     lane.store.settle(first, "refused")
     assert (lane.store.pending, lane.store.unsaved, lane.store.oldest()) == (0, 0, [])
-    assert lane.store.is_saved_through(5)
+    assert lane.store.is_saved_through(5, 0)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
@@ -95,7 +95,7 @@ def test_a_later_entry_can_be_taken_without_moving_the_others(lane, start, taken
 def test_a_full_store_refuses_and_evicting_the_oldest_makes_room(lane):
     assert lane.append(*"abcdefghijk") == [True] * ROOM + [False]
     assert (lane.store.is_crowded, lane.store.fullness >= 1) == (True, True)
-    assert (names(lane.store.oldest()), names([lane.store.evict_oldest()])) == ("a", "a")
+    assert (names(lane.store.oldest()), names(lane.store.evict_oldest(100))) == ("a", "a")
     assert (lane.append("l", "m"), lane.store.pending) == ([True, False], ROOM)
     assert names(lane.take(ROOM)) == "bcdefghijl"
 
@@ -104,13 +104,13 @@ def test_bytes_count_until_their_entry_is_settled(lane):
     assert lane.append("a", "b", size=BYTES // 2 + 1) == [True, False]
     taken = lane.take(1)
     assert lane.append("c", size=BYTES // 2) == [False]
-    assert lane.store.evict_oldest() is None
+    assert lane.store.evict_oldest(BYTES // 2) == []
     lane.store.settle(taken)
     assert lane.append("d", size=BYTES) == [True]
 
 
 def test_an_empty_store_has_nothing_to_evict(lane):
-    assert (lane.store.evict_oldest(), lane.store.evict_unsaved(5)) == (None, [])
+    assert (lane.store.evict_oldest(100), lane.store.evict_unsaved(5)) == ([], [])
     assert (lane.store.fullness, lane.store.is_crowded) == (0, False)
 
 
@@ -119,7 +119,7 @@ def test_after_a_close_each_pending_entry_is_saved_or_can_be_evicted(lane):
     lane.store.settle(lane.take(1))
     lane.close()
     unsaved = lane.store.unsaved
-    assert lane.store.is_saved_through(4) == (unsaved == 0)
+    assert lane.store.is_saved_through(4, 0) == (unsaved == 0)
     assert len(lane.store.evict_unsaved(9)) == unsaved == (0 if lane.store.directory else 3)
     assert (lane.store.disown(), lane.store.pending) == (3 - unsaved, 0)
 
