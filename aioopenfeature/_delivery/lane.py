@@ -11,6 +11,7 @@ from enum import Enum, auto
 from time import time
 
 import attrs
+from anyio.lowlevel import checkpoint
 
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.decision import Policy
@@ -19,12 +20,15 @@ from aioopenfeature._delivery.health import SinkHealth
 from aioopenfeature._delivery.ledger import Ledger, Loss, Watch
 from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
+from aioopenfeature._support.lazy_events import LazyEvents, is_lazy_reader
 from aioopenfeature._support.signal import Signal
 from aioopenfeature._support.threads import ThreadPool, awaitable
 
 NEVER = sys.maxsize
 #: Freeing more events than this at once would hold up the loop.
 FREE_AT_ONCE = 2500
+#: So would building more than this from their flat entries.
+_BUILD_AT_ONCE = 1000
 
 
 @attrs.frozen
@@ -46,7 +50,18 @@ def for_batches(
 ) -> Callable[[list[Entry]], Awaitable[object]]:
     """Make a `Sink.send` of a plugin's `def` or `async def` that takes a list of events."""
     call = awaitable(method, threads)
-    return lambda entries: call([entry.event for entry in entries])
+    if is_lazy_reader(method):
+        return lambda entries: call(LazyEvents(entries))
+
+    async def send(entries: list[Entry]) -> object:
+        batch = LazyEvents(entries)
+        events = batch[:_BUILD_AT_ONCE]
+        while len(events) < len(batch):
+            await checkpoint()
+            events += batch[len(events) : len(events) + _BUILD_AT_ONCE]
+        return await call(events)
+
+    return send
 
 
 class LaneState(Enum):
@@ -127,16 +142,15 @@ class Lane:
 
     def offer(self, event: Event, can_wait: bool = False) -> Waiter | Lane | None:
         """Queue an event. Gives what the caller may wait for: room, or this crowded lane."""
-        size = event._size
+        size = event._measure()
         try:
             self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
             ledger, store = self.ledger, self.store
             ledger.submitted += 1
             ledger.last_number = number = ledger.last_number + 1
-            if not (pending := store.pending):
+            if not store.pending:
                 ledger.pending_since = time()
-            make = WholeEntry if pending < FLAT_FROM else flat_entry
-            entry = make(number, size, event)
+            entry = (WholeEntry if store.pending < FLAT_FROM else flat_entry)(number, size, event)
             if self.is_accepting and not self._waiters and store.append(entry):
                 if not store.is_crowded:
                     if len(store.ready) >= self.wake_at:

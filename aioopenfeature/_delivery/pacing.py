@@ -14,8 +14,6 @@ from aioopenfeature._support.loop import loop_holder
 from aioopenfeature._support.signal import Signal, Turn
 from aioopenfeature._support.threads import ThreadPool
 
-#: The calls between two looks at whether a task is holding the loop.
-_STRIDE = 64
 #: A flood is this many events from one task in a row, or from all tasks in one turn of the loop.
 _FLOOD_FROM_ONE, _FLOOD_FROM_ALL = 32, 1000
 #: The most steps in a pause. The first few only yield, which is enough to wake a worker.
@@ -27,17 +25,15 @@ _EARNED_BY_WORK, _EARNED_BY_TIME = 4, 0.02
 
 
 class Pacer:
-    """Each awaited call counts `calls_left` down, and awaits `pace` when it runs out."""
+    """Awaited calls await `pace` now and then, and `relieve` when they meet a crowded lane."""
 
     def __init__(self) -> None:
-        self.calls_left = _STRIDE
         self._turn = Turn(durations.CALLER_TURN)
         self._last_task: Callable[[], object] = lambda: None
         self._pauses: weakref.WeakKeyDictionary[Lane, _Pauses] = weakref.WeakKeyDictionary()
 
     async def pace(self) -> None:
         """Give the loop a turn if one task is holding it; otherwise return at once."""
-        self.calls_left = _STRIDE
         if (task := loop_holder()) is None:  # Whatever drives this call could not resume it.
             return
         # A long turn of the loop may be many requests, each of which makes only a few calls.

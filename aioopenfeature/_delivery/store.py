@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, repeat
 from operator import attrgetter
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._support.signal import Signal
 
-by_number = attrgetter("number")
+by_number, _size_of = attrgetter("number"), attrgetter("size")
 
 
 class Store(ABC):
@@ -59,7 +59,7 @@ class Store(ABC):
             entries = self.take(count)
             ready.rotate(max(start, 0))
             return entries
-        return [ready.popleft()] if count == 1 else [ready.popleft() for _ in range(count)]
+        return [ready.popleft()] if count == 1 else list(map(deque.popleft, repeat(ready, count)))
 
     def oldest(self) -> list[Entry]:
         """Give the first entry of each of its queues in memory."""
@@ -139,13 +139,16 @@ class MemoryStore(Store):
         self._half_count, self._half_bytes = -(-self._max_count // 2), -(-self._max_bytes // 2)
 
     def append(self, entry: Entry) -> bool:
-        ready, size = self.ready, self._bytes + entry.size
-        if (count := len(ready) + 1) > self._max_count or size > self._max_bytes:
+        count, size = len(self.ready) + 1, self._bytes + entry.size
+        if count < self._half_count and size < self._half_bytes:
+            self.is_crowded = False
+        elif count <= self._max_count and size <= self._max_bytes:
+            self.is_crowded = True
+        else:
             return False
-        ready.append(entry)
+        self.ready.append(entry)
         self._bytes = size
         self.pending += 1
-        self.is_crowded = count >= self._half_count or size >= self._half_bytes
         return True
 
     def evict_oldest(self, size: int) -> list[Entry]:
@@ -158,8 +161,7 @@ class MemoryStore(Store):
 
     def settle(self, entries: Sequence[Entry], refusal: str | None = None) -> None:
         self.pending -= len(entries)
-        for entry in entries:
-            self._bytes -= entry.size
+        self._bytes -= entries[0].size if len(entries) == 1 else sum(map(_size_of, entries))
 
     @property
     def fullness(self) -> float:

@@ -41,35 +41,24 @@ def encode(value: Any) -> bytes:
 
 def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
     """Encode events as JSON Lines. Raises `UnsentError` if any is larger than `max_bytes`."""
-    return b"".join(_encode_parts(events, max_bytes))
+    return b"".join(encode_in_steps(events, max_bytes))
 
 
-def encode_array(events: Sequence[Event], max_bytes: int, before: bytes, after: bytes) -> bytes:
-    """Encode events as a JSON array, between two pieces of text. Raises as `encode_lines` does."""
-    parts = _encode_parts(events, max_bytes)
-    for index, part in enumerate(parts):
-        # JSON escapes every newline inside a string, so those that remain end events.
-        parts[index] = part.replace(b"\n", b",")
-    if parts:
-        parts[-1] = parts[-1][:-1]
-    return b"".join([before, b"[", *parts, b"]", after])
-
-
-def _encode_parts(events: Sequence[Event], max_bytes: int) -> list[bytes]:
+def encode_in_steps(events: Sequence[Event], max_bytes: int) -> Iterator[bytes]:
+    """Give what `encode_lines` does, a few events at a time. Any step may raise as that does."""
     are_small = isinstance(events, LazyEvents) and events.largest_size() <= max_bytes
     if not are_small and (unfit := [one for one in events if is_plainly_over(one, max_bytes)]):
         raise _too_large(events, unfit, max_bytes)
-    parts = [
-        _encode_lines([event._wire() for event in events[start : start + _STEP]])
-        for start in range(0, len(events), _STEP)
-    ]
-    if any(
-        len(part) > max_bytes and max(map(len, part.split(b"\n"))) > max_bytes for part in parts
-    ):
-        lines = b"".join(parts).split(b"\n")
-        unfit = [e for e, line in zip(events, lines, strict=False) if len(line) > max_bytes]
-        raise _too_large(events, unfit, max_bytes)
-    return parts
+    too_large: list[Event] = []
+    for start in range(0, len(events), _STEP):
+        step = events[start : start + _STEP]
+        lines = _encode_lines([event._wire() for event in step])
+        if len(lines) > max_bytes:
+            pairs = zip(step, lines.split(b"\n"), strict=False)
+            too_large += [event for event, line in pairs if len(line) > max_bytes]
+        yield lines
+    if too_large:
+        raise _too_large(events, too_large, max_bytes)
 
 
 def is_plainly_over(event: Event, max_bytes: int) -> bool:

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import freeze_mapping
-from aioopenfeature._support.encoding import encode, encode_array
+from aioopenfeature._support.durations import WORKER_TURN
+from aioopenfeature._support.encoding import encode, encode_in_steps
 from aioopenfeature._support.http import HttpClient
 from aioopenfeature._support.http_headers import Headers
 from aioopenfeature._support.lazy_events import reads_lazily
-from aioopenfeature._support.threads import ThreadPool
+from aioopenfeature._support.signal import Turn
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 
 _SIGNATURE = "X-Hub-Signature-256"
-#: A batch of up to this many events takes a few milliseconds to encode, which the loop can spare.
-_SMALL_BATCH = 2_000
 #: Answers about what a batch holds. An operator can mend the others, so they are outages.
 _BAD_CONTENT = (400, 409, 422)
 
@@ -61,8 +61,7 @@ class WebhookExporter(Exporter):
             conflict = f"headers must not set {_SIGNATURE}, which comes from the secret"
             self._http.headers.reserve(_SIGNATURE, conflict)
         meta = {"hostname": socket.gethostname(), **check_meta(meta)}
-        self._opening = b'{"meta":%b,"events":' % encode(meta)
-        self._threads = ThreadPool("webhook")
+        self._opening = b'{"meta":%b,"events":[' % encode(meta)
 
     def _destination(self) -> str:
         return self._http.origin + (self._http.path or "/")
@@ -76,11 +75,8 @@ class WebhookExporter(Exporter):
 
     @reads_lazily
     async def export(self, events: Sequence[Event]) -> None:
-        if len(events) > _SMALL_BATCH:
-            body, headers = await self._threads.run(self._request, events)
-        else:
-            async with self._encoding:  # One batch for each turn of the loop, however many wait.
-                body, headers = self._request(events)
+        async with self._encoding:  # One batch at a time, so that the first leaves soonest.
+            body, headers = await self._request(events)
         try:
             status, retry_after, *_ = await self._http.post(body, headers=headers)
         except ConnectionError as error:
@@ -96,11 +92,24 @@ class WebhookExporter(Exporter):
             raise ServerError(message)
         raise RetryableError(message, retry_after)
 
-    def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
-        body = encode_array(events, self.effective_delivery.max_event_bytes, self._opening, b"}")
+    async def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
+        parts, turn = [self._opening], Turn(WORKER_TURN)
+        for lines in encode_in_steps(events, self.effective_delivery.max_event_bytes):
+            # JSON escapes every newline inside a string, so those that remain end events.
+            parts.append(lines.replace(b"\n", b","))
+            if turn.is_over():
+                await checkpoint()
+                turn.reset()
+        parts[-1] = parts[-1].removesuffix(b",") + b"]}"
         if self._secret is None:
-            return body, []
-        return body, [(_SIGNATURE, f"sha256={hmac.digest(self._secret, body, 'sha256').hex()}")]
+            return b"".join(parts), []
+        signature = hmac.new(self._secret, digestmod="sha256")
+        for part in parts:
+            signature.update(part)
+            if turn.is_over():
+                await checkpoint()
+                turn.reset()
+        return b"".join(parts), [(_SIGNATURE, f"sha256={signature.hexdigest()}")]
 
 
 def check_meta(meta: Mapping[str, Any] | None) -> Mapping[str, Any]:

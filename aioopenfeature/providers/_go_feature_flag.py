@@ -151,7 +151,7 @@ class _InProcessExposure(ExposureEvent, frozen=True, gc=False):
 
 
 class _Collector(WebhookExporter):
-    def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
-        return super()._request(
+    async def _request(self, events: Sequence[Event]) -> tuple[bytes, list[tuple[str, str]]]:
+        return await super()._request(
             [e if e.kind == "tracking" else _InProcessExposure(**asdict(e)) for e in events]
         )
