@@ -96,12 +96,14 @@ class Host:
         self.changed.notify()
 
     async def wait_for_disk(self, lane: Lane) -> None:
-        """Wait for a lane's store to close, unless the next owner is going to open it again."""
-        await Signal.wait_for_any(
-            (self.changed, lane.store.changed),
-            lambda: self.next_owner or not lane.store.is_closing,
-            durations.DISK_TIMEOUT,
-        )
+        """Wait for a lane's store to save and close, unless the next owner is about to open it."""
+        store, last = lane.store, lane.ledger.last_number
+
+        def is_done() -> bool:
+            is_saving = store.is_writing and lane.is_saved_through(last, 0) is None
+            return bool(self.next_owner) or not (store.is_closing or is_saving)
+
+        await Signal.wait_for_any((self.changed, store.changed), is_done, durations.DISK_TIMEOUT)
 
     def end(self, timeout: float, ending: Ending) -> None:
         """Begin to wind down, from any thread. A second call can bring the deadline forward."""

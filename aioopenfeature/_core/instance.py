@@ -219,15 +219,15 @@ class OpenFeature:
             route.provider.await_start(0)
             return
         await self._settle([route.provider], route.own_lanes)
+        error = route.provider.error() or _set_up_error([route.provider], route.own_lanes)
+        if error is None and route.provider.status is ProviderStatus.NOT_READY:
+            why = f"{route.provider.label} is not ready after {runtime.startup_timeout:g} s"
+            error = ProviderNotReadyError(why)
         if old and old.given is not provider:
             with anyio.move_on_after(SWAP_TIMEOUT):
                 await self._wait_until_gone(old.provider, old.own_lanes)
-        if error := route.provider.error() or _set_up_error([route.provider], route.own_lanes):
+        if error:
             raise error
-        if route.provider.status is ProviderStatus.NOT_READY:
-            raise ProviderNotReadyError(
-                f"{route.provider.label} is not ready after {runtime.startup_timeout:g} s"
-            )
 
     def get_provider(self, domain: str | Enum | None = None) -> Any:
         """Return the provider that serves a domain, as it was given."""

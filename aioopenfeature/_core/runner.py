@@ -126,10 +126,13 @@ class PluginRunner:
     # The plugin's task.
 
     async def _run(self, host: Host) -> None:
-        if self.state is not CLOSING:
-            async with Helpers() as helpers:
-                helpers.start(self._open_and_work(host), self.label)
-                await Signal.wait_for_any((self.changed, host.changed), partial(self._end, host))
+        async with Helpers() as helpers:
+            helpers.start(self._open_and_work(host), self.label)
+            await Signal.wait_for_any((self.changed, host.changed), partial(self._end, host))
+        # A close cannot be resumed, so the loop's end must not interrupt it.
+        host.spawn(partial(self._finish, host), self.label, outlasts_run=True)
+
+    async def _finish(self, host: Host) -> None:
         if self.state is CLOSING and self._host is host:
             await self._close_in_time(host)
         with host.owner.lock:
@@ -145,6 +148,9 @@ class PluginRunner:
             if self.state is SUSPENDED:
                 self._move(OPEN)
                 break
+            if self.state is FAILED:
+                await self.changed.wait_until(self._has_recovered)
+                await checkpoint_if_cancelled()
             self._move(OPENING)
             error = await self._try_to_open()
             if self.state is CLOSING or self._host is not host:  # It ended as it was cancelled.
@@ -178,9 +184,7 @@ class PluginRunner:
             with lane.lock:
                 lane.ledger.last_error = describe(error)
                 lane.health.note_failure(Outage.CANNOT_OPEN, monotonic(), delay)
-        if self.state is FAILED:
-            await self.changed.wait_until(self._has_recovered)
-        elif host.ending:
+        if host.ending:
             await self.changed.wait_until(self._has_recovered, min(delay, URGENT_BACKOFF))
         else:
             signals = self.changed, host.changed
@@ -189,15 +193,20 @@ class PluginRunner:
     def _end(self, host: Host) -> bool:
         """Stop taking calls if the time has come, and say whether it has."""
         with host.owner.lock:
-            if self._host is not host:
+            if self._host is not host or self.state is CLOSING:
                 return True
             # Other loops may be evaluating, so at a loop's end plugins stay open for all lanes.
             is_leaving = host.ending in (Ending.LOOP_END, Ending.EXIT)
             if (self._is_needed(host) or (is_leaving and host.lanes)) and not self._must_reopen():
                 return False
-            if is_leaving and self._starts_once() and self.state in (OPEN, SUSPENDED):
+            if (
+                is_leaving
+                and self.is_bound
+                and self._starts_once()
+                and self.state in (OPEN, SUSPENDED)
+            ):
                 self._move(SUSPENDED)
-            elif self.state is not CLOSING:
+            else:
                 self._closing_from = self.state
                 self._move(CLOSING)
             return True
@@ -249,7 +258,9 @@ class PluginRunner:
         """Stop sending, and have the lane's store save what it can."""
         host.lanes.remove(lane)
         self._workers[lane].halt(resend=host.ending in (Ending.STOP, None))
-        if host.next_owner:
+        # The next loop is likely to come soon, and would only have to adopt it all again.
+        is_down = host.ending is Ending.LOOP_END and lane.health.state is SinkState.DOWN
+        if host.next_owner or is_down:
             lane.store.pause()
         else:
             lane.store.close()

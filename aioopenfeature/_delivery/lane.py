@@ -108,7 +108,13 @@ class Lane:
         self.sink = sink
         self.accept = sink.accept
         durable = settings.spool is not None
-        self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
+        self.policy = Policy(
+            settings.retry_for,
+            sink.repeatable,
+            durable,
+            doubts_refusals=durable,
+            keeps_order=settings.max_concurrency == 1,
+        )
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
@@ -178,7 +184,7 @@ class Lane:
     def _overflow(self, entry: Entry, can_wait: bool) -> Waiter | None:
         policy, lose = self.settings.overflow, self.ledger.lose_unsaved
         if not self.is_accepting:
-            self.ledger.lose([entry], "dropped", "the instance is stopped")
+            lose([entry], "dropped", "the instance is stopped")
             return None
         if entry.size > self.settings.queue_bytes:
             lose([entry], "failed", "too large: one event is over queue_bytes")

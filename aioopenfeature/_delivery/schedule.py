@@ -212,12 +212,16 @@ class Schedule:
         )
 
     def _learn(self, batch: Batch, decision: Decision, now: float) -> None:
+        # A provider's own error fails its event, and during an outage it is backed off from too.
+        is_failed_probe = (
+            self._lane.health.state is _DOWN and not self._lane.policy.repeatable and decision.delay
+        )
         if decision.finding is Finding.WORKS:
             self._note_acceptance(batch, now)
         if decision.finding is Finding.REFUSAL:
             batch.refused_at = min(batch.refused_at, self._last_call)
             batch.spare_calls -= len(decision.resend)
-        elif decision.finding is Finding.OUTAGE or decision.pause:
+        elif decision.finding is Finding.OUTAGE or decision.pause or is_failed_probe:
             health, is_hung = self._lane.health, self._lane.sink.threads.is_full
             # A batch that goes on failing while others succeed says nothing of the sink.
             is_alone = health.state is _UP and self._last_accepted_call > batch.first_failed_at

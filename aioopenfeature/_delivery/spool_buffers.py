@@ -41,7 +41,7 @@ class SpoolBuffers(Store):
 
     def append(self, entry: Entry) -> bool:
         count, size = len(self._intake) + 1, self._intake_bytes + entry.size
-        if count > self._max_count or size + self._loaded_bytes > self._max_bytes:
+        if count > self._max_count or size + self._read_ahead_bytes > self._max_bytes:
             return False
         self._intake.append(entry)
         self._intake_bytes = size
@@ -50,8 +50,13 @@ class SpoolBuffers(Store):
         self._bell.ring()
         return True
 
+    @property
+    def _read_ahead_bytes(self) -> int:
+        """A large chunk may overshoot its share, and must not take the intake's room for ever."""
+        return self._loaded_bytes if self._memory_only else min(self._loaded_bytes, self._share)
+
     def evict_oldest(self, size: int) -> list[Entry]:
-        excess = self._intake_bytes + self._loaded_bytes + size - self._max_bytes
+        excess = self._intake_bytes + self._read_ahead_bytes + size - self._max_bytes
         self._leave_intake(entries := self._pop_for(self._intake, excess))
         return entries
 

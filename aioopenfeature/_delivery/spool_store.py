@@ -21,7 +21,7 @@ from aioopenfeature._delivery.spool_files import Chunk, SpoolFiles
 from aioopenfeature._delivery.spool_records import pack
 from aioopenfeature._delivery.spool_survey import check_directory
 from aioopenfeature._delivery.store import by_number
-from aioopenfeature._support.durations import DISK_POLL, GATHER
+from aioopenfeature._support.durations import DISK_POLL, GATHER, IDLE_SPOOL
 from aioopenfeature._support.encoding import UnsentError, encode_lines
 from aioopenfeature._support.failures import describe, jitter
 from aioopenfeature._support.signal import Doorbell
@@ -62,7 +62,7 @@ class SpoolStore(SpoolBuffers):
         #: The pending events whose files were let go at the last close.
         self._left_on_disk = 0
         #: How often it has been opened, how often the backlog was found, and the newest was read.
-        self._opens = self._scans = self._newest_loaded = 0
+        self._opens = self._scans = self._newest_loaded = self._newest_passed = 0
         self._sample: Chunk | None = None
         self._order = _Order.WRITE
         #: A close writes the events up to this number, and then sets this.
@@ -99,6 +99,7 @@ class SpoolStore(SpoolBuffers):
     def pause(self) -> None:
         with self._lock:
             self._order = _Order.WRITE
+            self.hurry()
 
     def close(self) -> None:
         with self._lock:
@@ -158,12 +159,16 @@ class SpoolStore(SpoolBuffers):
     # In the thread.
 
     def _run(self) -> None:
-        next_scan = 0.0
+        next_scan, busy_at = 0.0, monotonic()
         while True:
             try:
                 has_rung = self._bell.wait(DISK_POLL)
                 if has_rung:
                     self._hurry.wait(GATHER)
+                    busy_at = monotonic()
+                with self._lock:
+                    if self._order is _Order.WRITE and monotonic() > busy_at + IDLE_SPOOL:
+                        self.close()
                 self._hurry.answer()
                 self._bell.answer()
                 order, through = self._order, self._close_through
@@ -264,6 +269,11 @@ class SpoolStore(SpoolBuffers):
                 self._put_back(keep=len(entries) // 2)
                 data = pack(entries)
         while len(data) > files.room(len(data)) and (files.loaded or files.has_unread):
+            if self._newest_passed < self._newest_wanted:
+                # The sink may be refusing all that fills the spool, so a probe needs a new event.
+                self._newest_passed = self._newest_wanted
+                self._put_back(keep=1)
+                return self._bypass()
             if policy == "wait":
                 return False
             if policy == "drop_newest" or not self._evict():

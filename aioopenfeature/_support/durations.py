@@ -24,6 +24,8 @@ LONGEST_PAUSE = 1.0
 GATHER = 0.01
 #: How often the spool looks at its directory, and how long it leaves a failing disk alone.
 DISK_POLL = 1.0
+#: A spool that no loop is sending from lets go of its files after this, for other processes.
+IDLE_SPOOL = 30.0
 #: How long a stop or an exit waits for the disk, however little of its timeout is left.
 DISK_TIMEOUT = 5.0
 

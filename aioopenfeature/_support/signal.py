@@ -1,7 +1,6 @@
 """Waiting, on any loop, for something that any thread may bring about."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -25,9 +24,8 @@ class Signal:
 
     def notify(self) -> None:
         """Have every waiter look again."""
-        while self._waiters:
-            with suppress(KeyError):  # Another thread took the last one.
-                event, loop = self._waiters.popitem()
+        for event in list(self._waiters) if self._waiters else ():
+            if loop := self._waiters.pop(event, None):  # Another thread may have taken it.
                 loop.call(event.set)
 
     async def wait_until(self, check: Callable[[], object], timeout: float = inf) -> bool:
