@@ -27,7 +27,6 @@ class Policy:
     durable: bool
     #: Whether a sink that refuses everything is taken to be down.
     doubts_refusals: bool
-    keeps_order: bool
 
 
 @attrs.frozen
@@ -92,9 +91,7 @@ def decide(error: BaseException, batch: list[Entry], attempt: Attempt, policy: P
         delay = backoff(attempt.failures, attempt.jitter)
         return Decision(Finding.OUTAGE if is_outage else Finding.NOTHING, failed=batch, delay=delay)
     has_expired = attempt.elapsed >= policy.retry_for
-    # To look past a sink's silence for a bad event would cost the order when it comes back.
-    is_silence = policy.keeps_order and isinstance(error, TimeoutError)
-    if policy.durable and has_expired and not (is_silence or isinstance(error, ConnectionError)):
+    if policy.durable and has_expired and not isinstance(error, ConnectionError):
         # One event may be the cause, and it must not block the lane for ever.
         return _refusal(batch, can_split, attempt.sink_works)
     return _retry(error, batch, attempt, policy)

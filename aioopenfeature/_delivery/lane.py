@@ -108,13 +108,7 @@ class Lane:
         self.sink = sink
         self.accept = sink.accept
         durable = settings.spool is not None
-        self.policy = Policy(
-            settings.retry_for,
-            sink.repeatable,
-            durable,
-            doubts_refusals=durable,
-            keeps_order=settings.max_concurrency == 1,
-        )
+        self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
