@@ -352,3 +352,23 @@ async def test_an_error_is_described_without_the_text_of_any_event_of_its_batch(
     said = [api.stats()["store"].last_error, *warnings(caplog)]
     assert (len(store.calls[0]), len(said)) == (size, 2)
     assert all("ValueError" in text and "Zebedee" not in text for text in said)
+
+
+@on_mock_clock
+async def test_a_provider_that_is_down_is_probed_with_backoff_whatever_it_then_raises():
+    provider = broken(raising(ConnectionRefusedError), Tracker())
+    async with OpenFeature(provider) as api:
+        await track(api, *range(200))
+        await anyio.sleep(60)
+        provider.fault = raising(RuntimeError, "HTTP 503")
+        await anyio.sleep(30)
+        provider.fault = None
+    assert counts(api, "provider")[2] <= 7
+
+
+@on_mock_clock
+async def test_an_ordinary_word_in_an_event_does_not_unmask_a_credential():
+    error = OSError("POST https://bob:hunter2@hooks.example/T0KEN failed; password=hunter3")
+    async with instance(Store(error)) as api:
+        await api.get_client().track("login", None, {"scheme": "https", "method": "password"})
+    assert not any(part in api.stats()["store"].last_error for part in ("hunter", "T0KEN"))

@@ -281,3 +281,19 @@ async def test_the_first_release_reads_a_spool_of_today_whole(tmp_path):
         for event, value in zip(made, ["on", "on", 9.5], strict=True)
     ]
     assert (done.stderr, on_disk(tmp_path / "spool")) == (b"", {})
+
+
+async def test_persist_is_false_for_an_event_that_a_stopped_instance_dropped(tmp_path):
+    async with spooled(tmp_path, Store()) as api:
+        pass
+    await track(api, "late")
+    assert (await api.persist(), counts(api)) == (False, (0, 1, 0, 0))
+
+
+async def test_a_chunk_that_was_read_back_leaves_room_in_queue_bytes_for_new_events(tmp_path):
+    await leave_backlog(tmp_path, ["x" * 4000] * 600)
+    async with spooled(tmp_path, store := Store(stalled=True), queue_bytes=100_000) as api:
+        await store.until(lambda: store.calls)
+        await track(api, "new")
+        store.release()
+    assert counts(api) == (601, 0, 0, 0)
