@@ -164,7 +164,8 @@ def test_a_stop_after_a_dead_loop_leaves_other_workers_backlogs_alone(tmp_path):
 
 def test_a_replaced_provider_that_starts_only_once_does_not_hold_the_loops_end(backend):
     class Once(Tracker):
-        _final_shutdown = "it cannot start again"
+        def _final_shutdown(self):
+            pass
 
     async def main():
         await api.start()

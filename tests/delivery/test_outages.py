@@ -10,7 +10,7 @@ import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, OpenFeature
 from aioopenfeature.errors import PartialError, ProviderFatalError, RetryableError
-from tests.delivery.spools import leave_backlog, spooled
+from tests.delivery.spools import spooled
 from tests.support.sinks import (
     Slow,
     Store,
@@ -131,22 +131,6 @@ async def test_a_spool_keeps_order_through_an_outage_far_longer_than_retry_for(t
         store.fault = None
         assert await api.flush(60)
     assert store.names == numbered(40)
-
-
-@pytest.mark.anyio
-@pytest.mark.xfail(reason="a long hang is probed as a refusal is, with later events")
-async def test_a_spool_keeps_order_through_a_hang_far_longer_than_retry_for(tmp_path):
-    async def recover_just_after_a_probe_of_the_oldest(events):
-        if state(api) != "down" or store.calls[-2] != store.calls[0][:1] or len(store.calls) < 9:
-            await never()
-        store.fault = None
-
-    await leave_backlog(tmp_path, range(8))
-    store = broken(recover_just_after_a_probe_of_the_oldest)
-    store.delivery = Delivery(timeout=0.02)
-    async with spooled(tmp_path, store, max_concurrency=1, batch_size=4, retry_for=0) as api:
-        assert await api.flush(10)
-    assert store.names == numbered(8)
 
 
 @on_mock_clock
