@@ -53,7 +53,7 @@ def official_client(hooks=()):
 
 
 def run(quick):
-    rounds, calls = (2, 200) if quick else (31, 10_000)
+    rounds, calls = (2, 200) if quick else (21, 10_000)
     flags = {"flag": official_memory.InMemoryFlag("on", VARIANTS)}
     official.set_provider_and_wait(official_memory.InMemoryProvider(flags))
     official.set_evaluation_context(OfficialContext(attributes=SHARED))

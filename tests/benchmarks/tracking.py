@@ -133,7 +133,7 @@ def run(quick):
 
 
 def compare(quick, sdks, people):
-    rounds, bursts = (1, 1) if quick else (11, 10)
+    rounds, bursts = (1, 1) if quick else (7, 10)
     with collector() as url:
         contenders = {s: lambda s=s: checked_run(url, bursts, s, people=people) for s in sdks}
         runs = interleave(rounds, contenders)
