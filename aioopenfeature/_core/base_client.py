@@ -95,13 +95,10 @@ class BaseClient:
             transaction = NO_CONTEXT
         if type(given) is not EvaluationContext:
             given = as_context(given)
-        if (
-            transaction is NO_CONTEXT
-            and runtime.context is NO_CONTEXT
-            and self._context is NO_CONTEXT
-        ):
+        shared = runtime.context
+        own = self._context
+        if shared is NO_CONTEXT and own is NO_CONTEXT and transaction is NO_CONTEXT:
             return given
-        shared, own = runtime.context, self._context
         # Contexts never change, and a request's calls tend to follow each other with the same ones.
         last = self._last_merge
         if given is last[0] and transaction is last[1] and shared is last[2] and own is last[3]:

@@ -1,4 +1,4 @@
-"""CPU for an awaited evaluation, beside the official SDK's."""
+"""CPU for an awaited evaluation, beside the official SDK's. Each call has a context of its own."""
 
 import asyncio
 import time
@@ -58,10 +58,10 @@ def run(quick):
     official.set_provider_and_wait(official_memory.InMemoryProvider(flags))
     official.set_evaluation_context(OfficialContext(attributes=SHARED))
     plain, hooked = our_instance(), our_instance(hooks=[OurHook() for _ in range(3)])
+    shared = EvaluationContext("user-1", ATTRIBUTES)
     exporting = our_instance(exporters=[Discard()])
 
     async def timed(evaluate, make_context):
-        # Each call has a context of its own, so that none gains from the one before it.
         contexts = [make_context("user-1", ATTRIBUTES) for _ in range(calls)]
         began = time.process_time()
         for context in contexts:
@@ -69,8 +69,8 @@ def run(quick):
         assert value is True
         return (time.process_time() - began) / calls * 1e6
 
-    def ours(api):
-        return lambda: runner.run(timed(api.get_client().get_boolean_value, EvaluationContext))
+    def ours(api, make_context=EvaluationContext):
+        return lambda: runner.run(timed(api.get_client().get_boolean_value, make_context))
 
     def theirs(*hooks):
         evaluate = official_client(hooks).get_boolean_value_async
@@ -81,6 +81,7 @@ def run(quick):
             rounds,
             {
                 "ours": ours(plain),
+                "ours, one context for all calls": ours(plain, lambda *_: shared),
                 "official": theirs(),
                 "ours, three hooks": ours(hooked),
                 "official, three hooks": theirs(*(TheirHook() for _ in range(3))),
@@ -93,6 +94,7 @@ def run(quick):
         "µs of CPU",
         figures,
         ("official", "ours"),
+        ("official", "ours, one context for all calls"),
         ("official, three hooks", "ours, three hooks"),
         ("ours, a repeated exposure", "ours"),
     )

@@ -139,6 +139,7 @@ def run(quick):
         seconds = 0.1 if quick else 3
         cpu, timers = in_child("load", "idle", url, seconds)
         print(f"Idle for {seconds} s: {cpu:.2f} ms of CPU, {timers} timers")
+    events //= 5
     cases = {
         "base": (events, 5, 100),
         "10 times the queue": (events * 10, 5, 100),

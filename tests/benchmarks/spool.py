@@ -80,19 +80,19 @@ def drain(url, directory):
 
 
 def run(quick):
-    rounds, events = (1, 2000) if quick else (3, 100_000)
+    rounds, events = (1, 2000) if quick else (5, 100_000)
     with collector() as url, tempfile.TemporaryDirectory() as directory:
 
         def rate(spool):
-            figure = in_child("spool", "sustained", url, spool, events * 2)
-            assert take_count(url) == events * 2
+            figure = in_child("spool", "sustained", url, spool, events)
+            assert take_count(url) == events
             return figure
 
         rates = {"spooled": lambda: rate(directory), "in memory": lambda: rate(None)}
         show(
             "Tracked and sent to a webhook",
             "events/s",
-            interleave(1 if quick else 7, rates),
+            interleave(rounds, rates),
             tuple(rates),
         )
         bursts = 1 if quick else 10
@@ -100,7 +100,7 @@ def run(quick):
             "with a spool": lambda: checked_run(url, bursts, "ours", directory)[0],
             "without": lambda: checked_run(url, bursts, "ours")[0],
         }
-        figures = interleave(1 if quick else 7, calls)
+        figures = interleave(rounds, calls)
         show("The median track call", "µs", figures, tuple(calls))
 
         peaks = {}
@@ -113,7 +113,7 @@ def run(quick):
             return seconds
 
         sizes = {f"{size:,} events": lambda s=size: backlog(s) for size in (events * 10, events)}
-        show("Draining a backlog", "s", interleave(rounds, sizes), tuple(sizes))
+        show("Draining a backlog", "s", interleave(1, sizes), tuple(sizes))
         for size, peak in peaks.items():
             print(f"  Peak memory for {size:,}: {peak}")
         longest = in_child("spool", "time_to_disk", directory, 5 if quick else 200)

@@ -170,7 +170,7 @@ def checked_load(port, seconds):
 
 
 def run(quick):
-    rounds, seconds = (1, 0.2) if quick else (31, 0.5)
+    rounds, seconds = (1, 0.2) if quick else (21, 0.5)
     variants = {
         "bare": "bare",
         "ours": "ours_by_default",
