@@ -60,7 +60,7 @@ async def on_owner(
     async def call() -> Any:
         return await method(*arguments) if provider is None or provider.can_try else _GONE
 
-    with anyio.move_on_after(OWNER_TIMEOUT) as scope:
+    with anyio.move_on_after(max(OWNER_TIMEOUT, runtime.evaluation_timeout or 0)) as scope:
         while True:
             host = runtime.host
             if host is None or host.loop.is_current():
