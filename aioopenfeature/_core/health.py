@@ -29,7 +29,7 @@ def health_of(runtime: Runtime) -> dict[str, Any]:
             if not isinstance(route.given, NoProvider)
         }
         sinks = {}
-        every = [*runtime.registry._past_lanes.values(), *runtime.registry.lanes()]
+        every = [*runtime.registry.past_lanes.values(), *runtime.registry.lanes()]
         for name, stats in runtime.registry.stats().items():
             lanes = [lane for lane in every if lane.stats_key == name]
             sinks[name] = {**_sink(lanes, runtime.is_stopped), **stats.to_dict()}

@@ -64,7 +64,7 @@ class Registry:
     def forget_counts(self) -> None:
         self._past_stats: dict[str, DeliveryStats] = {}
         #: The last lane to go under each name. A slow thread may yet offer it an event.
-        self._past_lanes: dict[str, Lane] = {}
+        self.past_lanes: dict[str, Lane] = {}
 
     def set_taps(self, taps: Iterable[Callable[[Event], object]]) -> None:
         self.taps = tuple(taps)
@@ -165,7 +165,7 @@ class Registry:
                         self._forget(runner, lane)
         self.runners = [r for r in self.runners if r.is_bound or r.lanes or not r.is_idle]
         for lane in self.lanes():
-            gone = self._past_lanes.get(lane.name)
+            gone = self.past_lanes.get(lane.name)
             if (
                 gone
                 and gone.store.directory == lane.store.directory
@@ -176,16 +176,15 @@ class Registry:
                 lane.store.look_again()
 
     def _forget(self, runner: PluginRunner, lane: Lane) -> None:
-        lane.is_accepting = False
         lane.store.close()
-        if earlier := self._past_lanes.get(lane.name):
+        if earlier := self.past_lanes.get(lane.name):
             self._past_stats = _add_up(self._past_stats, [earlier])
-        self._past_lanes[lane.name] = lane
+        self.past_lanes[lane.name] = lane
         runner.lanes = [one for one in runner.lanes if one is not lane]
         runner.refresh()
 
     def stats(self) -> dict[str, DeliveryStats]:
-        return _add_up(self._past_stats, [*self._past_lanes.values(), *self.lanes()])
+        return _add_up(self._past_stats, [*self.past_lanes.values(), *self.lanes()])
 
     def _completed(self, route: Route) -> Route:
         lanes = [] if self.is_muted else [*route.own_lanes, *(one.lane for one in self.exports)]

@@ -64,6 +64,7 @@ class PluginRunner:
         self.is_bound = False
         self.lanes: list[Lane] = []
         self._host: Host | None = None
+        #: A lane is here until its task ends, and in the host's `lanes` until its workers halt.
         self._workers: dict[Lane, Workers] = {}
         self._closing_from = CLOSED
         self._throttle = Throttle()
@@ -182,7 +183,7 @@ class PluginRunner:
     async def _wait_to_retry(self, error: BaseException, delay: float, host: Host) -> None:
         for lane in self.lanes:
             with lane.lock:
-                lane.ledger.last_error = describe(error)
+                lane.ledger.note_error(describe(error))
                 lane.health.note_failure(Outage.CANNOT_OPEN, monotonic(), delay)
         if host.ending:
             await self.changed.wait_until(self._has_recovered, min(delay, URGENT_BACKOFF))
@@ -246,9 +247,9 @@ class PluginRunner:
                         workers.note_hang(monotonic() - host.deadline.began)
                     self.halt(lane, host)
         await host.wait_for_disk(lane)
-        if lane.is_retired and not host.ending:
-            await drop_rest(lane, "their sink was removed before they could be delivered")
+        if lane.is_removed or (lane.is_retired and not host.ending):
             lane.remove()
+            await drop_rest(lane, "their sink was removed before they could be delivered")
         with host.owner.lock:
             if not host.over.is_set():
                 del self._workers[lane]
@@ -359,7 +360,6 @@ async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
 
 
 async def drop_rest(lane: Lane, why: str) -> None:
-    lane.is_accepting = False
     while lane.lose_unsaved("dropped", why):
         await checkpoint()
     lane.ledger.report(everything=True)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from aioopenfeature._core.handlers import Handlers, Subscription
 from aioopenfeature._core.hooks import Stages
-from aioopenfeature._core.host import Ending, Host
+from aioopenfeature._core.host import Deadline, Ending, Host
 from aioopenfeature._core.leftovers import Leftovers, report_orphans
 from aioopenfeature._core.provider_runner import ProviderRunner, Resolve
 from aioopenfeature._core.registry import Registry
@@ -129,7 +129,7 @@ class Runtime:
         with self.lock:
             self.registry.prune()
             for lane in self.registry.lanes():
-                lane.is_accepting = not (self.is_stopped or lane.is_removed)
+                lane.set_stopped(self.is_stopped)
             for runner in self.registry.runners:
                 is_muted = self.registry.is_muted and not (runner.is_bound or runner.needs_a_loop)
                 if self.host and not is_muted:
@@ -273,40 +273,43 @@ class Runtime:
                 self._move(STOPPING if host.ending is Ending.STOP else LEAVING, host)
 
     async def wind_down(self, host: Host) -> None:
-        """Wait for the plugins' tasks until the deadline, give up on the rest, and leave."""
-        if self.host is not host or host.deadline is None:
-            return
-        began, lanes = host.deadline.began, self.registry.lanes
-        left = host.deadline.drain_by - monotonic()
-        await self.handlers.finish(min(durations.HANDLER_TIMEOUT, left))
-        await host.wait_for_tasks(lambda: host.deadline.end_by if host.deadline else inf)
+        """See the plugins' tasks out, and leave the loop."""
+        while self.host is host and (deadline := host.deadline):
+            await self._wait_for_plugins(host, deadline)
+            if deadline.ending is Ending.STOP:
+                for lane in self.registry.lanes():
+                    await drop_rest(lane, "the stop's time ran out")
+            with self.lock:
+                # A stop, or work for a plugin, may have come while we waited.
+                has_work = host.task_names and monotonic() < deadline.end_by
+                if self.host is not host or host.ending is not deadline.ending or has_work:
+                    continue
+                self._leave()
+            self._say_what_is_left(host, deadline)
+
+    async def _wait_for_plugins(self, host: Host, deadline: Deadline) -> None:
+        await self.handlers.finish(min(durations.HANDLER_TIMEOUT, deadline.drain_by - monotonic()))
+        await host.wait_for_tasks(lambda: (host.deadline or deadline).end_by)
+        # The time is up for any that are left, but a spool may still write what it has.
         with self.lock:
             for runner in self.registry.runners if self.host is host else ():
                 for lane in host.lanes.intersection(runner.lanes):
                     runner.halt(lane, host)
-        for lane in lanes():
+        for lane in self.registry.lanes():
             await host.wait_for_disk(lane)
         await self.handlers.finish(0)
-        await host.wait_for_tasks(partial(float, monotonic() + durations.LAST_MOMENT))
-        for lane in lanes() if (is_stop := host.ending is Ending.STOP) else ():
-            await drop_rest(lane, "the stop's time ran out")
-        with self.lock:
-            if self.host is not host:
-                return
-            # A stop, or work for a plugin, may have come while we waited.
-            has_work = host.task_names and monotonic() < host.deadline.end_by
-            if not (again := has_work or is_stop != (host.ending is Ending.STOP)):
-                self._leave()
-        if again:
-            return await self.wind_down(host)
+        last_moment = monotonic() + durations.LAST_MOMENT
+        await host.wait_for_tasks(lambda: last_moment)
+
+    def _say_what_is_left(self, host: Host, deadline: Deadline) -> None:
         for name in host.task_names:
-            message = (
-                "%s has not ended although it was cancelled, and may keep the loop from ending"
+            logger.warning(
+                "%s has not ended although it was cancelled, and may keep the loop from ending",
+                name,
             )
-            logger.warning(message, name)
-        successor = host.next_owner
-        if host.ending is Ending.LOOP_END and not (successor and successor.call_soon(self._resume)):
-            self.leftovers.report_at_loop_end(monotonic() - began)
+        is_handed_over = host.next_owner and host.next_owner.call_soon(self._resume)
+        if deadline.ending is Ending.LOOP_END and not is_handed_over:
+            self.leftovers.report_at_loop_end(monotonic() - deadline.began)
 
     def _resume(self) -> None:
         if any(lane.pending for lane in self.registry.lanes()):

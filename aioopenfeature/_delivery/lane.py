@@ -22,6 +22,7 @@ from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
 from aioopenfeature._support.lazy_events import LazyEvents, is_lazy_reader
 from aioopenfeature._support.signal import Signal
+from aioopenfeature._support.states import checked_move
 from aioopenfeature._support.threads import ThreadPool, awaitable
 
 NEVER = sys.maxsize
@@ -71,6 +72,13 @@ class LaneState(Enum):
     REMOVED = auto()
 
 
+_MOVES = {
+    LaneState.IN_USE: (LaneState.RETIRED,),
+    LaneState.RETIRED: (LaneState.REMOVED,),
+    LaneState.REMOVED: (),
+}
+
+
 class WaiterState(Enum):
     WAITING = auto()
     #: The caller was cancelled, and its event keeps its place.
@@ -113,7 +121,7 @@ class Lane:
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
         #: False while the instance is stopped, and once the lane has been removed.
-        self.is_accepting = True
+        self._is_accepting = True
         self.state = LaneState.IN_USE
         self.reset()
 
@@ -128,7 +136,7 @@ class Lane:
         self.store = _make_store(self.settings, self.ledger, self.lock, self._on_store_change)
         self.health = SinkHealth(self.changed)
         #: Entries up to this number leave now, whether or not they fill a batch.
-        self.due_through = 0
+        self._due_through = 0
         #: `offer` wakes the workers when this many entries are ready.
         self.wake_at = NEVER
         #: The batches that have been taken and not settled, each under its first entry's number.
@@ -151,12 +159,12 @@ class Lane:
             if not store.pending:
                 ledger.pending_since = time()
             entry = (WholeEntry if store.pending < FLAT_FROM else flat_entry)(number, size, event)
-            if self.is_accepting and not self._waiters and store.append(entry):
+            if self._is_accepting and not self._waiters and store.append(entry):
                 if not store.is_crowded:
                     if len(store.ready) >= self.wake_at:
                         self._wake()
                     return None
-                self.due_through = number  # A batch must not wait to fill while room runs out.
+                self._due_through = number  # A batch must not wait to fill while room runs out.
                 self._wake()
                 will_wait = can_wait and self.settings.overflow == "wait" and not store.is_writing
                 return None if will_wait else self
@@ -177,13 +185,13 @@ class Lane:
 
     def _overflow(self, entry: Entry, can_wait: bool) -> Waiter | None:
         policy, lose = self.settings.overflow, self.ledger.lose_unsaved
-        if not self.is_accepting:
+        if not self._is_accepting:
             lose([entry], "dropped", "the instance is stopped")
             return None
         if entry.size > self.settings.queue_bytes:
             lose([entry], "failed", "too large: one event is over queue_bytes")
             return None
-        self.due_through = entry.number
+        self._due_through = entry.number
         self._wake()
         if policy == "wait" and can_wait:
             self._waiters.append(waiter := Waiter(self, entry))
@@ -212,7 +220,7 @@ class Lane:
 
     def _grant_room(self) -> None:
         while self._waiters and self.store.append(self._waiters[0].entry):
-            self.due_through = self._release(self._waiters.popleft()).number
+            self._due_through = self._release(self._waiters.popleft()).number
             self._wake()
 
     def _release(self, waiter: Waiter) -> Entry:
@@ -240,8 +248,16 @@ class Lane:
     def has_batch(self) -> bool:
         ready = self.store.ready
         return len(ready) >= self.full_batch or (
-            bool(ready) and ready[0].number <= self.due_through
+            bool(ready) and ready[0].number <= self._due_through
         )
+
+    def wake_when(self, count: int) -> None:
+        """Have `offer` signal `changed` once this many entries are ready."""
+        self.wake_at = count
+
+    def make_due(self) -> None:
+        """Have all that has been offered leave without waiting to fill a batch."""
+        self._due_through = self.ledger.last_number
 
     def take(self, count: int, start: int = 0) -> list[Entry]:
         entries = self.store.take(min(count, len(self.store.ready)), start)
@@ -262,21 +278,29 @@ class Lane:
 
     def give_back(self, entries: list[Entry]) -> None:
         self.store.give_back(entries)
-        self.due_through = self.ledger.last_number
+        self.make_due()
+
+    def end_batch(self, key: int) -> None:
+        """Note that every entry of a batch has been settled or given back."""
+        del self.taken[key]
 
     def _on_store_change(self, is_full: bool) -> None:
         if is_full:
-            self.due_through = self.ledger.last_number
+            self.make_due()
         self._grant_room()
         self.changed.notify()
 
     # The owner's side.
 
+    def set_stopped(self, is_stopped: bool) -> None:
+        self._is_accepting = not (is_stopped or self.is_removed)
+
     def retire(self) -> None:
-        self.state = LaneState.RETIRED
+        self.state = checked_move(_MOVES, self.state, LaneState.RETIRED)
 
     def remove(self) -> None:
-        self.state, self.is_accepting = LaneState.REMOVED, False
+        self.state = checked_move(_MOVES, self.state, LaneState.REMOVED)
+        self._is_accepting = False
 
     @property
     def is_retired(self) -> bool:
@@ -322,8 +346,8 @@ class Lane:
     def watching(self, changed: Signal) -> Iterator[Watch]:
         """Have what is pending now leave without waiting to fill a batch, and follow it."""
         with self.lock:
-            self.due_through = self.ledger.last_number
-            watch = Watch(self.due_through, self.pending, changed)
+            self.make_due()
+            watch = Watch(self.ledger.last_number, self.pending, changed)
             watches = self.ledger.watches
             watches.append(watch)
             self.store.hurry()
@@ -338,7 +362,7 @@ class Lane:
         """Give up on some events that no disk will keep. Call it until it returns False."""
         with self.lock:
             entries = self.store.evict_unsaved(FREE_AT_ONCE)
-            if not entries and not self.is_accepting:
+            if not entries and not self._is_accepting:
                 count = min(len(self._waiters), FREE_AT_ONCE)
                 entries = [self._release(self._waiters.popleft()) for _ in range(count)]
             if entries:

@@ -90,6 +90,9 @@ class Ledger:
         cause = how, why.partition(":")[0]
         self._unreported[cause] = self._unreported.get(cause, (0, why))[0] + count, why
 
+    def note_error(self, why: str) -> None:
+        self.last_error = why
+
     def adopt(self, count: int, span: int) -> int:
         """Count events from a spool, or with a negative `count` cease to. Reserve numbers too."""
         self.submitted += count

@@ -16,6 +16,8 @@ from aioopenfeature._support.failures import backoff, jitter
 
 #: Bisection gives up after this many calls in a row of which none was accepted.
 _BISECTION_CALLS = 64
+#: When the next part of a batch that is being bisected is due, and since when a sample has failed.
+_AT_ONCE = _ALWAYS = -inf
 _UP, _DOWN = SinkState.UP, SinkState.DOWN
 
 
@@ -39,7 +41,7 @@ class Batch(Struct, eq=False):
     failures: int = 0
     failing_since: float = inf
     failed_at: float = -inf
-    due: float = -inf
+    due: float = _AT_ONCE
 
 
 class Schedule:
@@ -69,7 +71,7 @@ class Schedule:
     def next_due(self, now: float) -> float:
         """Say when `take` will give a batch, and have the lane signal if a new event matters."""
         lane, health = self._lane, self._lane.health
-        lane.wake_at = NEVER
+        lane.wake_when(NEVER)
         if self.is_finishing or not health.is_open or (health.state is _DOWN and self.calls):
             return inf
         if health.state is _UP:
@@ -82,11 +84,11 @@ class Schedule:
             if self._linger[0] != ready[0].number:
                 self._linger = ready[0].number, now + lane.settings.flush_interval
             if now < self._linger[1]:
-                lane.wake_at = lane.full_batch
+                lane.wake_when(lane.full_batch)
                 return self._linger[1]
-            lane.due_through = lane.ledger.last_number
+            lane.make_due()
         if not ready:
-            lane.wake_at = 1
+            lane.wake_when(1)
         return -inf if ready and len(lane.taken) < lane.settings.max_concurrency else inf
 
     def _retry_due(self, batch: Batch) -> float:
@@ -147,9 +149,9 @@ class Schedule:
                 place = (0, -1, int(jitter() * 2 * count) % count)[self._probes % 3]
                 entries = lane.take(1, place)
                 return Batch(
-                    entries[0].number, [entries], False, is_sample=True, failing_since=-inf
+                    entries[0].number, [entries], False, is_sample=True, failing_since=_ALWAYS
                 )
-        if waiting and waiting[0].due == -inf:  # It is being bisected.
+        if waiting and waiting[0].due == _AT_ONCE:
             return waiting.popleft()
         fresh = None if waiting and self._probes % 2 else self._take_fresh()
         return fresh or (waiting.popleft() if waiting else None)
@@ -163,7 +165,7 @@ class Schedule:
             batch.spare_calls = _BISECTION_CALLS
             self._go_on(batch, now, 0)
         else:
-            del self._lane.taken[batch.key]
+            self._lane.end_batch(batch.key)
         return entries
 
     def _note_acceptance(self, batch: Batch, now: float) -> None:
@@ -182,7 +184,7 @@ class Schedule:
     def fail(self, batch: Batch, error: BaseException, why: str, now: float) -> None:
         """Note that a call raised `error`, which `why` describes."""
         lane = self._lane
-        lane.ledger.last_error = why
+        lane.ledger.note_error(why)
         entries = batch.parts.pop()
         decision = decide(error, entries, self._attempt(batch, now), lane.policy)
         if decision.delivered:
@@ -237,14 +239,14 @@ class Schedule:
             batch.parts, batch.suspects = [list(batch.suspects)], ()
             batch.spare_calls = _BISECTION_CALLS
         if not batch.parts:
-            del self._lane.taken[batch.key]
+            self._lane.end_batch(batch.key)
             if batch.suspects:
                 self._note_refusal_of_all(list(batch.suspects), now)
         elif delay:
             batch.failed_at, batch.due = now, now + delay
             self._waiting.append(batch)
         else:
-            batch.due = -inf
+            batch.due = _AT_ONCE
             self._waiting.appendleft(batch)
 
     def _note_refusal_of_all(self, suspects: list[Entry], now: float) -> None:
@@ -262,7 +264,7 @@ class Schedule:
         """Return the waiting batches to the store, with these whose calls were cut short."""
         entries: list[Entry] = []
         for batch in (*interrupted, *self._waiting):
-            del self._lane.taken[batch.key]
+            self._lane.end_batch(batch.key)
             own = [entry for part in (batch.suspects, *batch.parts) for entry in part]
             if own and batch.failing_since < inf and not self._lane.policy.durable:
                 self._lane.retrying[min(map(by_number, own))] = len(own), batch.failing_since

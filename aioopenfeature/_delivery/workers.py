@@ -130,7 +130,7 @@ class Workers:
         with lane.lock:
             if self._is_halted or lane.health.state is not SinkState.FATAL:
                 return True
-            lane.wake_at = 1
+            lane.wake_when(1)
             self._schedule.give_back()
             return lane.lose_unsaved("failed", "the provider has failed for good")
 

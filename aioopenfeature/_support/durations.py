@@ -42,7 +42,7 @@ HANDLER_TIMEOUT = 0.25
 #: In a stop, how long a plugin that is done waits for the other sinks before it closes.
 CLOSING_DELAY = 0.25
 #: The least time for a plugin to close, and for a cancelled task to end.
-LAST_MOMENT = 0.02
+LAST_MOMENT = 0.05
 #: The least and the most of a stop's timeout that is kept back for closing. Between, it is a tenth.
 LEAST_RESERVE, MOST_RESERVE = 0.05, 1.0
 #: How long `set_provider` waits for the old provider to shut down before leaving it to finish.
