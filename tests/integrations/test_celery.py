@@ -29,10 +29,10 @@ def application(**settings):
         broker_transport_options={"polling_interval": 0.005},
         task_default_queue=uuid.uuid4().hex,
         result_chord_retry_interval=0.01,
-        worker_hijack_root_logger=False,
         worker_prefetch_multiplier=0,
         **settings,
     )
+    app.log.setup = lambda *_, **__: None  # A worker would set up logging for all later tests.
     return app
 
 

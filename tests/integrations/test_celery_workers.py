@@ -90,9 +90,10 @@ def test_sigterm_for_the_whole_group_does_not_cut_a_delivery_short(shop, postgre
         locker.execute("LOCK openfeature_events IN SHARE MODE")
         with shop(10, "--concurrency=1", "--max-tasks-per-child=10") as worker:
             wait_for(lambda: query(postgres_dsn, waiting))
-            os.killpg(worker.pid, signal.SIGTERM)
-            with pytest.raises(subprocess.TimeoutExpired):
-                worker.wait(3)
+            for _ in range(2):  # Left to itself, a child dies at once of the second.
+                os.killpg(worker.pid, signal.SIGTERM)
+                with pytest.raises(subprocess.TimeoutExpired):
+                    worker.wait(1.5)
             locker.commit()
             worker.wait(60)
     assert query(postgres_dsn, "SELECT count(*) FROM openfeature_events") == [(10,)]
