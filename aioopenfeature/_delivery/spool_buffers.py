@@ -52,8 +52,9 @@ class SpoolBuffers(Store):
 
     @property
     def _read_ahead_bytes(self) -> int:
-        """A large chunk may overshoot its share, and must not take the intake's room for ever."""
-        return self._loaded_bytes if self._memory_only else min(self._loaded_bytes, self._share)
+        """A large chunk may overshoot its share, but the intake always keeps one of its own."""
+        most = self._max_bytes if self._memory_only else self._max_bytes - self._share
+        return min(self._loaded_bytes, most)
 
     def evict_oldest(self, size: int) -> list[Entry]:
         excess = self._intake_bytes + self._read_ahead_bytes + size - self._max_bytes

@@ -164,9 +164,7 @@ async def test_the_age_is_that_of_the_oldest_event_that_is_pending(delivery):
         assert_waited_since(api, moments[1] + 0.015, moments[2])
 
 
-@pytest.mark.parametrize(
-    "shift", [-YEAR, pytest.param(YEAR, marks=pytest.mark.xfail(reason="it goes by the timestamp"))]
-)
+@pytest.mark.parametrize("shift", [-YEAR, YEAR])
 async def test_an_event_with_its_own_time_has_waited_only_since_it_was_tracked(delivery, shift):
     store = Store(stalled=True)
     async with OpenFeature(exporters=[store], delivery=delivery) as api:
@@ -183,7 +181,7 @@ async def test_an_event_with_its_own_time_has_waited_only_since_it_was_tracked(d
 
 @pytest.mark.parametrize(
     "shift",
-    [None, pytest.param(-YEAR, marks=pytest.mark.xfail(reason="it goes by the timestamp"))],
+    [None, -YEAR],
 )
 async def test_an_earlier_runs_backlog_keeps_its_age(tmp_path, shift):
     def application(store):
