@@ -9,6 +9,7 @@ from itertools import islice
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.entries import Entry
+from aioopenfeature._delivery.ledger import Ledger, Loss
 from aioopenfeature._delivery.store import Store
 from aioopenfeature._support.signal import Doorbell
 
@@ -19,9 +20,9 @@ _SHARE = 8
 class SpoolBuffers(Store):
     """Callers fill the intake, and workers empty `ready`. `SpoolStore` joins the two."""
 
-    def __init__(self, settings: Delivery, lock: threading.RLock) -> None:
+    def __init__(self, settings: Delivery, ledger: Ledger, lock: threading.RLock) -> None:
         super().__init__(settings)
-        self._lock = lock
+        self._ledger, self._lock = ledger, lock
         #: Rung when the thread has something to do.
         self._bell = Doorbell()
         #: How often a probe has asked for the newest event.
@@ -133,3 +134,30 @@ class SpoolBuffers(Store):
             self.ready.extend(entries)
             self._loaded_bytes += sum(entry.size for entry in entries)
         return bool(entries)
+
+    def _bypass(self) -> bool:
+        """The disk has failed: pass events on in memory, as far as there is room."""
+        with self._lock:
+            # They get a window of their own, so that a backlog on disk does not hold them up.
+            if len(self._memory_only) >= self._window and not self._has_room_in_memory():
+                return False
+            self._memory_only.update({entry.number: entry for entry in self._writing})
+            self._leave_intake(self._writing, is_saved=True)
+            self._make_ready(self._writing)
+            self._writing.clear()
+        return True
+
+    def _lose(self, entries: list[Entry], how: Loss, why: str) -> None:
+        numbers = {entry.number for entry in entries}
+        with self._lock:
+            self._writing[:] = [entry for entry in self._writing if entry.number not in numbers]
+            self._leave_intake(entries)
+            self._ledger.lose_unsaved(entries, how, why)
+
+    def _lost(self, unread: int, loaded: list[int], why: str) -> None:
+        with self._lock:
+            ready = {entry.number: entry for entry in self.ready} if loaded else {}
+            self._memory_only.update({number: ready.get(number) for number in loaded})
+            self.pending -= unread
+            if unread:
+                self._ledger.lose_unread(unread, why)

@@ -15,7 +15,7 @@ from time import monotonic, sleep
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.entries import Entry
-from aioopenfeature._delivery.ledger import Ledger, Loss
+from aioopenfeature._delivery.ledger import Ledger
 from aioopenfeature._delivery.spool_buffers import SpoolBuffers
 from aioopenfeature._delivery.spool_files import Chunk, SpoolFiles
 from aioopenfeature._delivery.spool_records import pack
@@ -54,16 +54,18 @@ class SpoolStore(SpoolBuffers):
         lock: threading.RLock,
         on_change: Callable[[bool], None],
     ) -> None:
-        super().__init__(settings, lock)
+        super().__init__(settings, ledger, lock)
         self.directory = Path(settings.spool or "").expanduser().absolute()
-        self._settings, self._ledger = settings, ledger
+        self._settings = settings
         self._on_change = on_change
         self._files = SpoolFiles(self.directory, ledger.label, settings.spool_max_bytes, self._lost)
         #: The pending events whose files were let go at the last close.
         self._left_on_disk = 0
         #: How often it has been opened, how often the backlog was found, and the newest was read.
         self._opens = self._scans = self._newest_loaded = self._newest_passed = 0
+        #: A chunk from past a refused backlog, whether it was the newest, and what was newest then.
         self._sample: Chunk | None = None
+        self._was_newest, self._sampled_through = False, 0
         self._order = _Order.WRITE
         #: A close writes the events up to this number, and then sets this.
         self._close_through, self._has_closed = 0, threading.Event()
@@ -300,13 +302,6 @@ class SpoolStore(SpoolBuffers):
             except UnsentError as error:
                 self._lose([entry], "failed", str(error))
 
-    def _lose(self, entries: list[Entry], how: Loss, why: str) -> None:
-        numbers = {entry.number for entry in entries}
-        with self._lock:
-            self._writing[:] = [entry for entry in self._writing if entry.number not in numbers]
-            self._leave_intake(entries)
-            self._ledger.lose_unsaved(entries, how, why)
-
     def _evict(self) -> bool:
         """Delete the oldest chunk. Those of its events that a worker has stay with that worker."""
         files = self._files
@@ -320,18 +315,6 @@ class SpoolStore(SpoolBuffers):
         files.forget(oldest)
         files.sweep()
         return bool(oldest) and not files.is_failing
-
-    def _bypass(self) -> bool:
-        """The disk has failed: pass events on in memory, as far as there is room."""
-        with self._lock:
-            # They get a window of their own, so that a backlog on disk does not hold them up.
-            if len(self._memory_only) >= self._window and not self._has_room_in_memory():
-                return False
-            self._memory_only.update({entry.number: entry for entry in self._writing})
-            self._leave_intake(self._writing, is_saved=True)
-            self._make_ready(self._writing)
-            self._writing.clear()
-        return True
 
     def _save_memory_only(self) -> bool:
         """The disk is back: write what passed it by."""
@@ -349,15 +332,17 @@ class SpoolStore(SpoolBuffers):
         return is_saved
 
     def _refill(self) -> bool:
-        if self._order is not _Order.SERVE:
-            return False
-        if self._has_room_in_memory():
+        if self._order is _Order.SERVE and self._has_room_in_memory():
             return self._make_ready(self._files.load())
-        if self._newest_loaded < self._newest_wanted and self._unload_sample():
-            self._newest_loaded = self._newest_wanted
-            # The newest events are the likeliest to be good, but any stretch of the backlog may be.
-            place = 1.0 if self._newest_loaded % 2 else jitter() * 2 - 1
-            if self._make_ready(entries := self._files.load(place)):
+        is_wanted = self._newest_loaded < self._newest_wanted and not self.is_closing
+        if is_wanted and self._unload_sample():
+            self._newest_loaded, last = self._newest_wanted, self._ledger.last_number
+            # New events are the likeliest to be good, but any stretch of the backlog may be.
+            is_newest = self._sampled_through < last and not self._was_newest
+            self._was_newest = is_newest
+            if is_newest:
+                self._sampled_through = last
+            if self._make_ready(entries := self._files.load(1 if is_newest else jitter() * 2 - 1)):
                 self._sample = self._files.loaded[entries[0].number]
         return False
 
@@ -372,14 +357,6 @@ class SpoolStore(SpoolBuffers):
         self._files.unload(sample)
         self._sample = None
         return True
-
-    def _lost(self, unread: int, loaded: list[int], why: str) -> None:
-        with self._lock:
-            ready = {entry.number: entry for entry in self.ready} if loaded else {}
-            self._memory_only.update({number: ready.get(number) for number in loaded})
-            self.pending -= unread
-            if unread:
-                self._ledger.lose_unread(unread, why)
 
     def _close(self, through: int) -> bool:
         """Let go of the files, and say whether the thread is done. Later events need it still."""
