@@ -101,10 +101,10 @@ def test_a_full_store_refuses_and_evicting_the_oldest_makes_room(lane):
 
 
 def test_bytes_count_until_their_entry_is_settled(lane):
-    assert lane.append("a", "b", size=BYTES // 2 + 1) == [True, False]
+    assert lane.append("a", size=101) + lane.append("b", size=BYTES - 100) == [True, False]
     taken = lane.take(1)
-    assert lane.append("c", size=BYTES // 2) == [False]
-    assert lane.store.evict_oldest(BYTES // 2) == []
+    assert lane.append("c", size=BYTES - 100) == [False]
+    assert lane.store.evict_oldest(BYTES - 100) == []
     lane.store.settle(taken)
     assert lane.append("d", size=BYTES) == [True]
 
