@@ -84,6 +84,7 @@ def run(quick):
                 "ours, one context for all calls": ours(plain, lambda *_: shared),
                 "official": theirs(),
                 "ours, three hooks": ours(hooked),
+                "ours, three hooks and one context": ours(hooked, lambda *_: shared),
                 "official, three hooks": theirs(*(TheirHook() for _ in range(3))),
                 "ours, a repeated exposure": ours(exporting),
             },
@@ -96,5 +97,6 @@ def run(quick):
         ("official", "ours"),
         ("official", "ours, one context for all calls"),
         ("official, three hooks", "ours, three hooks"),
+        ("official, three hooks", "ours, three hooks and one context"),
         ("ours, a repeated exposure", "ours"),
     )

@@ -10,6 +10,7 @@ leaves out waiting for other processes. The `idle` row is that task alone: the m
 """
 
 import argparse
+import gc
 import json
 import tempfile
 import time
@@ -66,6 +67,7 @@ async def drain(folder, count, options):
         client = api.get_client()
         for user, details in purchases(count):
             client.track_nowait("purchase", user, details)
+        gc.collect()  # Or one that the imports have made due could fall in the drain.
         async with measuring(count) as result:
             assert await api.flush(600)
     assert api.stats()[exporter.name].delivered == count
