@@ -52,7 +52,12 @@ def time_to_disk(directory, events):
 
     from aioopenfeature._delivery.spool_store import SpoolStore
 
-    SpoolStore.hurry = lambda self: self._bell.ring()
+    def do_not_hurry(store):
+        store._hurries = check = store._hurries + 1
+        store._bell.ring()
+        return check
+
+    SpoolStore.hurry = do_not_hurry
     return asyncio.run(main())
 
 
