@@ -51,6 +51,11 @@ BOOLEAN, STRING, OBJECT = FlagType.BOOLEAN, FlagType.STRING, FlagType.OBJECT
 INTEGER, FLOAT = FlagType.INTEGER, FlagType.FLOAT
 
 
+_CONTEXTS = dict, EvaluationContext
+_CONTEXT_AS_DEFAULT = (
+    "Flag %.100r was given a context as its default value. Pass the default second, and the "
+    "context third."
+)
 _VALUE_IN_CONTEXT = (
     "track(%.100r, {'value': ...}) takes the mapping as the context, so the event has no value. "
     "Pass the details third, or as TrackingEventDetails."
@@ -126,7 +131,8 @@ class BaseClient:
             await runtime.dispatcher.pacer.pace()
         if type(key) is not str:
             if (name := as_name(key)) is None:
-                return self._unfit_key(key, default, "a flag's key must be a string")
+                hint = ": pass a Flag to client.get" if isinstance(key, Flag) else ""
+                return self._unfit_key(key, default, f"a flag's key must be a string{hint}")
             key = name
 
         routes = runtime.registry.routes
@@ -175,8 +181,12 @@ class BaseClient:
         if details.error_code is not None:
             mistakes = runtime.dispatcher.mistakes
             mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
-        # The official SDK's options have no such field.
         lanes = route.exposure_lanes
+        if given is None and type(default) in _CONTEXTS and kind is not OBJECT:
+            runtime.dispatcher.mistakes.warn_once(_CONTEXT_AS_DEFAULT, key)
+            if details.value is default:  # An exposure would hold it, private attributes and all.
+                lanes = ()
+        # The official SDK's options have no such field.
         if lanes and (options is None or getattr(options, "record_exposure", True)):
             name = provider.metadata.name
             holds = runtime.dispatcher.expose(details, context, self._domain, name, lanes)

@@ -11,6 +11,7 @@ from aioopenfeature._core.exporter_runner import check_exporter, check_together
 from aioopenfeature._core.hooks import stages_of
 from aioopenfeature._core.runtime import Runtime
 from aioopenfeature._model.events import Event
+from aioopenfeature._model.log import logger
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.structure import ContextLike, check_context
@@ -43,6 +44,13 @@ def _private(given: Iterable[str]) -> PrivateAttributes | None:
             "the targeting key cannot be private, because it joins events to exposures: "
             "pass a pseudonym as the key"
         )
+    for name in names:
+        if name.startswith("/") or "*" in name:
+            logger.warning(
+                "The private attribute %r is not a pattern, and removes only an attribute of that "
+                "very name. To reach into a mapping, use dots, as in 'billing.card'",
+                name,
+            )
     return PrivateAttributes(names) if names else None
 
 

@@ -234,8 +234,7 @@ class Lane:
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
         with self.lock:
-            self.ledger.submitted += 1
-            self.ledger.count_loss(1, "failed", why)
+            self.ledger.refuse(why)
         self.ledger.report()
 
     def count_filtered(self) -> None:

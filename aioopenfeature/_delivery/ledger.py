@@ -73,9 +73,19 @@ class Ledger:
         self.count_loss(len(entries), how, why)
 
     def lose_unsaved(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
-        first, last = self._unsaved_losses
-        self._unsaved_losses = min(first, entries[0].number), max(last, entries[-1].number)
+        self._note_unsaved(entries[0].number, entries[-1].number)
         self.lose(entries, how, why)
+
+    def refuse(self, why: str) -> None:
+        """Count an event that is unfit to be queued."""
+        self.submitted += 1
+        self.last_number += 1
+        self._note_unsaved(self.last_number, self.last_number)
+        self.count_loss(1, "failed", why)
+
+    def _note_unsaved(self, first: int, last: int) -> None:
+        earliest, latest = self._unsaved_losses
+        self._unsaved_losses = min(earliest, first), max(latest, last)
 
     def lose_unread(self, count: int, why: str) -> None:
         """Count events that were only on disk, and so cannot be named."""

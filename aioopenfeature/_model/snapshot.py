@@ -99,7 +99,8 @@ class Snapshot:
         if isinstance(copied, FrozenDict):
             return dict(copied)
         if copied is not None:
-            self.leave_out("attributes", f"a {type(source).__name__} is not a mapping")
+            hint = "; for a user, pass {'targeting_key': ...}" if isinstance(source, str) else ""
+            self.leave_out("attributes", f"a {type(source).__name__} is not a mapping{hint}")
         return {}
 
     def field(self, name: str, value: object, path: _Path | None = None) -> Any:

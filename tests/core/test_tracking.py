@@ -308,3 +308,22 @@ async def test_a_large_batch_is_freed_over_several_turns_of_the_loop():
             await anyio.lowlevel.checkpoint()
             most_in_a_turn = max(most_in_a_turn, len(freed) - before)
     assert most_in_a_turn <= 8000
+
+
+async def test_persist_is_false_once_for_an_event_that_was_invalid(tmp_path):
+    async with OpenFeature(exporters=[Store()], delivery=Delivery(spool=tmp_path)) as api:
+        await api.get_client().track("purchase", USER, {"value": "59.00"})
+        assert (await api.persist(), await api.persist()) == (False, True)
+
+
+async def test_a_context_in_the_defaults_place_warns_and_is_not_exported(caplog):
+    async with OpenFeature(exporters=[store := Store()], private_attributes=["email"]) as api:
+        await api.get_client().get_boolean_value("flag", {"email": "ada@example.com"})
+    assert store.events == []
+    assert ["a context as its default" in line for line in warnings(caplog)] == [True]
+
+
+@pytest.mark.parametrize("name", ["/billing/card", "billing.*"])
+async def test_a_private_attribute_that_looks_like_a_pattern_warns(name, caplog):
+    OpenFeature(private_attributes=[name])
+    assert ["is not a pattern" in line for line in warnings(caplog)] == [True]

@@ -160,7 +160,7 @@ class _Stage(Part, frozen=True):
         value = to_plain(value)
         if type(value) is str or value is None:
             return value
-        self.warn("its bucketingKey must name text")
+        self.warn(f"it splits users by {path!r}, which must be text, not {type(value).__name__}")
         return None
 
 
