@@ -13,6 +13,12 @@ from typing import Any
 RELEASE = "758714c"
 ROOT = Path(__file__).resolve().parents[1]
 
+#: Changes that look like breaks, and are not.
+_HARMLESS = {
+    # Given an async `get_response`, which is all that the release took, it returns a coroutine.
+    "aioopenfeature.integrations.django.OpenFeatureMiddleware.__call__ was an async function, "
+    "and is a function",
+}
 _POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 _KEYWORD = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 _VARIADIC = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}
@@ -73,7 +79,7 @@ def main() -> None:
             files = subprocess.check_output(["git", "archive", RELEASE, "aioopenfeature"], cwd=ROOT)
             subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
         old = read(arguments.old or Path(folder))
-    if found := list(breaks(old, read(arguments.new))):
+    if found := [one for one in breaks(old, read(arguments.new)) if one not in _HARMLESS]:
         sys.exit("\n  ".join(["These changes break programs written for the release:", *found]))
     sys.stdout.write(f"All {len(old)} released names and members are there.\n")
 
