@@ -15,6 +15,7 @@ from aioopenfeature.experiments._options import to_datetime
 from aioopenfeature.experiments._plan import ALIAS, Plan
 from aioopenfeature.experiments._query import survey
 from aioopenfeature.experiments._query.aliases import Aliases, follow_aliases
+from aioopenfeature.experiments._query.overlap import concurrent_splits
 from aioopenfeature.experiments._query.people import Mark, Query, Status
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals, add_up
@@ -128,8 +129,9 @@ def _report(
     units = {variant: samples[0].units for variant, samples in comparer.arms.items()}
     srm_p_value = sample_ratio_p_value(units, query.design.weights)
     excluded = _excluded(found, totals, log)
+    concurrent = concurrent_splits(query.events, plan, query.design)
     evidence = Evidence(
-        query, found, totals, units, srm_p_value, comparer.versions_p_value(), excluded
+        query, found, totals, units, srm_p_value, comparer.versions_p_value(), excluded, concurrent
     )
     checks = [
         *(Check("Input", Health.WARNING, warning) for warning in log.warnings()),
@@ -148,6 +150,9 @@ def _report(
     trusted = checks[0].health is not Health.INVALID
     if trusted:
         decision = _verdicts.decide(results, formulas)
+        if concurrent:
+            text = f"{decision.text} This holds only for split {query.design.chosen.number}."
+            decision = Decision(decision.outcome, text)
         verdicts = {
             label: _verdicts.verdict(
                 formula, [r for r in results if r.metric == label], plan.control

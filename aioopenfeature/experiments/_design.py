@@ -87,6 +87,10 @@ class Allocation:
     def variants(self) -> set[str]:
         return {group.variant for group in self.exposures}
 
+    def compares(self, control: str) -> bool:
+        """Whether it has the control and another arm."""
+        return _compares(self.weights or self.variants, control)
+
     def longest_gap(self) -> tuple[int, int] | None:
         """The start and end of the longest pause that has a real share of exposures each side."""
         groups = sorted(self.exposures, key=lambda group: group.first)
@@ -247,7 +251,7 @@ def _choose(splits: Sequence[Allocation], plan: Plan) -> Allocation:
     return max(
         with_control,
         key=lambda split: (
-            _compares(split.weights or split.variants, plan.control),
+            split.compares(plan.control),
             split.basis is Basis.STATED,
             split.number,
         ),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import attrs
 
@@ -10,6 +10,13 @@ from aioopenfeature.experiments import _options, _words
 
 Measure: TypeAlias = Literal["share", "count", "sum", "mean"]
 _Length: TypeAlias = timedelta | str
+
+
+class _Assumed(str):
+    """A default that can be told from the same word given by the caller."""
+
+
+_HIGHER = cast(Literal["higher"], _Assumed("higher"))
 
 
 @attrs.frozen
@@ -24,7 +31,8 @@ class Metric:
         where: The values that the event's details must have. A list matches any of its values.
         window: How long after a user's first exposure events count, or a start and an end such as
             `("7d", "8d")`. The default is the report's window.
-        better: Whether `higher` or `lower` is the good direction.
+        better: Whether `higher` or `lower` is the good direction. A guardrail that leaves it
+            out blocks shipping if it clearly moves either way.
         guardrail: The metric must not get worse, and is no reason to ship.
         label: Its name in the report.
     """
@@ -34,7 +42,7 @@ class Metric:
     per: "Metric | None" = None
     where: Mapping[str, object] | None = attrs.field(default=None, hash=False)
     window: _Length | Sequence[_Length] | None = attrs.field(default=None, hash=False)
-    better: Literal["higher", "lower"] = "higher"
+    better: Literal["higher", "lower"] = _HIGHER
     guardrail: bool = False
     label: str | None = None
 
@@ -90,6 +98,11 @@ class Formula:
     @property
     def is_share(self) -> bool:
         return all(term.measure == "share" for term in self.terms)
+
+    @property
+    def lacks_direction(self) -> bool:
+        """Whether it is a guardrail with no `better`. Many, such as refunds, should not rise."""
+        return self.metric.guardrail and isinstance(self.metric.better, _Assumed)
 
     def show(self, mean: float | None) -> str:
         if mean is None:

@@ -96,6 +96,8 @@ class Check:
 class Outcome(enum.Enum):
     BETTER = "better"
     WORSE = "worse"
+    #: A guardrail is clearly higher, and nobody has said whether that is good.
+    RISEN = "higher"
     UNCLEAR = "unclear"
     UNTESTED = "too little data"
     WITHHELD = "no verdict"

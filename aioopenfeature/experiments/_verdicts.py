@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from aioopenfeature.experiments import _words
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._result import ALPHA, Comparison, Decision, Outcome
-from aioopenfeature.experiments._words import quoted, visible
+from aioopenfeature.experiments._words import joined, quoted, visible
 
-_CLEAR = (Outcome.BETTER, Outcome.WORSE)
+_CLEAR = (Outcome.BETTER, Outcome.WORSE, Outcome.RISEN)
 
 
 def outcome(row: Comparison, formula: Formula) -> Outcome:
@@ -16,6 +16,8 @@ def outcome(row: Comparison, formula: Formula) -> Outcome:
         return Outcome.UNTESTED
     if row.adjusted_p_value >= ALPHA:
         return Outcome.UNCLEAR
+    if row.difference > 0 and formula.lacks_direction:
+        return Outcome.RISEN
     is_better = (row.difference > 0) == (formula.metric.better == "higher")
     return Outcome.BETTER if is_better else Outcome.WORSE
 
@@ -46,7 +48,8 @@ def _finding(formula: Formula, row: Comparison, control: str) -> str:
         finding = f"{variant} is {_words.lift(row.lift)[1:]} {way} than {control}"
     # A plain metric may not have been given a direction, so its verdict claims none.
     has_direction = formula.metric.guardrail or formula.metric.better == "lower"
-    return f"{finding}, which is {shown.value}" if has_direction else finding
+    is_judged = has_direction and shown is not Outcome.RISEN
+    return f"{finding}, which is {shown.value}" if is_judged else finding
 
 
 def decide(results: Sequence[Comparison], formulas: Mapping[str, Formula]) -> Decision:
@@ -59,11 +62,13 @@ def decide(results: Sequence[Comparison], formulas: Mapping[str, Formula]) -> De
         return Decision(Outcome.UNTESTED, "No decision yet: only the control has users.")
     winners = [v for v, decision in decisions.items() if decision.outcome is Outcome.BETTER]
     if len(winners) > 1:
-        names = _joined([quoted(variant) for variant in winners])
+        names = joined([quoted(variant) for variant in winners])
         text = f"Ship one of {names}: each beats the control, and nothing is clearly worse."
         return Decision(Outcome.BETTER, text)
     if winners or len(decisions) == 1:
         return decisions[next(iter(winners or decisions))]
+    if held := [d for d in decisions.values() if d.outcome is Outcome.WITHHELD]:
+        return held[0]
     if all(decision.outcome is Outcome.WORSE for decision in decisions.values()):
         return Decision(Outcome.WORSE, "Keep the control: every variant is worse on some metric.")
     return Decision(Outcome.UNCLEAR, "No decision yet: no variant is a clear gain.")
@@ -74,32 +79,36 @@ def _decide(variant: str, rows: list[Comparison], formulas: Mapping[str, Formula
         return [row for row in among if outcome(row, formulas[row.metric]) is wanted]
 
     def are(found: list[Comparison], what: str) -> str:
-        names = _joined([visible(row.metric) for row in found])
+        names = joined([visible(row.metric) for row in found])
         return f"{names} {'is' if len(found) == 1 else 'are'} {what}"
+
+    def guardrails_are(found: list[Comparison], what: str) -> str:
+        return f"the {'guardrail' if len(found) == 1 else 'guardrails'} {are(found, what)}"
 
     guardrails = [row for row in rows if formulas[row.metric].metric.guardrail]
     goals = [row for row in rows if row not in guardrails]
     better, worse, name = those(Outcome.BETTER, goals), those(Outcome.WORSE, goals), quoted(variant)
     if broken := those(Outcome.WORSE, guardrails):
-        which = "guardrail" if len(broken) == 1 else "guardrails"
-        return Decision(Outcome.WORSE, f"Do not ship {name}: the {which} {are(broken, 'worse')}.")
+        return Decision(Outcome.WORSE, f"Do not ship {name}: {guardrails_are(broken, 'worse')}.")
     if worse and better:
         trade = f"{are(better, 'better')}, but {are(worse, 'worse')}"
         return Decision(Outcome.UNCLEAR, f"{name} is a trade-off: {trade}.")
     if worse:
         return Decision(Outcome.WORSE, f"Do not ship {name}: {are(worse, 'worse')}.")
+    if risen := those(Outcome.RISEN, guardrails):
+        seen = guardrails_are(risen, f"higher with {name}")
+        advice = 'Say which way is good, with better = "lower" or "higher"'
+        return Decision(Outcome.WITHHELD, f"No decision yet: {seen}. {advice}.")
     # Any one metric could win by luck, so the bar rises with their number (Bonferroni).
     if any((row.adjusted_p_value or 0) * len(goals) < ALPHA for row in better):
-        untested = those(Outcome.UNTESTED, guardrails)
-        rest = f"but {are(untested, 'untested')}" if untested else "and nothing is clearly worse"
-        return Decision(Outcome.BETTER, f"Ship {name}: {are(better, 'better')}, {rest}.")
+        gain = are(better, "better")
+        if untested := those(Outcome.UNTESTED, guardrails):
+            doubt = guardrails_are(untested, "untested")
+            return Decision(Outcome.WITHHELD, f"No decision yet on {name}: {gain}, but {doubt}.")
+        return Decision(Outcome.BETTER, f"Ship {name}: {gain}, and nothing is clearly worse.")
     if better:
         luck = f"but among {len(goals)} metrics that could be luck"
         return Decision(Outcome.UNCLEAR, f"No decision yet: {are(better, 'better')}, {luck}.")
     if those(Outcome.UNTESTED, rows) == rows:
         return Decision(Outcome.UNTESTED, "No decision yet: there is too little data.")
     return Decision(Outcome.UNCLEAR, f"No decision yet: {name} is not clearly better or worse.")
-
-
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

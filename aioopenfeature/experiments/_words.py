@@ -22,6 +22,10 @@ def listing(names: Iterable[str], most: int = 50) -> str:
     return (", ".join(map(repr, ordered[:most])) or "none") + more
 
 
+def joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

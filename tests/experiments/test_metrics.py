@@ -106,7 +106,10 @@ def test_a_negative_mean_keeps_its_direction(tmp_path):
     [
         ({"better": "lower", "guardrail": True}, 'Do not ship "on": the guardrail error is worse.'),
         ({"better": "lower"}, '"on" is a trade-off: buy is better, but error is worse.'),
-        ({"guardrail": True}, 'Ship "on": buy is better, and nothing is clearly worse.'),
+        (
+            {"better": "higher", "guardrail": True},
+            'Ship "on": buy is better, and nothing is clearly worse.',
+        ),
     ],
 )
 def test_the_decision_knows_which_way_is_better(tmp_path, errors, decision):

@@ -123,7 +123,21 @@ def _randomisation(evidence: Evidence) -> Check:
 
 def _splits(evidence: Evidence) -> Iterator[Check]:
     design = evidence.query.design
-    if len(design.splits) > 1:
+    if evidence.concurrent:
+        numbers = sorted(split.number for split in (design.chosen, *evidence.concurrent))
+        seen = (
+            f"Splits {_words.joined([str(number) for number in numbers])} ran at the same time, "
+            "as those of different rules do, and the flag may help one's users and harm another's."
+        )
+        if evidence.query.plan.split is None:
+            text = (
+                f"{seen} These figures are for split {design.chosen.number} alone. Report on each "
+                "with --split."
+            )
+            yield Check("Splits", Health.INVALID, text, "more than one split at a time")
+        else:
+            yield Check("Splits", Health.WARNING, f"{seen} Report on each before you ship to all.")
+    elif len(design.splits) > 1:
         yield Check(
             "Splits",
             Health.WARNING,

@@ -1,9 +1,10 @@
 """What the checks look at."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
+from aioopenfeature.experiments._design import Allocation
 from aioopenfeature.experiments._query.people import Query, Status
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals
@@ -20,6 +21,8 @@ class Evidence:
     #: The least corrected p-value of a test that the flag's versions have the same lift.
     versions_p_value: float | None
     excluded: Mapping[str, int]
+    #: The other splits that ran at the same time as the chosen one.
+    concurrent: Sequence[Allocation]
 
     @property
     def users(self) -> int:

@@ -72,8 +72,10 @@ def _results(report: Findings, heading: str, rows: Sequence[Comparison]) -> Iter
     if rows:
         yield f"<h2>{heading}</h2>"
     for row in rows:
-        better = report._formulas[row.metric].metric.better
-        yield _row(report, row, row.metric, f"{better} is better", _reach([row]))
+        formula = report._formulas[row.metric]
+        way = f"{formula.metric.better} is better"
+        remark = "no direction given" if formula.lacks_direction else way
+        yield _row(report, row, row.metric, remark, _reach([row]))
 
 
 def _reach(rows: Iterable[Comparison]) -> float:

@@ -15,7 +15,7 @@ small { display: block }
 .aside { break-after: avoid }
 .better, .passed { --tone: #0b7a46; --tint: #e7f5ed }
 .worse, .invalid { --tone: #b3261e; --tint: #fdecea }
-.unclear, .untested, .withheld, .note { --tone: #5f6771; --tint: #f1f3f5 }
+.unclear, .risen, .untested, .withheld, .note { --tone: #5f6771; --tint: #f1f3f5 }
 .caution { --tone: #8a5a00; --tint: #fff4d6 }
 header { background: var(--tint); border-left: 6px solid var(--tone); border-radius: 4px;
   padding: .8rem 1rem }

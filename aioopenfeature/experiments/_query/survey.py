@@ -10,7 +10,7 @@ import attrs
 import ibis
 from ibis import Table, _
 
-from aioopenfeature.experiments._design import Assignment, Design, Exposures, Period
+from aioopenfeature.experiments._design import Allocation, Assignment, Design, Exposures, Period
 from aioopenfeature.experiments._options import UNITS
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._reading.columns import Events
@@ -190,16 +190,21 @@ def segment(events: Events, plan: Plan, design: Design, attribute: str) -> Break
     return Breakdown(attribute, values)
 
 
+def by_split(events: Events, plan: Plan, design: Design, splits: Iterable[Allocation]) -> Table:
+    """These splits' exposures during enrolment, each with its split's `number`."""
+    rows = _enrolments(events, plan)
+    number = ibis.cases(
+        *((is_among(events, rows, s.assignments, design), s.number) for s in splits)
+    )
+    return rows.mutate(number=number).filter(_.number.notnull())
+
+
 def users_by_split(events: Events, plan: Plan, design: Design) -> dict[int, dict[str, int]]:
     """Count the user keys that got each variant, in each split but the chosen one."""
-    rows = _enrolments(events, plan)
     others = [split for split in design.splits if split is not design.chosen]
     found: dict[int, dict[str, int]] = {split.number: {} for split in others}
     if others:
-        number = ibis.cases(
-            *((is_among(events, rows, s.assignments, design), s.number) for s in others)
-        )
-        groups = rows.mutate(number=number).filter(_.number.notnull())
+        groups = by_split(events, plan, design, others)
         counts = fetch(groups.group_by("number", "variant").aggregate(users=_.user.nunique()))
         for row in sorted(counts, key=lambda row: row["variant"]):
             found[row["number"]][row["variant"]] = row["users"]
