@@ -15,6 +15,7 @@ from aioopenfeature.experiments._options import to_datetime
 from aioopenfeature.experiments._plan import ALIAS, Plan
 from aioopenfeature.experiments._query import survey
 from aioopenfeature.experiments._query.aliases import Aliases, follow_aliases
+from aioopenfeature.experiments._query.ids import shared_ids
 from aioopenfeature.experiments._query.overlap import concurrent_splits
 from aioopenfeature.experiments._query.people import Mark, Query, Status
 from aioopenfeature.experiments._query.survey import Survey
@@ -27,6 +28,7 @@ from aioopenfeature.experiments._sample_ratio import sample_ratio_p_value
 from aioopenfeature.experiments._words import counted, listing, visible
 
 _MOST_VARIANTS = 100
+_UsersBySplit = Mapping[int, Mapping[str, int]]
 
 
 def analyse(
@@ -43,6 +45,7 @@ def analyse(
 
     progress("Joining exposures to events")
     totals = add_up(query)
+    others = survey.users_by_split(events, plan, query.design)
     notes = []
     outlasted = totals.marks[Mark.OUTLASTED_SPLIT] > NOTABLE * totals.people[Status.COUNTED]
     if outlasted and totals.moved_on is not None and plan.enrol_until is None:
@@ -55,7 +58,7 @@ def analyse(
         notes.append(Check("End of the split", Health.WARNING, text))
         totals = add_up(query)
     _check_where(query, totals)
-    return _report(query, found, totals, log, notes)
+    return _report(query, found, totals, others, log, notes)
 
 
 def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str | None:
@@ -122,7 +125,12 @@ def _check_where(query: Query, totals: Totals) -> None:
 
 
 def _report(
-    query: Query, found: Survey, totals: Totals, log: ReadingLog, notes: list[Check]
+    query: Query,
+    found: Survey,
+    totals: Totals,
+    others: _UsersBySplit,
+    log: ReadingLog,
+    notes: list[Check],
 ) -> Report:
     plan, comparer = query.plan, Comparer(query, totals)
     users = {variant: samples[0].users for variant, samples in comparer.arms.items()}
@@ -130,8 +138,19 @@ def _report(
     srm_p_value = sample_ratio_p_value(units, query.design.weights)
     excluded = _excluded(found, totals, log)
     concurrent = concurrent_splits(query.events, plan, query.design)
+    is_suspect = any(sums["ids_with_several_keys"] for sums in totals.sums.values())
+    results = comparer.results(comparer.arms)
     evidence = Evidence(
-        query, found, totals, units, srm_p_value, comparer.versions_p_value(), excluded, concurrent
+        query,
+        found,
+        totals,
+        units,
+        srm_p_value,
+        comparer.versions_p_value(),
+        excluded,
+        concurrent,
+        shared_ids(query) if is_suspect else {},
+        results,
     )
     checks = [
         *(Check("Input", Health.WARNING, warning) for warning in log.warnings()),
@@ -145,7 +164,6 @@ def _report(
         checks.append(Check("Lost events", Health.WARNING, text))
     checks.sort(key=lambda check: check.health)
 
-    results = comparer.results(comparer.arms)
     formulas = {formula.label: formula for formula in query.formulas}
     trusted = checks[0].health is not Health.INVALID
     if trusted:
@@ -172,13 +190,13 @@ def _report(
         verdicts=verdicts,
         warnings=tuple(check.text for check in checks if check.health <= Health.WARNING),
         trusted=trusted,
-        splits=_splits(query, users),
+        splits=_splits(query, users, others),
         segments=comparer.segments(),
         formulas=formulas,
         decision=decision,
         checks=tuple(checks),
         dates=_dates(query, found),
-        method=tuple(_method(query, totals.caps)),
+        method=tuple(_method(query, totals.caps, comparer.adjusted)),
         timeline=comparer.timeline(),
     )
 
@@ -205,8 +223,9 @@ def _excluded(found: Survey, totals: Totals, log: ReadingLog) -> dict[str, int]:
     }
 
 
-def _splits(query: Query, users: Mapping[str, int]) -> tuple[SplitSummary, ...]:
-    others = survey.users_by_split(query.events, query.plan, query.design)
+def _splits(
+    query: Query, users: Mapping[str, int], others: _UsersBySplit
+) -> tuple[SplitSummary, ...]:
     return tuple(
         SplitSummary(
             number=split.number,
@@ -230,7 +249,7 @@ def _dates(query: Query, found: Survey) -> str:
     return f"Exposures: {_words.period(split.first, split.last)}. Events: {events} (UTC)."
 
 
-def _method(query: Query, caps: Mapping[str, float]) -> Iterator[str]:
+def _method(query: Query, caps: Mapping[str, float], adjusted: Sequence[str]) -> Iterator[str]:
     """How the numbers were made, so that a saved report explains itself."""
     plan = query.plan
     yield (
@@ -243,11 +262,13 @@ def _method(query: Query, caps: Mapping[str, float]) -> Iterator[str]:
     if plan.segments:
         yield "A metric's p-values in segments are adjusted for all of them; intervals are not."
     if query.design.chosen.by_unit:
-        yield "The split hashes a shared unit, so errors and the sample ratio are by unit."
+        yield "The split's unit is not the targeting key; errors and the sample ratio are by unit."
     if plan.window is not None:
         yield f"Window: {_words.length(plan.window)} from a user's first exposure."
-    if plan.cuped is not None:
-        yield f"CUPED: means are adjusted for the {_words.length(plan.cuped)} before exposure."
+    if plan.cuped is not None and adjusted:
+        names = _words.joined([visible(label) for label in adjusted])
+        means = "means" if len(adjusted) == len(query.formulas) else f"the means of {names}"
+        yield f"CUPED: {means} are adjusted for the {_words.length(plan.cuped)} before exposure."
     times = ("From", plan.since), ("Enrolled before", plan.enrol_until), ("Before", plan.until)
     for word, moment in times:
         if moment is not None:

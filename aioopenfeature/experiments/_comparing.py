@@ -39,6 +39,11 @@ class Comparer:
             self._check_covariates(self._merge(totals.cohorts.values()))
         self.arms = self._merge(totals.cohorts.values())
 
+    @property
+    def adjusted(self) -> list[str]:
+        """The labels of the metrics that keep their covariate, if there is one."""
+        return [f.label for n, f in enumerate(self._query.formulas) if n not in self._unadjusted]
+
     def _check_covariates(self, arms: _Arms) -> None:
         for n, formula in enumerate(self._query.formulas):
             label, control = visible(formula.label), arms[self._control][n]

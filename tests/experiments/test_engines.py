@@ -18,6 +18,7 @@ from tests.experiments.events import (
     export,
     messy,
     moment,
+    placed,
     saw,
     write,
 )
@@ -56,7 +57,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWar
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("events")
-    for events in (EVENTS, EVENTS[::9]):
+    reused = [did(user, 3, at=7e5 + n, id="1") for n, user in enumerate(["a", "b", None])]
+    for events in (EVENTS, EVENTS[::9] + reused):
         write(folder, events, "parquet", filename="{kind}/{id}.{format}")
     return folder
 
@@ -69,6 +71,19 @@ def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     if "segments" in question:
         assert set(result.segments[AWKWARD]) == {AWKWARD, "é", "7", "(not set)"}
         assert all(row.p_value for row in result.results)
+
+
+def test_postgres_finds_shared_ids_and_concurrent_splits(postgres_dsn):
+    import psycopg
+
+    splits = [placed(f"u{n}", "off", n, {"on": 1, "off": 1 + n % 2}) for n in range(200)]
+    export(PostgresExporter(postgres_dsn), [*splits, did("u1", at=300), did("u3", at=301)])
+    with psycopg.connect(postgres_dsn) as connection:
+        connection.execute("ALTER TABLE openfeature_events DROP CONSTRAINT openfeature_events_pkey")
+        connection.execute("UPDATE openfeature_events SET event_id = '1' WHERE key = 'buy'")
+    warnings = " ".join(ask(postgres_dsn).warnings)
+    assert "share 1 id" in warnings
+    assert "ran at the same time" in warnings
 
 
 def test_rows_from_before_the_assignment_column_are_a_split_of_their_own(postgres_dsn):
@@ -168,7 +183,9 @@ def spark(tmp_path_factory):
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_spark_gives_what_duckdb_gives(spark, folder, question):
     tables = [spark.read_parquet(folder / kind) for kind in ("feature", "tracking")]
-    assert_same(ask(tables, **question), ask(folder, **question))
+    result, expected = ask(tables, **question), ask(folder, **question)
+    assert_same(result, expected)
+    assert result.warnings == expected.warnings
     gc.collect()
 
 

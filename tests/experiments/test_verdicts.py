@@ -1,9 +1,11 @@
 """Data and plans on which "Ship" would be wrong, beside those like them on which it is right."""
 
+import random
+
 import pytest
 
 from aioopenfeature.experiments import Metric
-from tests.experiments.events import ask
+from tests.experiments.events import HOUR, alias, arm, ask, did, left_out, placed, saw, write
 from tests.experiments.shop import Shop, split
 from tests.experiments.test_setups import assert_finds, assert_withheld
 
@@ -73,3 +75,70 @@ def test_a_guardrail_that_has_no_direction_or_no_test_is_not_approved(shop):
         untested
     )
     assert Metric("refund").better == "higher"
+
+
+@pytest.mark.parametrize(
+    ("lost", "lift", "is_trusted"), [(0.25, 0, False), (0.06, 1, True), (0.01, 1, True)]
+)
+def test_events_that_one_arm_tracks_with_no_key(shop, lost, lift, is_trusted):
+    async def visit(n):
+        on = await shop.is_on(f"u{n}", n / 400)
+        key = None if not on and shop.rng.random() < lost else f"u{n}"
+        await shop.maybe(0.4 * (1 + lift * on), key, 8)
+
+    result = ask(shop.run(visit, range(3000)), "buy")
+    assert (result.results[0].p_value < 0.05, result.trusted) == (True, is_trusted)
+    seen = f'{result.excluded["events_without_exposure"]} events "buy" with no targeting key'
+    assert [seen in warning for warning in result.warnings] == [True] * (lost > 0.01)
+
+
+@pytest.mark.parametrize("name", ["buy", "view"])
+def test_a_date_in_the_future_closes_no_window(shop, name):
+    async def visit(n):
+        await shop.is_on(f"u{n}", n / 50)
+        await shop.maybe(0.3, f"u{n}", n / 50 + 0.01)
+
+    options = {"window": "7d", "complete_windows": True}
+    before = ask(shop.run(visit, range(500)), "buy", **options)
+    after = ask(shop.run(lambda n: shop.track("u1", 99_999, name=name), [1]), "buy", **options)
+    assert after.excluded["users_with_open_window"] > 300
+    assert (after.users, after._dates, before.warnings) == (before.users, before._dates, ())
+    assert ('1 event "buy" dated in the future' in str(after)) == (name == "buy")
+
+
+def test_an_id_that_different_people_use_counts_once_with_a_warning(tmp_path):
+    retried = [alias("cookie", "off-0"), did("cookie", id="a"), did("off-0", at=2, id="a")]
+    write(tmp_path, [*arm("off", 4), *arm("on", 4), *retried])
+    assert ask(tmp_path, "buy").warnings == ()
+    result = ask(write(tmp_path, [did(f"on-{n}", at=n + 1, id="b") for n in (0, 1, 2, 2)]), "buy")
+    assert (left_out(result), result.results[0].mean) == ({"duplicate_events": 4}, 0.25)
+    (warning,) = result.warnings
+    assert "share 1 id" in warning
+    assert "leaves out 2 events" in warning
+
+
+def test_a_later_split_is_listed_whole_when_an_earlier_one_is_analysed(tmp_path):
+    later = [placed(user, "on", 9 + n, {"on": 9, "off": 1}) for n, user in enumerate("abc")]
+    write(tmp_path, [placed("a", "off"), placed("b", "on"), *later, did("a")])
+    result = ask(tmp_path, "buy", split=1)
+    assert "Events count until" in str(result)
+    assert result.splits[1].users == {"on": 3}
+
+
+def test_a_progressive_rollout_is_named(tmp_path):
+    rng = random.Random(1)
+    variants = ("on" if rng.random() < n / 1500 else "off" for n in range(1000))
+    events = [saw(f"u{n}", v, n * HOUR / 10, reason="SPLIT") for n, v in enumerate(variants)]
+    result = ask(write(tmp_path, [*events, did("u1", at=100 * HOUR)]), "buy")
+    assert not result.trusted
+    assert ["progressive rollout" in warning for warning in result.warnings] == [True, True]
+
+
+def test_the_page_gives_the_size_of_each_arm_and_a_huge_lift_in_full(tmp_path):
+    write(tmp_path, arm("off", 100, 30, value=1) + arm("on", 110, 60, value=200))
+    result = ask(tmp_path, ["buy", "buy:sum"], cuped="14d")
+    page = result.to_html()
+    assert "30 of 100 \N{RIGHTWARDS ARROW} 60 of 110 users converted" in page
+    assert ">+60,000%<" in page
+    assert "has no CUPED" in page
+    assert "are adjusted" not in page

@@ -20,6 +20,10 @@ _MOST_EARLIER = 0.05
 #: A shorter enrolment is a replay or a batch, whose order says nothing about time.
 _SHORTEST_HISTORY = 10 * UNITS["m"]
 _VERSIONS_ALPHA = 0.01
+_PROGRESSIVE = (
+    "But the exposures give no weights, so a progressive rollout is a likely cause. If it is one, "
+    "no period has a steady ratio: run a fixed split."
+)
 
 
 def check_assignment(evidence: Evidence) -> Iterator[Check]:
@@ -46,6 +50,11 @@ def _shift(evidence: Evidence) -> Shift | None:
     )
 
 
+def _may_be_progressive(evidence: Evidence) -> bool:
+    split = evidence.query.design.chosen
+    return split.basis is Basis.STATED and split.weights is None
+
+
 def _sample_ratio(evidence: Evidence, shift: Shift | None) -> Check:
     subject, p, design = "Sample ratio", evidence.srm_p_value, evidence.query.design
     if p is None:
@@ -63,6 +72,8 @@ def _sample_ratio(evidence: Evidence, shift: Shift | None) -> Check:
     advice = ""
     if not design.weights and (shift is None or shift.p_value >= CHECK_ALPHA):
         advice = "If one split placed every user and is meant to be uneven, give its --weights. "
+    if _may_be_progressive(evidence):
+        advice += "A progressive rollout can cause this, and needs a fixed split instead. "
     dropped, excluded = evidence.query.plan.dropped, evidence.excluded
     lost = (
         "the SDK's stats() has the count of dropped events"
@@ -93,6 +104,8 @@ def _steadiness(evidence: Evidence, shift: Shift | None) -> Check:
         f"from then on ({p_is(shift.p_value)}). Analyse one period, with --until {when}, or "
         f"--since {when} --new-users-only."
     )
+    if _may_be_progressive(evidence):
+        text += f" {_PROGRESSIVE}"
     return Check(subject, Health.INVALID, text, "a sample ratio that moves over time")
 
 

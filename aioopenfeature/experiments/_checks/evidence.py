@@ -8,6 +8,7 @@ from aioopenfeature.experiments._design import Allocation
 from aioopenfeature.experiments._query.people import Query, Status
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals
+from aioopenfeature.experiments._result import Comparison
 
 
 @attrs.frozen
@@ -23,6 +24,9 @@ class Evidence:
     excluded: Mapping[str, int]
     #: The other splits that ran at the same time as the chosen one.
     concurrent: Sequence[Allocation]
+    #: By an event's name: the ids that several people used, and the events lost by that.
+    shared_ids: Mapping[str, tuple[int, int]]
+    results: Sequence[Comparison]
 
     @property
     def users(self) -> int:

@@ -1,6 +1,5 @@
 """Checks that the tracking events cover the users and the time that the report needs."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from aioopenfeature.experiments import _words
@@ -11,7 +10,7 @@ from aioopenfeature.experiments._options import DAY
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.people import Mark
 from aioopenfeature.experiments._query.survey import Survey
-from aioopenfeature.experiments._result import Check, Health
+from aioopenfeature.experiments._result import ALPHA, Check, Comparison, Health
 from aioopenfeature.experiments._sample import Sample
 from aioopenfeature.experiments._words import counted, moment, period, quoted, visible
 
@@ -19,6 +18,8 @@ from aioopenfeature.experiments._words import counted, moment, period, quoted, v
 _FEWEST_EVENTS = 20
 #: The share of a name's events that may have no exposure without a warning.
 _MOST_STRAYS = 0.1
+#: The share that may have no targeting key at all.
+_MOST_KEYLESS = 0.01
 
 
 def event_names(formulas: Sequence[Formula]) -> list[str]:
@@ -28,14 +29,15 @@ def event_names(formulas: Sequence[Formula]) -> list[str]:
 def horizon(plan: Plan, survey: Survey, design: Design, formulas: Sequence[Formula]) -> int:
     """The time up to which the tracking events can be taken as whole."""
     ends = [survey.events[n].last for n in event_names(formulas) if _ends_soon(n, survey, design)]
-    last = max(tracked.last for tracked in survey.events.values())
-    return min(last if plan.until is None else plan.until, time.time_ns() // 1_000_000, *ends)
+    past = (tracked for tracked in survey.events.values() if not tracked.is_ahead(survey.now))
+    last = max((tracked.last for tracked in past), default=survey.now)
+    return min(last if plan.until is None else plan.until, survey.now, *ends)
 
 
 def _ends_soon(name: str, survey: Survey, design: Design) -> bool:
     """Whether the events stop so long before the exposures that many must be missing."""
     tracked = survey.events[name]
-    silence = design.chosen.last - tracked.last
+    silence = min(design.chosen.last, survey.now) - tracked.last
     span = max(tracked.last - min(tracked.first, design.chosen.first), 1)
     return silence > DAY and tracked.counts.total() * silence / span >= _FEWEST_EVENTS
 
@@ -51,6 +53,10 @@ def check_outcomes(evidence: Evidence) -> Iterator[Check]:
     yield from strays or [
         Check("Events with no exposure", Health.PASSED, f"{total} came from users never evaluated.")
     ]
+    yield from _future(evidence, names)
+    for name in names:
+        yield from _keyless(evidence, name)
+        yield from _shared_ids(evidence, name)
     if still_open := evidence.totals.marks[Mark.OPEN_WINDOW]:
         yield Check(
             "Windows",
@@ -91,6 +97,69 @@ def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
             f"--until {moment(plan.until)} cuts off {counted(after, 'event')} {quoted(name)}, and "
             f"only {inside:,} are counted. To end enrolment there while outcomes go on, use "
             "--enrol-until instead.",
+        )
+
+
+def _future(evidence: Evidence, names: Sequence[str]) -> Iterator[Check]:
+    future = evidence.survey.future
+    found = [f"{counted(n, 'event')} {quoted(e)}" for e in names if (n := future["tracking", e])]
+    if exposures := future["feature", evidence.query.plan.flag]:
+        found.append(counted(exposures, "evaluation"))
+    if found:
+        yield Check(
+            "Future dates",
+            Health.WARNING,
+            f"The data has {_words.joined(found)} dated in the future. Check clocks and "
+            f"timestamps; --until {moment(evidence.survey.now)} leaves such dates out.",
+        )
+
+
+def _keyless(evidence: Evidence, name: str) -> Iterator[Check]:
+    subject, totals = "Events with no key", evidence.totals
+    keyless, known = totals.keyless[name], totals.events[Selection(name)]
+    if keyless <= _MOST_KEYLESS * (keyless + known):
+        return
+    text = (
+        f"The data has {counted(keyless, 'event')} {quoted(name)} with no targeting key since "
+        f"{moment(evidence.query.design.chosen.first)} ({keyless / (keyless + known):.1%} of "
+        "those and the counted ones). Give track() the user's key: one arm may lose more of them."
+    )
+    for formula in evidence.query.formulas:
+        rows = [row for row in evidence.results if row.metric == formula.label]
+        if name in event_names([formula]) and _could_explain(keyless / max(known, 1), rows):
+            text += f" They are enough to explain the difference in {visible(formula.label)}."
+            yield Check(subject, Health.INVALID, text, "the share of events with no targeting key")
+            return
+    yield Check(subject, Health.WARNING, text)
+
+
+def _could_explain(lost: float, rows: Sequence[Comparison]) -> bool:
+    """Whether a clear difference would be unclear, had its lower arm lost all the missing events.
+
+    `lost` is their number for each counted event, and `rows` are those of one metric.
+    """
+    for row in rows:
+        if row.adjusted_p_value is None or row.adjusted_p_value >= ALPHA:
+            continue
+        if row.lift_ci is None:
+            return True
+        low, high = row.lift_ci
+        gap, lower_arm = (low, row._active[0]) if high > -low else (-high, row._active[1])
+        everybody = row._active[0] + sum(other._active[1] for other in rows)
+        if lost * everybody >= gap * lower_arm:
+            return True
+    return False
+
+
+def _shared_ids(evidence: Evidence, name: str) -> Iterator[Check]:
+    if name in evidence.shared_ids:
+        ids, lost = evidence.shared_ids[name]
+        yield Check(
+            "Event ids",
+            Health.WARNING,
+            f"Different people share {counted(ids, 'id')} of the events {quoted(name)}. An id "
+            f"counts once, which leaves out {counted(lost, 'event')} that may be real. Make each "
+            "event_id unique across users.",
         )
 
 

@@ -1,6 +1,6 @@
 """The report as one page, with no script and nothing to fetch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 
 from aioopenfeature.experiments import _words
@@ -75,7 +75,7 @@ def _results(report: Findings, heading: str, rows: Sequence[Comparison]) -> Iter
         formula = report._formulas[row.metric]
         way = f"{formula.metric.better} is better"
         remark = "no direction given" if formula.lacks_direction else way
-        yield _row(report, row, row.metric, remark, _reach([row]))
+        yield _row(report, row, report.users, row.metric, remark, _reach([row]))
 
 
 def _reach(rows: Iterable[Comparison]) -> float:
@@ -83,14 +83,22 @@ def _reach(rows: Iterable[Comparison]) -> float:
     return max((abs(bound) for row in rows for bound in row.lift_ci or ()), default=0.0)
 
 
-def _row(report: Findings, row: Comparison, title: str, remark: str, reach: float) -> str:
+def _row(
+    report: Findings,
+    row: Comparison,
+    users: Mapping[str, int],
+    title: str,
+    remark: str,
+    reach: float,
+) -> str:
     formula, outcome = report._formulas[row.metric], phrases.outcome(report, row)
     variant, control = _name(row.variant), _name(report.control)
     mark = f'<span class="mark">{_SIGNS.get(outcome, "")} {outcome.value}</span>'
     who = "with a value" if formula.numerator.measure == "sum" else "converted"
     means = (
         f"{formula.show(row.control_mean)} \N{RIGHTWARDS ARROW} <b>{formula.show(row.mean)}</b>"
-        f"<small>{row._active[0]:,} \N{RIGHTWARDS ARROW} {row._active[1]:,} users {who}</small>"
+        f"<small>{row._active[0]:,} of {users[report.control]:,} \N{RIGHTWARDS ARROW} "
+        f"{row._active[1]:,} of {users[row.variant]:,} users {who}</small>"
     )
     bar, lines = "", []
     if row.p_value is None:
@@ -163,8 +171,9 @@ def _segments(report: Findings) -> Iterator[str]:
                 if (row.metric, row.variant) == (whole.metric, whole.variant)
             }
             for value, row in rows.items():
-                users = sum(segments[value].users[arm] for arm in (report.control, row.variant))
-                yield _row(report, row, value, _words.counted(users, "user"), _reach(rows.values()))
+                users = segments[value].users
+                size = _words.counted(users[report.control] + users[row.variant], "user")
+                yield _row(report, row, users, value, size, _reach(rows.values()))
 
 
 def _checks(report: Findings) -> Iterator[str]:

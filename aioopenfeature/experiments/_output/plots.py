@@ -44,7 +44,7 @@ def interval_bar(
 
 
 def percent(value: float) -> str:
-    return f"{value * 100:+,.4g}%" if value else "0"
+    return f"{'+' * (value > 0)}{_words.number(value * 100)}%" if value else "0"
 
 
 class _Axes:

@@ -64,6 +64,7 @@ def join(query: Query, columns: Columns) -> Table:
     in_period = ibis.literal(True) if plan.since is None else pairs.at >= plan.since
     sums = {
         "n_duplicate_events": _sum(pairs.repeats, in_period),
+        "n_ids_with_several_keys": _sum(1, pairs.has_several_keys),
         "n_early_events": _sum(pairs.times, in_period & (pairs.exposed.isnull() | (delay < 0))),
     }
     wanted = [term.selection for formula in query.formulas for term in formula.terms]
@@ -146,12 +147,21 @@ def _actions(query: Query, columns: Columns) -> Table:
     ).aggregate(
         at=_.at.min(),
         copies=_.count(),
+        # Hashes are much cheaper to compare than keys, and only say whether to look closer.
+        has_several_keys=_.user.hash().min() != _.user.hash().max(),
         **{name: events.earliest(rows[name], rows.at) for name in ("user", "value", *passes)},
     )
     # The counts are floats because DuckDB adds integers in 128 bits, which is slower.
     times = ibis.ifelse(copies.own_at.isnull(), 1, copies.copies).cast("float64")
     actions = copies.select(
-        "action", "at", "value", *passes, actor=_.user, times=times, repeats=_.copies - times
+        "action",
+        "at",
+        "value",
+        "has_several_keys",
+        *passes,
+        actor=_.user,
+        times=times,
+        repeats=_.copies - times,
     )
     if plan.since is not None and plan.cuped is None:
         actions = actions.filter(_.at >= plan.since)

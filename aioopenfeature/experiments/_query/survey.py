@@ -1,6 +1,7 @@
 """What is in the data, found before the join so that a mistyped name fails early."""
 
 import enum
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import combinations
@@ -19,19 +20,26 @@ from aioopenfeature.experiments._words import listing
 MOST_VALUES = 50
 #: The last millisecond of the year 9999. A later time is no date.
 _LAST_TIME = 253_402_300_799_999
+#: How far ahead of ours another machine's clock may be.
+_CLOCK_SKEW = 10 * UNITS["m"]
 
 
 @attrs.define
 class Tracked:
-    """The tracking events of one name, at any time."""
+    """The tracking events of one name. `last` is in the future only if all of them are."""
 
     first: int
     last: int
     counts: Counter[Period] = attrs.Factory(Counter)
 
+    def is_ahead(self, now: int) -> bool:
+        return self.first > now + _CLOCK_SKEW
+
 
 @attrs.define
 class Survey:
+    #: When the report began.
+    now: int
     flags: set[str] = attrs.Factory(set)
     events: dict[str, Tracked] = attrs.Factory(dict)
     #: The exposures of the plan's flag, at any time.
@@ -39,6 +47,8 @@ class Survey:
     #: Its evaluations from `since` to `until`, by variant. None stands for fallbacks.
     evaluations: Counter[str | None] = attrs.Factory(Counter)
     unusable: int = 0
+    #: By kind and key, how many events before `until` are dated in the future.
+    future: Counter[tuple[str, str]] = attrs.Factory(Counter)
 
 
 @attrs.frozen
@@ -74,6 +84,7 @@ def reached(times: Any, moment: int | None) -> Any:
 
 
 def survey(source: Events, plan: Plan) -> Survey:
+    found = Survey(time.time_ns() // 1_000_000)
     events = source.select("kind", "key", "variant", "version", "assignment", "at")
     is_exposure = (events.kind == "feature") & (events.key == plan.flag)
     of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
@@ -83,22 +94,25 @@ def survey(source: Events, plan: Plan) -> Survey:
         "kind",
         "key",
         period=_period(events.at, plan),
+        ahead=events.at > found.now + _CLOCK_SKEW,
         **{name: ibis.ifelse(is_exposure, column, None) for name, column in of_exposures.items()},
     ).aggregate(rows=_.count(), first=_.at.min(), last=_.at.max())
     groups = alike.group_by(
-        "kind", "key", "period", "variant", "version", "week", **_assignment(source, alike)
+        "kind", "key", "period", "ahead", "variant", "version", "week", **_assignment(source, alike)
     ).aggregate(rows=_.rows.sum(), first=_["first"].min(), last=_["last"].max())
 
-    found = Survey()
-    for row in fetch(groups):
+    for row in sorted(fetch(groups), key=lambda row: bool(row["ahead"])):
         kind, key, first, last = row["kind"], row["key"], row["first"], row["last"]
         if kind not in ("feature", "tracking") or not key or row["period"] is None:
             found.unusable += row["rows"]
             continue
         period = Period(row["period"])
+        if row["ahead"] and period is not Period.AFTER:
+            found.future[kind, key] += row["rows"]
         if kind == "tracking":
             tracked = found.events.setdefault(key, Tracked(first, last))
-            tracked.first, tracked.last = min(tracked.first, first), max(tracked.last, last)
+            if not row["ahead"] or tracked.is_ahead(found.now):
+                tracked.first, tracked.last = min(tracked.first, first), max(tracked.last, last)
             tracked.counts[period] += row["rows"]
             continue
         found.flags.add(key)

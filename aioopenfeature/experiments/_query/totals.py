@@ -42,6 +42,8 @@ class Totals:
     valued: Counter[Selection] = attrs.Factory(Counter)
     #: Events since the split began whose keys were never evaluated, by name.
     strays: Counter[str] = attrs.Factory(Counter)
+    #: Events since the split began that have no targeting key, by name.
+    keyless: Counter[str] = attrs.Factory(Counter)
     #: The length and the first character of the keys of counted users, and of stray events.
     user_keys: Sample = attrs.Factory(Sample)
     stray_keys: defaultdict[str, Sample] = attrs.Factory(lambda: defaultdict(Sample))
@@ -171,7 +173,8 @@ def _count(
     )
     if row["stray"] is not None:
         event = columns.events[row["stray"]]
-        totals.strays[event] += int(row["sum_n_early_events"])
+        totals.strays[event] += int(row["sum_keys"])
+        totals.keyless[event] += int(row["sum_n_early_events"] - row["sum_keys"])
         totals.stray_keys[event] += _keys(row)
     if status is Status.COUNTED:
         totals.user_keys += _keys(row)
