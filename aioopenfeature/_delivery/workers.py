@@ -221,7 +221,7 @@ class Workers:
         if self._is_halted:
             return
         self._parked.append(woken := anyio.Event())
-        if self._lane.pending or self._lane.wake_at != 1 or self._schedule.is_finishing:
+        if self._lane.store.ready or self._lane.wake_at != 1 or self._schedule.is_finishing:
             self._lane.changed.notify()
         try:
             await woken.wait()

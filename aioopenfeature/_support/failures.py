@@ -1,9 +1,8 @@
 """Telling a plugin's failure from our own cancellation, describing it, and backing off."""
 
 import errno
-import random
+import os
 import re
-import socket
 from collections.abc import Iterable
 from itertools import islice
 from math import inf
@@ -23,7 +22,7 @@ _MOST_VALUES = 20_000
 _WITHHELD = "(the message is left out, since the batch is too large to check it against)"
 _STATUS = re.compile(r"HTTP \d{3}\b")
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EADDRNOTAVAIL)
-#: What httpx, aiohttp, urllib3, requests and botocore raise before they have sent anything.
+#: What sockets, httpx, aiohttp, urllib3, requests and botocore raise before they have sent anything.
 _CONNECT_ERRORS = frozenset(
     {
         "ClientConnectorError",
@@ -35,10 +34,9 @@ _CONNECT_ERRORS = frozenset(
         "EndpointConnectionError",
         "NewConnectionError",
         "PoolTimeout",
+        "gaierror",
     }
 )
-# Not the shared generator: an application that seeds that must get the same numbers every run.
-_random = random.SystemRandom()
 
 
 def is_failure(error: BaseException) -> bool:
@@ -69,9 +67,7 @@ def could_not_connect(error: BaseException | None, depth: int = 8) -> bool:
         return False
     if isinstance(error, BaseExceptionGroup):
         return all(could_not_connect(one, depth - 1) for one in error.exceptions)
-    if isinstance(error, socket.gaierror) or any(
-        kind.__name__ in _CONNECT_ERRORS for kind in type(error).__mro__
-    ):
+    if any(kind.__name__ in _CONNECT_ERRORS for kind in type(error).__mro__):
         return True
     # When a name has several addresses, asyncio joins their errors as text.
     if isinstance(error, OSError) and (
@@ -84,7 +80,8 @@ def could_not_connect(error: BaseException | None, depth: int = 8) -> bool:
 
 
 def jitter() -> float:
-    return _random.uniform(0.5, 1)
+    # Not `random`: an application that seeds it must get the same numbers on every run.
+    return 0.5 + int.from_bytes(os.urandom(4)) / 2**33
 
 
 def backoff(failures: int, jitter: float) -> float:
