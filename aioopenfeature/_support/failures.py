@@ -22,7 +22,7 @@ _MOST_VALUES = 20_000
 _WITHHELD = "(the message is left out, since the batch is too large to check it against)"
 _STATUS = re.compile(r"HTTP \d{3}\b")
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EADDRNOTAVAIL)
-#: What sockets, httpx, aiohttp, urllib3, requests and botocore raise before they have sent anything.
+#: What sockets, httpx, aiohttp, urllib3, requests and botocore raise before they send anything.
 _CONNECT_ERRORS = frozenset(
     {
         "ClientConnectorError",

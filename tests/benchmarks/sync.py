@@ -77,7 +77,7 @@ def run(quick):
         "A sync boolean evaluation, from memory",
         "µs of CPU",
         evaluations,
-        ("sync", "awaited", "needs at most 1.3"),
-        ("official", "sync", "needs 4"),
+        ("sync", "awaited"),
+        ("official", "sync"),
     )
-    show("A sync track call", "µs of CPU", tracks, ("sync", "awaited", "needs at most 1"))
+    show("A sync track call", "µs of CPU", tracks, ("sync", "awaited"))
