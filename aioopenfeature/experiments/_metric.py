@@ -31,8 +31,8 @@ class Metric:
         where: The values that the event's details must have. A list matches any of its values.
         window: How long after a user's first exposure events count, or a start and an end such as
             `("7d", "8d")`. The default is the report's window.
-        better: Whether `higher` or `lower` is the good direction. A guardrail that leaves it
-            out blocks shipping if it clearly moves either way.
+        better: Whether `higher`, the default, or `lower` is the good direction. A guardrail that
+            leaves it out blocks shipping if it clearly moves either way.
         guardrail: The metric must not get worse, and is no reason to ship.
         label: Its name in the report.
     """

@@ -131,15 +131,17 @@ class Findings:
     results: tuple[Comparison, ...]
     verdicts: Mapping[str, str]
     warnings: tuple[str, ...]
-    trusted: bool
-    splits: tuple[SplitSummary, ...]
-    segments: Mapping[str, Mapping[str, Segment]]
-    _formulas: Mapping[str, Formula] = attrs.field(repr=False)
-    _decision: Decision = attrs.field(repr=False)
-    _checks: tuple[Check, ...] = attrs.field(repr=False)
-    _dates: str = attrs.field(repr=False)
+    _formulas: Mapping[str, Formula] = attrs.field(repr=False, alias="metrics")
     _method: tuple[str, ...] = attrs.field(repr=False)
     _timeline: Mapping[str, tuple[Point, ...]] = attrs.field(repr=False)
+    trusted: bool = True
+    splits: tuple[SplitSummary, ...] = ()
+    segments: Mapping[str, Mapping[str, Segment]] = attrs.Factory(dict)
+    _decision: Decision = attrs.field(
+        default=Decision(Outcome.WITHHELD, ""), repr=False, alias="_decision"
+    )
+    _checks: tuple[Check, ...] = attrs.field(default=(), repr=False, alias="_checks")
+    _dates: str = attrs.field(default="", repr=False, alias="_dates")
 
     @property
     def sample_ratio_mismatch(self) -> bool:
