@@ -26,6 +26,7 @@ def anyio_backend(request):
 def caplog(caplog):
     """An instance that an earlier test left behind warns when it is collected: do that first."""
     gc.collect()
+    gc.freeze()  # The next test need not look through all the libraries again.
     return caplog
 
 

@@ -188,8 +188,14 @@ class PluginRunner:
         if host.ending:
             await self.changed.wait_until(self._has_recovered, min(delay, URGENT_BACKOFF))
         else:
-            signals = self.changed, host.changed
-            await Signal.wait_for_any(signals, lambda: self._has_recovered() or host.ending, delay)
+            await Signal.wait_for_any(
+                (self.changed, host.changed), lambda: self._has_recovered() or host.ending, delay
+            )
+        # While the host is ending, only events are a reason to try again.
+        signals = self.changed, *(lane.store.changed for lane in self.lanes)
+        await Signal.wait_for_any(
+            signals, lambda: not host.ending or any(lane.pending for lane in self.lanes)
+        )
 
     def _end(self, host: Host) -> bool:
         """Stop taking calls if the time has come, and say whether it has."""

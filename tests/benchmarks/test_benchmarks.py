@@ -28,6 +28,7 @@ def test_benchmarks_are_found_and_their_helpers_are_not():
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in RUN_ELSEWHERE])
+@pytest.mark.slow
 def test_a_benchmark_works(name):
     if message := missing_for(name):
         pytest.skip(message)

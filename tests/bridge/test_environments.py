@@ -40,11 +40,13 @@ def passed_in(version, *files):
 
 
 @pytest.mark.parametrize("version", ["0.9", "0.10", "0.11"])
+@pytest.mark.slow
 def test_the_bridge_works_with_this_version_of_the_sdk(version):
     assert " passed" in passed_in(version, *OWN_TESTS)
 
 
 @pytest.mark.parametrize(("version", "vendors"), [("0.9", 11), ("0.11", 9)])
+@pytest.mark.slow
 def test_the_real_providers_work(version, vendors):
     output = passed_in(version, "real_providers.py")
     rows = set(re.findall(r"table_says\[asyncio-(.+)\] PASSED", output))

@@ -195,6 +195,13 @@ async def test_an_exporter_in_an_outage_is_opened_again_and_loses_nothing(outage
     assert (store.names, store.log) == (["a"], ["open"] * 3 + ["close"])
 
 
+async def test_a_start_that_fails_does_not_try_to_open_again_as_it_stops():
+    store = Unopenable(*[PermissionError("read-only")] * 9)
+    with pytest.raises(PermissionError):
+        await OpenFeature(exporters=[store]).start()
+    assert store.log == ["open"]
+
+
 async def test_an_unstarted_instance_logs_its_errors_and_raises_none(caplog):
     api = OpenFeature(Slow(ProviderFatalError("bad key"), ready=True))
     details = await api.get_client().get_boolean_details("flag", False)

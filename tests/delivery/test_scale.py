@@ -19,6 +19,7 @@ def needs_proc():
         pytest.skip("peak memory is read from /proc, which this system lacks")
 
 
+@pytest.mark.slow
 def test_a_provider_that_never_answers_bounds_memory_and_tasks(backend):
     out, _ = run_script(
         PEAK

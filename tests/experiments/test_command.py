@@ -200,6 +200,7 @@ def test_the_example_will_not_double_its_events(tmp_path):
     assert (done.returncode, "is not empty" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_both_ways_agree():
     output = run([sys.executable, "-m", "tests.benchmarks.report", "--quick"], ROOT)
     assert "Both ways gave the same numbers." in output

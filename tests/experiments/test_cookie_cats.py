@@ -67,6 +67,7 @@ def assert_gives(row, control_mean, mean, lift, low, high, p_value):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_the_reference_results_from_each_format(folder, format):
     result = ask(folder / format, EXPECTED)
     assert result.users == {"gate_30": 44_700, "gate_40": 45_489}
@@ -78,6 +79,7 @@ def test_the_reference_results_from_each_format(folder, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_capped_at_493_rounds(folder, format):
     # That is the 99th percentile of all players. The cap leaves out the 3,994 with no rounds.
     percentile = 100 - 90_189 / (90_189 - 3_994)

@@ -181,6 +181,7 @@ def spark(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")  # Ibis on pandas 3
 @pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")  # PySpark, at each query
 @pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.slow
 def test_spark_gives_what_duckdb_gives(spark, folder, question):
     tables = [spark.read_parquet(folder / kind) for kind in ("feature", "tracking")]
     result, expected = ask(tables, **question), ask(folder, **question)

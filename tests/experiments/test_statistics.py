@@ -126,6 +126,7 @@ def looks(rng, measure, sizes, lift=0.0):
 @pytest.mark.parametrize(
     ("measure", "sizes"), [("share", (250, 250)), ("sum", (250, 250)), ("share", (900, 100))]
 )
+@pytest.mark.slow
 def test_false_alarms_in_aa_simulations(measure, sizes):
     from numpy.random import default_rng
 

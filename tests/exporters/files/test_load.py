@@ -26,6 +26,7 @@ def values_in(path):
     ("format", "backend"),
     [("jsonl", "asyncio"), ("jsonl", "trio"), ("csv", "asyncio"), ("parquet", "asyncio")],
 )
+@pytest.mark.slow
 def test_a_million_events_in_a_tight_loop_all_arrive_in_under_200_mb(tmp_path, format, backend):
     if format == "parquet":
         needs_parquet()
@@ -54,6 +55,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_several_tight_loops_at_once_lose_nothing(tmp_path):
     async def backfill(user):
         for _ in range(40_000):
