@@ -48,12 +48,19 @@ class Pacer:
         health = lane.health
         if (health.outage or health.state is SinkState.FATAL) and not lane.store.is_writing:
             return
+        if not (_is_alive(lane) or _lacks_a_worker(lane) or _is_in_thread(lane)):
+            return
         if (pauses := self._pauses.get(lane)) is None:
             pauses = self._pauses[lane] = _Pauses()
         if pauses.credit <= 0 and not pauses.earn_by_time(lane) and not _lacks_a_worker(lane):
             return
         if (task := loop_holder()) is not None:
             await pauses.pause(lane, task)
+
+
+def _is_alive(lane: Lane) -> bool:
+    """Say whether the sink has shown that it answers, or has yet to have the chance."""
+    return lane.ledger.last_delivery is not None or lane.health.state is SinkState.STARTING
 
 
 def _lacks_a_worker(lane: Lane) -> bool:
@@ -98,8 +105,7 @@ class _Pauses:
         if (left := self._led_until - monotonic()) > 0:
             await self._ended.wait_until(lambda: not self._led_until, left)
             return
-        is_alive = lane.ledger.last_delivery or lane.health.state is SinkState.STARTING
-        if _lacks_a_worker(lane) or _is_in_thread(lane) or (is_flood and is_alive):
+        if _lacks_a_worker(lane) or _is_in_thread(lane) or (is_flood and _is_alive(lane)):
             self._led_until = monotonic() + durations.LONGEST_PAUSE
             try:
                 await self._lead(lane, is_flood)

@@ -8,7 +8,8 @@ pytestmark = pytest.mark.anyio
 
 
 def small(overflow, size=3):
-    return Delivery(queue_size=size, overflow=overflow, max_concurrency=1, batch_size=1)
+    # A stalled call must not time out, however slowly the test runs.
+    return Delivery(size, overflow, max_concurrency=1, batch_size=1, timeout=3600)
 
 
 async def occupy(api, sink):
