@@ -52,9 +52,9 @@ class Pacer:
             return
         if (pauses := self._pauses.get(lane)) is None:
             pauses = self._pauses[lane] = _Pauses()
-        if pauses.credit <= 0 and not pauses.earn_by_time(lane) and not _lacks_a_worker(lane):
-            return
-        if (task := loop_holder()) is not None:
+        has_credit = pauses.credit > 0 or pauses.earn_by_time(lane)
+        is_free = lane.store.is_writing or _lacks_a_worker(lane)
+        if (has_credit or is_free) and (task := loop_holder()) is not None:
             await pauses.pause(lane, task)
 
 
@@ -86,8 +86,8 @@ class _Pauses:
         self._last_turn, self._in_this_turn = 0, 0
 
     def earn_by_time(self, lane: Lane) -> bool:
-        """Now and then, give another chance to a sink that delivers or a spool that writes."""
-        latest = time() if lane.store.is_writing else lane.ledger.last_delivery or 0
+        """Now and then, give another chance to a sink that delivers."""
+        latest = lane.ledger.last_delivery or 0
         if latest > self._earned_at:
             earned = min((latest - self._earned_at) * _EARNED_BY_TIME, durations.FIRST_CREDIT)
             self.credit, self._earned_at = self.credit + earned, latest
@@ -117,10 +117,10 @@ class _Pauses:
         for step in range(_STEPS):
             if lane.store.fullness < _RELIEVED:
                 return
-            is_flood = (
-                is_flood or self._in_this_turn >= _FLOOD_FROM_ALL
-            )  # It came after the leader.
-            if _lacks_a_worker(lane):
+            is_flood |= self._in_this_turn >= _FLOOD_FROM_ALL  # It may have come after the leader.
+            if lane.store.is_writing:  # The spool's thread is ours, and waits for no server.
+                await anyio.sleep(durations.NAP)
+            elif _lacks_a_worker(lane):
                 await (checkpoint() if step < _WAKING_STEPS else anyio.sleep(durations.NAP))
             elif self.credit > 0 and (is_flood or _is_in_thread(lane)):
                 await self._nap(is_flood)
@@ -132,7 +132,9 @@ class _Pauses:
         used = process_time if is_flood else lambda: process_time() - thread_time()
         began, before = monotonic(), used()
         await anyio.sleep(durations.NAP)
-        earned = (used() - before) * _EARNED_BY_WORK - max(monotonic() - began, durations.NAP)
+        # A nap that lasted long did so because other tasks held the loop, which is not its cost.
+        cost = min(max(monotonic() - began, durations.NAP), 4 * durations.NAP)
+        earned = (used() - before) * _EARNED_BY_WORK - cost
         self.credit = max(min(self.credit + earned, durations.MOST_CREDIT), -durations.NAP)
         self._earned_at = time()
 

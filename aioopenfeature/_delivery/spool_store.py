@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from enum import Enum, auto
 from itertools import islice
+from math import inf
 from pathlib import Path
 from time import monotonic, sleep
 
@@ -75,6 +76,7 @@ class SpoolStore(SpoolBuffers):
         self._hurries = self._checked = 0
         #: Whether the last write found no room, so that only the sink can make progress.
         self._is_blocked = False
+        self._step_began = inf
 
     # From the lane, in any thread.
 
@@ -148,7 +150,8 @@ class SpoolStore(SpoolBuffers):
 
     @property
     def is_writing(self) -> bool:
-        return not (self.is_closed or self._files.is_failing or self._is_blocked)
+        is_hung = monotonic() > self._step_began + DISK_POLL
+        return not (self.is_closed or self._files.is_failing or self._is_blocked or is_hung)
 
     def is_saved_through(self, number: int, check: int) -> bool | None:
         oldest = self._writing or self._intake
@@ -217,7 +220,7 @@ class SpoolStore(SpoolBuffers):
 
     def _step(self) -> bool:
         """Do a little of each job, and say whether there is more to do at once."""
-        files = self._files
+        files, self._step_began = self._files, monotonic()
         with self._lock:
             settled, self._settled = self._settled, []
             refusals, self._refusals = self._refusals, {}
@@ -233,7 +236,7 @@ class SpoolStore(SpoolBuffers):
             has_more = self._save_memory_only() | self._write() | self._refill()
         with self._lock:
             self._note_safe(settled)
-            self._checked = check
+            self._checked, self._step_began = check, inf
             self._on_change(self._is_blocked or self._loaded_bytes >= self._share)
         self.changed.notify()
         self._ledger.report()
