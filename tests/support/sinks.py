@@ -168,10 +168,10 @@ def on_mock_clock(test):
 
     @functools.wraps(test)
     def run(**fixtures):
-        from trio.testing import MockClock
+        import trio.testing
 
-        options = {"clock": MockClock(autojump_threshold=0)}
-        anyio.run(functools.partial(test, **fixtures), backend="trio", backend_options=options)
+        clock = trio.testing.MockClock(autojump_threshold=0)
+        trio.run(functools.partial(test, **fixtures), clock=clock)
 
     return run
 
