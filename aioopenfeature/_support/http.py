@@ -6,6 +6,7 @@ secret, and spends time on cookies and redirects, neither of which is wanted her
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -24,6 +25,8 @@ from aioopenfeature._support.process import abandon
 from aioopenfeature._support.threads import ThreadPool
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 _MAX_CONNECTIONS = 256
@@ -164,7 +167,7 @@ class HttpClient:
         # httpx2 finds proxies only in its client, so urllib does it here.
         proxies = {} if proxy_bypass(self._url.netloc) else getproxies()
         proxy = proxies.get(self._url.scheme) or proxies.get("all")
-        trusted = httpx2.create_ssl_context()
+        trusted = _trusted()
 
         def transport(kept_connections: int | None) -> httpx2.AsyncHTTPTransport:
             return httpx2.AsyncHTTPTransport(
@@ -181,6 +184,18 @@ class HttpClient:
             return _Transports(pooled=transport(None), fresh=transport(0))
         except (httpx2.InvalidURL, ValueError):
             raise ValueError("the environment's proxy setting is not a valid proxy URL") from None
+
+
+def _trusted() -> "ssl.SSLContext":
+    import ssl
+
+    import httpx2
+
+    # Given SSL_CERT_FILE, httpx2 trusts that file alone. OpenSSL keeps the system's directory too,
+    # so a program that adds its company's authority can still reach public servers.
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        return ssl.create_default_context()
+    return httpx2.create_ssl_context()
 
 
 async def _send(transports: _Transports, request: "httpx2.Request") -> "httpx2.Response":
