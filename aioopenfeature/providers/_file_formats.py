@@ -7,10 +7,11 @@ from typing import Any
 
 import attrs
 
+from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.providers._engine.flag_set import FlagSet
 from aioopenfeature.providers._engine.flagd import compile_flagd
 from aioopenfeature.providers._engine.fractional import Hashing
-from aioopenfeature.providers._engine.goff import compile_goff
+from aioopenfeature.providers._engine.packing import unpack
 from aioopenfeature.providers._file_syntax import Names, is_resource, parse
 
 _HOLDS_FLAGS = re.compile(r'\b(variants|variations|flags"?:)')
@@ -57,7 +58,9 @@ class FlagReader:
         if _goff_configuration(document) is None:
             _refuse_foreign(document)
             return compile_flagd(document, self.hashing, strict=self.strict, previous=previous)
-        del document  # Each full collection of garbage would go through it.
+        # Only this format needs the hash library, which an upgrade without extras leaves out.
+        with needs_extra("file", "GO Feature Flag's format"):
+            from aioopenfeature.providers._engine.goff import compile_goff
         configuration = _goff_configuration(self._unwrap(text, suffix, Names.GOFF))
         return compile_goff(configuration, strict=self.strict, previous=previous)
 
@@ -66,15 +69,17 @@ class FlagReader:
         document = parse(text, suffix, names, strict=self.strict)
         if not is_resource(document) or "flags" in document:
             return document
-        listed = document.get("items")
+        listed = unpack(document.get("items"))
         resources = list(filter(is_resource, listed)) if isinstance(listed, list) else [document]
-        found = [each for resource in resources for each in self._held(resource, names)]
+        found = [each for item in resources for each in self._held(unpack(item), names)]
         if len(found) == 1:
             return found[0][1]
         if found:
             places = ", ".join(place for place, _ in found)
             raise ValueError(f"holds several flag definitions, and must hold one: {places}")
-        kinds = ", ".join(sorted({str(resource["kind"]) for resource in resources or [document]}))
+        kinds = ", ".join(
+            sorted({str(unpack(resource["kind"])) for resource in resources or [document]})
+        )
         raise ValueError(f"is a Kubernetes manifest ({kinds}) that holds no flag definition")
 
     def _held(self, resource: dict[str, Any], names: Names) -> Iterator[tuple[str, Any]]:
@@ -100,9 +105,10 @@ def _part(document: dict[str, Any], name: str) -> dict[str, Any]:
     return part if isinstance(part := document.get(name), dict) else {}
 
 
-def _entries(collection: object) -> list[dict[str, Any]]:
+def _entries(collection: object) -> Iterator[dict[str, Any]]:
     entries = list(collection.values()) if isinstance(collection, dict) else collection
-    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+    unpacked = map(unpack, entries if isinstance(entries, list) else ())
+    return (entry for entry in unpacked if isinstance(entry, dict))
 
 
 def _is_flagd(document: dict[str, Any]) -> bool:
@@ -130,6 +136,7 @@ def _goff_configuration(document: object) -> dict[str, Any] | None:
 def _refuse_foreign(document: object) -> None:
     if not isinstance(document, dict) or _is_flagd(document) or document.get("flags") in ({}, []):
         return
+    document = unpack(document)
     flags = [
         *_entries(document.get("flags")),
         *_entries(document.get("features")),

@@ -14,6 +14,7 @@ import msgspec
 import yaml
 
 from aioopenfeature.providers._engine.fields import MAX_BYTES
+from aioopenfeature.providers._engine.packing import pack, unpack
 
 _MAX_DEPTH = 100
 
@@ -85,7 +86,10 @@ def decode(data: bytes) -> str:
 
 
 def parse(text: str, suffix: str, names: Names, *, strict: bool) -> Any:
-    """Parse as the suffix says, or else as the start suggests."""
+    """Parse as the suffix says, or else as the start suggests.
+
+    The values at the top level, and those under `flags`, may be left packed.
+    """
     if not text.strip():
         raise ValueError("the file is empty")
     suffix = suffix.lower()
@@ -99,15 +103,26 @@ def parse(text: str, suffix: str, names: Names, *, strict: bool) -> Any:
 
 
 def _parse_json(text: str, strict: bool) -> Any:
-    # Either hook is Python code, so the event loop's thread gets its turns during a long parse.
-    build = _unique if strict else lambda pairs: dict(pairs)
+    # This pass only finds faults, and keeps nothing. Either hook is Python code, so the event
+    # loop's thread gets its turns during a long parse.
+    check = _check_unique if strict else lambda _: None
     try:
-        return json.loads(
-            text, object_pairs_hook=build, parse_float=_finite, parse_constant=_finite
-        )
+        json.loads(text, object_pairs_hook=check, parse_float=_finite, parse_constant=_finite)
     except json.JSONDecodeError as error:
         problem = error.msg + _hint(text, error.lineno - 1, error.colno - 1, _JSON_HINTS)
         raise ValueError(f"line {error.lineno}, column {error.colno}: {problem}") from None
+    document = _members(text)
+    if isinstance(document, dict) and type(flags := document.get("flags")) is msgspec.Raw:
+        document["flags"] = _members(str(flags, "utf-8"))
+    return document
+
+
+def _members(text: str) -> Any:
+    """Read valid JSON, leaving an object's values packed."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except ValueError:  # It is no object, or it holds half of a surrogate pair.
+        return unpack(msgspec.Raw(text))
 
 
 def _parse_toml(text: str) -> Any:
@@ -130,12 +145,10 @@ def _hint(text: str, line: int, column: int, hints: dict[str, str]) -> str:
     return f" ({hint})" if hint else ""
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
+def _check_unique(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} appears twice in one object")
-    return mapping
 
 
 def _finite(text: str) -> float:
@@ -173,6 +186,8 @@ class _YamlBuilder:
         self._events = events
         #: Each anchor's value, and about how long that is when written out.
         self._anchors: dict[str, tuple[Any, int]] = {}
+        #: How deep the flags lie under the top-level key that is being read.
+        self._flag_depth = 1
         self._size = 0
         self._room = MAX_BYTES - file_size
 
@@ -236,6 +251,8 @@ class _YamlBuilder:
             if key is None and isinstance(event, yaml.ScalarEvent):
                 key = event.value
             key = key if isinstance(key, str) else json.dumps(key)
+            if depth == 1:
+                self._flag_depth = 2 if key == "flags" else 1
             opens_data = self._names is Names.GOFF and depth > 1 and key in _GOFF_DATA
             as_text = not data and key in self._names.value
             value = self._node(next(self._events), depth, as_text, data or opens_data)
@@ -247,7 +264,7 @@ class _YamlBuilder:
             elif key in own:
                 raise _fault(event.start_mark, f"the key {key!r} appears twice")
             else:
-                own[key] = value
+                own[key] = pack(value) if depth == self._flag_depth else value
         return inherited | own
 
 

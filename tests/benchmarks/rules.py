@@ -1,6 +1,7 @@
 """CPU for a flag with a rule and a split, read from a file, beside other engines; and loading."""
 
 import asyncio
+import gc
 import json
 import os
 import subprocess
@@ -8,9 +9,12 @@ import tempfile
 import time
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 from textwrap import indent
 
+import anyio
+import anyio.lowlevel
 import yaml
 from growthbook import GrowthBook
 from ldclient import Config, Context, LDClient
@@ -189,9 +193,10 @@ def evaluate(folder, rounds, count):
 
 
 def load_once(path):
-    """Give the milliseconds of CPU that loading takes, and the most used between two loop turns."""
+    """Give milliseconds of CPU: for loading, the most between two loop turns, and a collection."""
 
     async def main():
+        await anyio.lowlevel.checkpoint()  # Imports anyio's backend, as an instance's start does.
         provider = FileProvider(path, poll_interval=0)
         began = last = time.process_time()
         longest, loading = 0, asyncio.ensure_future(provider.initialize(EvaluationContext()))
@@ -200,34 +205,47 @@ def load_once(path):
             await asyncio.sleep(0.001)
             longest, last = max(longest, (now := time.process_time()) - last), now
         loading.result()
+        used = last - began - (time.thread_time() - own)
         assert (
             await provider.resolve_boolean_details("flag-7", True, EvaluationContext("u"))
         ).split
-        return [(last - began - (time.thread_time() - own)) * 1e3, longest * 1e3]
+        began = time.process_time()
+        gc.collect()
+        return [used * 1e3, longest * 1e3, (time.process_time() - began) * 1e3]
 
     return asyncio.run(main())
 
 
+def flag_file(form, suffix, size, own_variants):
+    """Each flag has a rule of its own. With `own_variants`, no two have an answer in common."""
+    flag = flagd() if form == "flagd" else GOFF
+    text = json.dumps({"flag-N": flag}).replace("free", "plan-N")
+    text = text.replace('"on"', '"on-N"') if own_variants else text
+    text = text[1:-1] if suffix == "json" else yaml.safe_dump(json.loads(text))
+    flags = [text.replace("-N", f"-{number}") for number in range(size)]
+    if suffix == "json":
+        content = f"{{{','.join(flags)}}}"
+        return f'{{"flags": {content}}}' if form == "flagd" else content
+    return "flags:\n" + indent("".join(flags), "  ") if form == "flagd" else "".join(flags)
+
+
 def load(folder, rounds, count):
-    for label, suffix, write in [("JSON", "json", json.dumps), ("YAML", "yaml", yaml.safe_dump)]:
-        for form, flag in [("flagd", flagd()), ("GOFF", GOFF)]:
-            contenders, text = {}, write({"KEY": json.loads(json.dumps(flag))})
-            for size in (count // 10, count):
-                keys = [f"flag-{number}" for number in range(size)]
-                if suffix == "json":
-                    flags = dict.fromkeys(keys, flag)
-                    content = write({"flags": flags} if form == "flagd" else flags)
-                else:
-                    content = "".join(text.replace("KEY", key) for key in keys)
-                    content = "flags:\n" + indent(content, "  ") if form == "flagd" else content
-                path = folder / f"{form}-{size}.{suffix}"
-                path.write_text(content)
-                contenders[f"{size:,} flags"] = partial(in_child, "rules", "load_once", str(path))
-            results = interleave(rounds, contenders)
-            few, many = results
-            figures = {name: [cpu for cpu, _ in each] for name, each in results.items()}
-            figures["the loop's longest wait"] = [wait for _, wait in results[many]]
-            show(f"Loading {form}'s format from {label}", "ms of CPU", figures, (many, few, ""))
+    few, many, unlike = f"{count // 10:,} flags", f"{count:,} flags", "with no answer in common"
+    files = {few: (count // 10, False), many: (count, False), unlike: (count, True)}
+    for suffix, form in product(["json", "yaml"], ["flagd", "GOFF"]):
+        contenders = {}
+        for number, (name, shape) in enumerate(files.items()):
+            path = folder / f"{form}-{number}.{suffix}"
+            path.write_text(flag_file(form, suffix, *shape))
+            contenders[name] = partial(in_child, "rules", "load_once", str(path))
+        results = interleave(rounds, contenders)
+        figures = {name: [cpu for cpu, _, _ in results[name]] for name in (few, many)}
+        figures["the loop's longest wait"] = [wait for _, wait, _ in results[many]]
+        figures[f"the same, {unlike}"] = [wait for _, wait, _ in results[unlike]]
+        for name in (few, many):
+            figures[f"a full collection after {name}"] = [last for _, _, last in results[name]]
+        title = f"Loading {form}'s format from {suffix.upper()}"
+        show(title, "ms of CPU", figures, (many, few, ""))
 
 
 def run(quick):

@@ -142,7 +142,7 @@ def test_bad_settings_raise_at_once(options, message):
         FileProvider(**options)
 
 
-@pytest.mark.parametrize("library", ["yaml", "mmh3", "cbor2", "semver", "fnv_hash_fast"])
+@pytest.mark.parametrize("library", ["yaml", "mmh3", "cbor2", "semver"])
 def test_a_missing_extra_is_named(library):
     script = (
         f"import sys; sys.modules[{library!r}] = None\n"
@@ -150,3 +150,23 @@ def test_a_missing_extra_is_named(library):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "ImportError: FileProvider needs the extra aioopenfeature[file]" in done.stderr
+
+
+def test_flagds_format_needs_no_library_that_0_1_0_lacked(tmp_path):
+    (tmp_path / "flagd.json").write_text(document(targeting=SPLIT))
+    (tmp_path / "goff.json").write_text('{"a": {"variations": {"on": true}}}')
+    script = """
+import anyio, sys
+sys.modules["fnv_hash_fast"] = None
+from aioopenfeature import OpenFeature
+from aioopenfeature.providers import FileProvider
+async def main(path):
+    async with OpenFeature(FileProvider(path)) as api:
+        print(await api.get_client().get_string_value("checkout", "?", {"targetingKey": "user-0"}))
+anyio.run(main, "flagd.json")
+anyio.run(main, "goff.json")
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "B\n"
+    assert "GO Feature Flag's format needs the extra aioopenfeature[file]" in done.stderr

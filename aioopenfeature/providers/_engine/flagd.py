@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
-from aioopenfeature._model.snapshot import freeze_mapping, to_plain
+from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import ErrorCode
 from aioopenfeature.providers._engine.dialect import Dialect, MalformedError, Operator, predicate
@@ -23,11 +23,13 @@ from aioopenfeature.providers._engine.flag_set import (
     whole,
 )
 from aioopenfeature.providers._engine.flagd_format import read_flags
+from aioopenfeature.providers._engine.flagd_mistakes import likely_mistakes
 from aioopenfeature.providers._engine.fractional import Fractional, Hashing
 from aioopenfeature.providers._engine.logic import FORMS, Logic, call_of, is_constant
 from aioopenfeature.providers._engine.logic_go import EXTENSIONS, RELEASED_FLAGD
 from aioopenfeature.providers._engine.logic_python import PYTHON
 from aioopenfeature.providers._engine.nodes import Node, Pair, Part, always
+from aioopenfeature.providers._engine.packing import Pool
 from aioopenfeature.providers._engine.versions import Spelling, precedence
 
 _VERSION_TESTS: dict[str, Callable[[Any, Any], bool]] = {
@@ -47,19 +49,23 @@ def compile_flagd(
     document: object, hashing: Hashing, *, strict: bool, previous: FlagSet | None = None
 ) -> FlagSet:
     """Compile a flagd definition. A mistake that is not served is a `ValueError`."""
-    dialect = _dialect(hashing, strict)
+    dialect, pool = _dialect(hashing, strict), Pool()
 
     def compile_flag(key: str, flag: dict[str, Any], warn: Warn) -> Evaluator:
-        metadata = freeze_mapping(flag["metadata"], "flag metadata")
+        metadata = pool.metadata(flag["metadata"])
         if flag["state"] == "DISABLED":
-            return always(
+            return pool.always(
                 FlagResolutionDetails(None, reason=Reason.DISABLED, flag_metadata=metadata)
             )
+        if flag["has_stray_split"]:
+            warn("its fractional is ignored, as it is a field of the flag; put it under targeting")
+        for mistake in likely_mistakes(flag["targeting"]):
+            warn(mistake)
         values = to_plain(flag["variants"])
         values = values if strict else {name: whole(value) for name, value in values.items()}
         variants = _Variants(key, values, flag["defaultVariant"], metadata, hashing)
         if flag["targeting"] in (None, {}):
-            return always(variants.default(Reason.STATIC))
+            return pool.always(variants.default(Reason.STATIC))
         fractional = Fractional(key, hashing, strict, variants)
         builtins: dict[str, Node] = {
             "targetingKey": _targeting_key,
@@ -67,7 +73,7 @@ def compile_flagd(
             "$flagd.flagKey": always(key),
         }
         logic = Logic(dialect, builtins, warn, {"fractional": fractional.value})
-        return _outcome(logic, fractional, flag["targeting"])
+        return _outcome(logic, fractional, pool, flag["targeting"])
 
     flags = read_flags(document, {*FORMS, *dialect.operators, "fractional"}, strict=strict)
     return FlagSet(flags, compile_flag, strict=strict, previous=previous)
@@ -103,18 +109,19 @@ class _Variants(Part, frozen=True):
         return FlagResolutionDetails(value, None, None, reason, name, self.metadata)
 
 
-def _outcome(logic: Logic, fractional: Fractional, rule: Any) -> Evaluator:
+def _outcome(logic: Logic, fractional: Fractional, pool: Pool, rule: Any) -> Evaluator:
     """Compile a rule that stands where its result is the flag's variant."""
     answer_for = fractional.answer_for
     if is_constant(rule):
-        return always(answer_for(rule))
+        return pool.always(answer_for(rule))
     name, operands = call_of(rule)
     if name in ("if", "?:"):
-        return logic.choice(operands, partial(_outcome, logic, fractional))
+        return logic.choice(operands, partial(_outcome, logic, fractional, pool))
     if name == "fractional":
-        return fractional.outcome(logic, operands)
+        return fractional.outcome(logic, operands, pool)
     if name in ("and", "or") and len(operands) > 1:
-        first, last = logic.value({name: operands[:-1]}), _outcome(logic, fractional, operands[-1])
+        first = logic.value({name: operands[:-1]})
+        last = _outcome(logic, fractional, pool, operands[-1])
         truthy, decisive = logic.dialect.truthy, name == "or"
 
         def decide(context: EvaluationContext) -> Answer:

@@ -18,6 +18,7 @@ from aioopenfeature.providers._engine.fields import (
     record,
 )
 from aioopenfeature.providers._engine.logic import MAX_DEPTH, TOO_DEEP
+from aioopenfeature.providers._engine.packing import unpack
 
 _FILE_FIELDS = ("flags", "metadata", "$evaluators")
 _FLAG_FIELDS = ("state", "variants", "defaultVariant", "targeting", "metadata")
@@ -26,20 +27,16 @@ _FLAG_FIELDS = ("state", "variants", "defaultVariant", "targeting", "metadata")
 def read_flags(
     document: object, operators: Collection[str], *, strict: bool
 ) -> Iterator[tuple[str, Any]]:
-    """Give each flag's known fields, with shared parts written out, or why it is broken.
-
-    Flags are taken out of the document as they are read, which keeps garbage collections short.
-    """
+    """Give each flag's known fields, with shared parts written out, or why it is broken."""
     if not isinstance(document, dict):
         raise ValueError('the top level must be a mapping with the key "flags"')
     top = record("the top level", document, _FILE_FIELDS, strict=strict)
     if "flags" not in top:
         raise ValueError('the top level has no "flags"')
     reader = _Reader(top, operators, strict)
-    flags = _by_key(top["flags"], strict)
-    for key in list(flags):
+    for key, flag in _by_key(top["flags"], strict).items():
         try:
-            yield key, reader.flag(f"flags.{key}", flags.pop(key))
+            yield key, reader.flag(f"flags.{key}", unpack(flag))
         except ValueError as error:
             if strict or reader.size > MAX_BYTES:
                 raise
@@ -50,9 +47,9 @@ class _Reader:
     def __init__(self, top: dict[str, Any], operators: Collection[str], strict: bool) -> None:
         self._operators = operators
         self._strict = strict
-        self._metadata = self._read_metadata("metadata", top.get("metadata"))
+        self._metadata = self._read_metadata("metadata", unpack(top.get("metadata")))
         self._metadata_size = len(json.dumps(self._metadata))
-        self._evaluators = mapping("$evaluators", top.get("$evaluators") or {})
+        self._evaluators = mapping("$evaluators", unpack(top.get("$evaluators")) or {})
         #: Each shared rule once written out, its length and its depth. None while under way.
         self._shared: dict[str, tuple[Any, int, int] | None] = {}
         self._deepest = 0
@@ -82,6 +79,7 @@ class _Reader:
             "defaultVariant": default,
             "targeting": targeting,
             "metadata": self._metadata | metadata,
+            "has_stray_split": "fractional" in flag,
         }
 
     def _rule(self, place: str, rule: Any, depth: int) -> Any:
@@ -184,6 +182,7 @@ def _outcomes(rule: Any) -> Iterator[str]:
 
 def _by_key(flags: object, strict: bool) -> dict[str, Any]:
     """flagd also allows a list of flags, each with its `key`."""
+    flags = flags if isinstance(flags, dict) else unpack(flags)
     if not isinstance(flags, list):
         return mapping("flags", {} if flags is None and not strict else flags)
     keyed = {}

@@ -24,6 +24,7 @@ from aioopenfeature.providers._engine.flag_set import (
 )
 from aioopenfeature.providers._engine.logic import Logic, call_of, is_constant, parts_of
 from aioopenfeature.providers._engine.nodes import Node, Part
+from aioopenfeature.providers._engine.packing import Pool
 
 _MAX_TOTAL = 2**31 - 1
 #: The head of CBOR's encoding of short text, by its length. The library takes longer to encode
@@ -52,16 +53,17 @@ class Fractional(Part, frozen=True):
         """Compile a split whose result goes into another operator."""
         return self._general(logic, operands).variant
 
-    def outcome(self, logic: Logic, operands: list[Any]) -> Evaluator:
+    def outcome(self, logic: Logic, operands: list[Any], pool: Pool) -> Evaluator:
         """Compile a split that picks the flag's variant, so that its answers say so."""
         general, arms = self._general(logic, operands), _input_and_arms(operands)[1]
         weights = self.weights(arms) if is_constant(arms) else None
         if weights is None:
             return general.answer
-        answers = tuple(self.answers(arms, weights))
+        answers = pool.answers(self.answers(arms, weights))
+        general = replace(general, arms=pool.data(general.arms))
         heads = _TEXT_HEADS if self.hashing is Hashing.V3 else _NO_HEADS
         prefix = b"" if general.read else self.prefix()
-        ends = tuple(accumulate(weights))
+        ends = pool.data(tuple(accumulate(weights)))
         return _Prepared(general.read, prefix, heads, ends, ends[-1], answers, general).answer
 
     def prefix(self) -> bytes:

@@ -30,6 +30,7 @@ from aioopenfeature.providers._engine.flag_set import (
 from aioopenfeature.providers._engine.goff_format import Data
 from aioopenfeature.providers._engine.goff_query import QUERY_FAILURES, compile_query
 from aioopenfeature.providers._engine.nodes import Node, Pair, Part
+from aioopenfeature.providers._engine.packing import Pool, unpack
 
 #: A split has this many buckets for each percent.
 _BUCKETS = 1000
@@ -43,18 +44,19 @@ def compile_goff(
     A mistake that is not served is a `ValueError`.
     """
     top = mapping("the configuration", configuration)
-    added = mapping("evaluationContextEnrichment", top.get("evaluationContextEnrichment") or {})
+    field = "evaluationContextEnrichment"
+    added, pool = mapping(field, unpack(top.get(field)) or {}), Pool()
     enrichment = freeze_mapping(added, "the evaluation context enrichment")
 
     def read_flags() -> Iterator[tuple[str, Any]]:
         for key, flag in mapping("flags", top.get("flags") or {}).items():
             try:
-                yield key, goff_format.read_flag(key, flag, strict=strict)
+                yield key, goff_format.read_flag(key, unpack(flag), strict=strict)
             except ValueError as error:
                 yield key, error
 
     def compile_flag(key: str, flag: Data, warn: Warn) -> Evaluator:
-        evaluate = _Compiler(key, flag, warn, strict).compile()
+        evaluate = _Compiler(key, flag, warn, strict, pool).compile()
         return Pair(enrich, evaluate).piped if enrichment else evaluate
 
     def enrich(context: EvaluationContext) -> EvaluationContext:
@@ -169,13 +171,14 @@ def _disabled(metadata: Mapping[str, Any]) -> Answer:
 
 
 class _Compiler:
-    def __init__(self, key: str, flag: Data, warn: Warn, strict: bool) -> None:
+    def __init__(self, key: str, flag: Data, warn: Warn, strict: bool, pool: Pool) -> None:
+        self._pool = pool
         self._key = key
         self._flag = flag
         self._warn = warn
         self._strict = strict
         self._queries: dict[str, Node] = {}
-        self._metadata = freeze_mapping(flag.get("metadata"), "flag metadata")
+        self._metadata = pool.metadata(flag.get("metadata"))
         self._by: str | None = flag.get("bucketingKey") or None
         self._hashes = any(
             rule.get("percentage") or "progressiveRollout" in rule
@@ -198,7 +201,7 @@ class _Compiler:
         settings: Data = {"version": flag["version"]} if flag.get("version") else {}
         if flag.get("trackEvents") is False:
             settings[TRACK_EVENTS] = False
-        metadata = FrozenDict(self._metadata | settings) if settings else self._metadata
+        metadata = self._pool.extended(self._metadata, settings) if settings else self._metadata
         rules = tuple(
             _Rule(self._query(f"{place}.targeting[{n}]", rule), self._serving(flag, rule, metadata))
             for n, rule in enumerate(flag.get("targeting", ()))
@@ -223,7 +226,7 @@ class _Compiler:
         return self._queries[text]
 
     def _serving(
-        self, flag: Data, rule: Data, metadata: Mapping[str, Any], last: bool = False
+        self, flag: Data, rule: Data, metadata: FrozenDict, last: bool = False
     ) -> _Serving:
         shares, ramp = rule.get("percentage"), rule.get("progressiveRollout")
         reason: str = Reason.TARGETING_MATCH
@@ -233,7 +236,7 @@ class _Compiler:
             reason = Reason.DEFAULT if flag.get("targeting") else Reason.STATIC
         named = metadata
         if rule.get("name") and not last:
-            named = FrozenDict({**metadata, "evaluatedRuleName": rule["name"]})
+            named = self._pool.extended(metadata, {"evaluatedRuleName": rule["name"]})
 
         def broken(problem: str) -> Answer:
             return failure(ErrorCode.GENERAL, f"Flag {self._key!r}: {problem}", metadata)
@@ -253,7 +256,7 @@ class _Compiler:
                 return _Fixed(broken("a percentage is negative"))
             return self._percentages(shares, answer, broken("its percentages leave this user out"))
         if "variation" in rule:
-            return _Fixed(answer(rule["variation"]))
+            return _Fixed(self._pool.answer(answer(rule["variation"])))
         return _Fixed(broken("a rule serves nothing"))
 
     def _percentages(
@@ -267,7 +270,8 @@ class _Compiler:
         if ends[-1] < total:
             answers.append(left_out)
         by_user = self._by in (None, "targetingKey")
-        return _Percentages(utf8(self._key), ends, total, tuple(answers), by_user)
+        ends, served = self._pool.data(ends), self._pool.answers(answers)
+        return _Percentages(utf8(self._key), ends, total, served, by_user)
 
     def _progressive(self, ramp: Data, answer: Callable[[str], Answer]) -> _Progressive:
         initial, end = ramp["initial"], ramp["end"]

@@ -16,6 +16,7 @@ from aioopenfeature.providers._engine.flag_set import Warn, failing
 from aioopenfeature.providers._engine.logic import (
     FORMS,
     MAX_DEPTH,
+    MISNAMED_KEY,
     TOO_DEEP,
     Logic,
     call_of,
@@ -125,6 +126,8 @@ def _json_logic(text: str, warn: Warn, strict: bool) -> Node:
     except ValueError as error:
         raise ValueError(f"not valid JSON: {error}") from None
     for part in parts_of(rule):
+        if part == {"var": "targeting_key"}:
+            warn(MISNAMED_KEY)
         # The first operand of `set` is the one place where an object is data.
         if strict and type(part) is dict and '"set"' not in text:
             check_operation("JsonLogic", part, _LOGIC_OPERATORS)
@@ -225,6 +228,8 @@ class _Parser:
 
     def _comparison(self) -> Node:
         path = (self._take(_PATH) or self._refuse("an attribute's name and a space"))[1]
+        if path == "targeting_key":
+            self._warn(MISNAMED_KEY)
         read = _reader(path)
         if self._take(_PRESENT):
             return lambda context: read(context) is not None

@@ -25,6 +25,9 @@ from aioopenfeature.providers._engine.nodes import (
 #: Evaluation takes a frame or two of the caller's stack for each level.
 MAX_DEPTH = 128
 TOO_DEEP = f"nested too deeply: the limit is {MAX_DEPTH} levels"
+MISNAMED_KEY = (
+    "its rule reads 'targeting_key', but the targeting key's name there is 'targetingKey'"
+)
 
 
 def is_constant(rule: Any) -> bool:
@@ -161,14 +164,13 @@ class Logic(Struct, frozen=True):
         places = tuple(n for n, rule in enumerate(operands) if not is_constant(rule))
         constants = tuple(rule if is_constant(rule) else None for rule in operands)
         computed = tuple(map(self.value, map(operands.__getitem__, places)))
-        call = Call(operator.function, constants, places, computed, if_absent, self.warn)
-        if spreads and computed:
-            return call.spread
+        operation = operator.function, if_absent, self.warn
         if operator.shortcut and places == (0,) and len(operands) == 2:
             read, kind = getattr(computed[0], "__self__", None), type(operands[1])
             if isinstance(read, Attribute) and kind in operator.shortcut_types:
-                return Comparison(read.name, operands[1], kind, operator.shortcut, call).run
-        return call.run
+                return Comparison(*operation, read.name, operands[1], kind, operator.shortcut).run
+        call = Call(*operation, constants, places, computed)
+        return call.spread if spreads and computed else call.run
 
 
 @lru_cache(1024)

@@ -72,17 +72,27 @@ class Pair(Part, frozen=True):
         return self.second(scope) if value is None else value
 
 
-class Call(Part, frozen=True):
+class _Operation(Part, frozen=True):
+    function: Callable[..., Any]
+    #: The result if an operand is absent, alone in a tuple. Empty if the function decides.
+    if_absent: tuple[bool | None, ...]
+    warn: Callable[[str], None]
+
+    def _apply(self, values: list[Any]) -> Any:
+        try:
+            return self.function(*values)
+        except MalformedError as error:
+            self.warn(str(error))
+            return error.result
+
+
+class Call(_Operation, frozen=True):
     """An operator's function, and its operands."""
 
-    function: Callable[..., Any]
     #: The operands, with None in the places of those that are computed.
     constants: tuple[Any, ...]
     places: tuple[int, ...]
     computed: tuple[Node, ...]
-    #: The result if an operand is absent, alone in a tuple. Empty if the function decides.
-    if_absent: tuple[bool | None, ...]
-    warn: Callable[[str], None]
 
     def run(self, scope: Any) -> Any:
         values = list(self.constants)
@@ -99,25 +109,21 @@ class Call(Part, frozen=True):
             return self.if_absent[0]
         return self._apply(value if type(value) is list else [value])
 
-    def _apply(self, values: list[Any]) -> Any:
-        try:
-            return self.function(*values)
-        except MalformedError as error:
-            self.warn(str(error))
-            return error.result
 
-
-class Comparison(Part, frozen=True):
+class Comparison(_Operation, frozen=True):
     """An attribute beside a constant. When they have one type, nothing needs coercing."""
 
     name: str
     constant: Any
     kind: type
     shortcut: Callable[[Any, Any], bool]
-    call: Call
 
     def run(self, context: EvaluationContext) -> Any:
         value = context._fields.get(self.name)
         if type(value) is self.kind:
             return self.shortcut(value, self.constant)
-        return self.call.run(context)
+        if value is not None and type(value) not in PLAIN:
+            value = to_plain(value)
+        if value is None and self.if_absent:
+            return self.if_absent[0]
+        return self._apply([value, self.constant])
