@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 
 import anyio
@@ -93,13 +93,11 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
     """Put an error in one line, without credentials or any text from these events."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    contents = (value for event in events for value in scalars(_contents(event)))
+    contents = list(islice(chain.from_iterable(map(_contents, events)), _MOST_VALUES + 1))
     # Numbers and the shortest words stay: masking those would garble "HTTP 500 on try 2".
-    values = (
-        one for one in islice(contents, _MOST_VALUES) if isinstance(one, str) and len(one) > 2
-    )
+    values = {one for one in contents if isinstance(one, str) and len(one) > 2}
     text = " ".join(redact(error, values).split())[:300]
-    if text and next(contents, None) is not None:
+    if text and len(contents) > _MOST_VALUES:
         # The rest of the batch was not looked at. An outage's message is about the sink, and any
         # other may quote an event.
         is_outage = isinstance(error, OSError | RetryableError)
@@ -107,6 +105,9 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def _contents(event: Event) -> tuple[object, ...]:
+def _contents(event: Event) -> Iterable[object]:
+    context = event.context
+    if event.kind == "tracking" and context._is_flat and event.details._is_flat:
+        return chain((context._primary,), context._fields.values(), event.details._fields.values())
     rest = event.details._fields if event.kind == "tracking" else event.value
-    return event.context._primary, event.context._fields, rest
+    return scalars((context._primary, context._fields, rest))
