@@ -90,20 +90,20 @@ class BaseClient:
     def _merged_context(self, given: ContextLike | None) -> EvaluationContext:
         """API, then transaction, then client, then call: the later wins."""
         runtime = self._runtime
+        if type(given) is not EvaluationContext:
+            given = as_context(given)
         try:
             transaction = runtime.propagator.get_transaction_context()
-            if transaction is not NO_CONTEXT and type(transaction) is not EvaluationContext:
+            if transaction is runtime.context is self._context is NO_CONTEXT:
+                return given
+            if type(transaction) is not EvaluationContext:
                 transaction = as_context(transaction)
         except Exception as error:
             message = "The transaction context propagator failed: %s"
             value_warnings.warn("propagator", message, describe(error))
             transaction = NO_CONTEXT
-        if type(given) is not EvaluationContext:
-            given = as_context(given)
         shared = runtime.context
         own = self._context
-        if shared is NO_CONTEXT and own is NO_CONTEXT and transaction is NO_CONTEXT:
-            return given
         # Contexts never change, and a request's calls tend to follow each other with the same ones.
         last = self._last_merge
         if given is last[0] and transaction is last[1] and shared is last[2] and own is last[3]:

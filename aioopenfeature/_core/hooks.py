@@ -5,7 +5,7 @@ from inspect import isawaitable
 from typing import Any, TypeVar
 
 import anyio
-import attrs
+from msgspec import Struct
 from msgspec.structs import replace
 
 from aioopenfeature._contracts.checks import check_instance
@@ -28,8 +28,7 @@ T = TypeVar("T")
 Stage = Callable[..., Any] | None
 
 
-@attrs.frozen
-class Stages:
+class Stages(Struct, frozen=True):
     """A hook, looked at once: the types that it runs for, and the stages that it has."""
 
     hook: object

@@ -9,7 +9,8 @@ from time import monotonic
 from typing import Any, Protocol
 
 import anyio
-import attrs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from aioopenfeature._delivery.health import SinkState
 from aioopenfeature._delivery.lane import Lane
@@ -34,8 +35,7 @@ class Ending(IntEnum):
     STOP = auto()
 
 
-@attrs.frozen
-class Deadline:
+class Deadline(Struct, frozen=True):
     ending: Ending
     began: float
     #: When lanes stop draining, when plugins must have closed, and when the host gives up.
@@ -113,7 +113,7 @@ class Host:
         new = Deadline(ending, now, drain_by, drain_by + reserve * 0.8, drain_by + reserve)
         old = self.deadline or new
         earliest = min(old, new, key=lambda deadline: deadline.drain_by)
-        self.deadline = attrs.evolve(earliest, ending=max(old.ending, ending))
+        self.deadline = replace(earliest, ending=max(old.ending, ending))
         self.changed.notify()
 
     def drain_by(self, lane: Lane) -> float:

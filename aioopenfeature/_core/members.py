@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
+from msgspec import Struct
 
 from aioopenfeature._contracts.composite import Caller, CompositeProvider
 from aioopenfeature._core.evaluation import evaluate, unusable
@@ -21,8 +21,7 @@ def attach(composite: CompositeProvider, runners: Mapping[str, ProviderRunner]) 
         runner.parents[composite] = members[name]
 
 
-@attrs.frozen(eq=False)
-class _Member:
+class _Member(Struct, frozen=True, eq=False):
     _runner: ProviderRunner
 
     @property

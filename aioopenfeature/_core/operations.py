@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+from msgspec.structs import replace
 
 from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._core.instance import OpenFeature
@@ -68,7 +69,7 @@ class SinkView:
         if lane := self._lane:
             retry_for = min(retry_for, lane.policy.retry_for)
             doubts = lane.policy.doubts_refusals and not trusts_refusals
-            lane.policy = attrs.evolve(lane.policy, retry_for=retry_for, doubts_refusals=doubts)
+            lane.policy = replace(lane.policy, retry_for=retry_for, doubts_refusals=doubts)
 
 
 class _ListingErrors(Mistakes):

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from itertools import count
 
-import attrs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from aioopenfeature._contracts.composite import CompositeProvider
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
@@ -22,8 +23,7 @@ from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.providers._adapt import as_provider
 
 
-@attrs.frozen
-class Route:
+class Route(Struct, frozen=True):
     """All that a call needs to know about its domain. Calls read it without a lock."""
 
     #: The object that the user passed, which a bridge may have wrapped since.
@@ -35,8 +35,7 @@ class Route:
     exposure_lanes: tuple[Outlet, ...] = ()
 
 
-@attrs.frozen
-class Export:
+class Export(Struct, frozen=True):
     runner: ExporterRunner
     lane: Lane
 
@@ -192,7 +191,7 @@ class Registry:
         def taking(kind: str) -> tuple[Outlet, ...]:
             return *(lane for lane in lanes if kind in lane.sink.kinds), *map(Tap, self.taps)
 
-        return attrs.evolve(route, lanes=taking("tracking"), exposure_lanes=taking("feature"))
+        return replace(route, lanes=taking("tracking"), exposure_lanes=taking("feature"))
 
     def _update(self) -> None:
         for domain, route in self.routes.items():

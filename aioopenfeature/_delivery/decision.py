@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-import attrs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._support.durations import FIRST_BACKOFF, LONGEST_RETRY_AFTER
@@ -18,8 +19,7 @@ from aioopenfeature.errors import (
 )
 
 
-@attrs.frozen
-class Policy:
+class Policy(Struct, frozen=True):
     retry_for: float
     #: False for a provider's one-event `track`, which is repeated only if it sent nothing.
     repeatable: bool
@@ -29,8 +29,7 @@ class Policy:
     doubts_refusals: bool
 
 
-@attrs.frozen
-class Attempt:
+class Attempt(Struct, frozen=True):
     """What is known about a batch when a call for it has failed."""
 
     #: Failures in a row, this one included.
@@ -57,8 +56,7 @@ class Finding(Enum):
     REFUSAL = auto()
 
 
-@attrs.frozen
-class Decision:
+class Decision(Struct, frozen=True):
     finding: Finding
     delivered: Sequence[Entry] = ()
     failed: Sequence[Entry] = ()
@@ -131,4 +129,4 @@ def _partly(
         return _refusal(rejected, False, is_trusted)
     rest = _retry(error, again, attempt, policy) if again else Decision(Finding.WORKS)
     finding = Finding.WORKS if accepted else rest.finding
-    return attrs.evolve(rest, finding=finding, delivered=accepted, failed=[*rejected, *rest.failed])
+    return replace(rest, finding=finding, delivered=accepted, failed=[*rejected, *rest.failed])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -10,8 +9,8 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from time import time
 
-import attrs
 from anyio.lowlevel import checkpoint
+from msgspec import Struct, field
 
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.decision import Policy
@@ -25,15 +24,15 @@ from aioopenfeature._support.signal import Signal
 from aioopenfeature._support.states import checked_move
 from aioopenfeature._support.threads import ThreadPool, awaitable
 
-NEVER = sys.maxsize
+#: No queue is this long. Python compares it faster than a larger number.
+NEVER = 2**30 - 1
 #: Freeing more events than this at once would hold up the loop.
 FREE_AT_ONCE = 2500
 #: So would building more than this from their flat entries.
 _BUILD_AT_ONCE = 1000
 
 
-@attrs.frozen
-class Sink:
+class Sink(Struct, frozen=True):
     """How to reach a provider or an exporter."""
 
     send: Callable[[list[Entry]], Awaitable[object]]
@@ -86,14 +85,13 @@ class WaiterState(Enum):
     DONE = auto()
 
 
-@attrs.define(eq=False)
-class Waiter:
+class Waiter(Struct, eq=False):
     """An event that waits for room under `overflow="wait"`. The lane grants that once."""
 
     lane: Lane
     entry: Entry
     state: WaiterState = WaiterState.WAITING
-    changed: Signal = attrs.field(factory=Signal)
+    changed: Signal = field(default_factory=Signal)
 
 
 def _make_store(
@@ -154,11 +152,10 @@ class Lane:
         try:
             self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
             ledger, store = self.ledger, self.store
-            ledger.submitted += 1
             ledger.last_number = number = ledger.last_number + 1
-            if not store.pending:
+            if not (pending := store.pending):
                 ledger.pending_since = time()
-            entry = (WholeEntry if store.pending < FLAT_FROM else flat_entry)(number, size, event)
+            entry = (WholeEntry if pending < FLAT_FROM else flat_entry)(number, size, event)
             if self._is_accepting and not self._waiters and store.append(entry):
                 if not store.is_crowded:
                     if len(store.ready) >= self.wake_at:

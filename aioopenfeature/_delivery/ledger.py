@@ -5,7 +5,7 @@ from math import inf
 from time import time
 from typing import Literal, TypeAlias
 
-import attrs
+from msgspec import Struct
 
 from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._delivery.entries import Entry
@@ -19,8 +19,7 @@ Loss: TypeAlias = Literal["dropped", "failed"]
 _FORGET_ONE_BY_ONE = 2000
 
 
-@attrs.define(eq=False)
-class Watch:
+class Watch(Struct, eq=False):
     """Follows the events that were pending at one moment, and no later ones."""
 
     last: int
@@ -41,9 +40,10 @@ class Ledger:
 
     def __init__(self, label: str) -> None:
         self.label = label
-        self.submitted = self.delivered = self.retried = self.filtered = 0
+        self.delivered = self.retried = self.filtered = 0
         self.lost: dict[Loss, int] = {"dropped": 0, "failed": 0}
-        self.last_number = 0
+        #: Each event that is submitted takes the next number. A spool reserves some to spare.
+        self.last_number = self._spare_numbers = 0
         self.last_error: str | None = None
         #: When it last ceased to be empty, and last delivered, in seconds since the epoch.
         self.pending_since = 0.0
@@ -78,7 +78,6 @@ class Ledger:
 
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
-        self.submitted += 1
         self.last_number += 1
         self._note_unsaved(self.last_number, self.last_number)
         self.count_loss(1, "failed", why)
@@ -105,7 +104,7 @@ class Ledger:
 
     def adopt(self, count: int, span: int) -> int:
         """Count events from a spool, or with a negative `count` cease to. Reserve numbers too."""
-        self.submitted += count
+        self._spare_numbers += span - count
         self.last_number += span
         return self.last_number - span + 1
 
@@ -132,7 +131,7 @@ class Ledger:
 
     def stats(self, pending: int) -> DeliveryStats:
         return DeliveryStats(
-            submitted=self.submitted,
+            submitted=self.last_number - self._spare_numbers,
             delivered=self.delivered,
             pending=pending,
             retried=self.retried,

@@ -6,8 +6,8 @@ from math import inf
 from time import monotonic
 
 import anyio
-import attrs
 from anyio.lowlevel import checkpoint
+from msgspec import Struct
 
 from aioopenfeature._delivery.health import SinkState
 from aioopenfeature._delivery.lane import FREE_AT_ONCE, Lane
@@ -23,8 +23,7 @@ class _NoAnswer(TimeoutError):
     """A call ran out of time. The message is ours, so it holds nothing of the events."""
 
 
-@attrs.define(eq=False)
-class InFlight:
+class InFlight(Struct, eq=False):
     """One worker's call to the sink."""
 
     batch: Batch | None = None
@@ -42,7 +41,8 @@ class Workers:
         self._clock: Callable[[], float] = monotonic  # Until `_dispatch` runs on the loop.
         self._turn = Turn(WORKER_TURN)
         self._calls: list[InFlight] = []
-        self._parked: list[anyio.Event] = []
+        #: What wakes each parked worker. The last to park is woken first.
+        self._parked: dict[InFlight, anyio.Event] = {}
         self._is_halted = False
         spawn(self._dispatch)
 
@@ -56,8 +56,6 @@ class Workers:
         for call in self._calls:
             if call.scope is not None:
                 self._loop.call(call.scope.cancel)
-        for parked in self._parked:
-            self._loop.call(parked.set)
         self._lane.changed.notify()
 
     def disown(self) -> None:
@@ -136,7 +134,7 @@ class Workers:
 
     def _wake_one(self) -> None:
         if self._parked:
-            self._parked.pop().set()
+            self._parked.popitem()[1].set()
         else:
             self._calls.append(call := InFlight())
             self._spawn(partial(self._work, call))
@@ -153,11 +151,9 @@ class Workers:
                 if call.batch is None and not self._is_halted:  # It came between two calls.
                     raise
                 await self._fail(call, error)
-            else:
-                await self._park()
 
     async def _send(self, call: InFlight) -> None:
-        """Make calls until nothing is due or one fails.
+        """Make calls, and park between them, until one fails or the scope is cancelled.
 
         A deadline scope costs more than the rest of an event's delivery, so calls share one. Its
         deadline is moved only now and then, which lets a call overrun `timeout` by 5%.
@@ -167,23 +163,25 @@ class Workers:
         slack, renew_at, last_turn = min(timeout / 20, 1.0), -inf, -1
         with anyio.CancelScope() as scope:
             call.scope = scope
-            # A call that could not begin, for lack of a thread, must not use up its timeout.
-            while not (self._is_halted or threads.is_full):
+            while not self._is_halted:
                 # One event in each turn is always allowed: hundreds of workers that come back from
                 # a slow provider together must not queue for the loop.
                 if turn.is_over() and (last_turn == turn.number or lane.full_batch > 1):
                     await checkpoint()
                     continue
                 last_turn = turn.number
-                if (now := clock()) >= renew_at:
-                    if scope.cancel_called:
-                        return
+                if (now := clock()) >= renew_at and scope.cancel_called:
+                    return
+                with lane.lock:
+                    # A call that could not begin, for lack of a thread, must not use up its time.
+                    call.batch = batch = None if threads.is_full else schedule.take(now)
+                if batch is None:
+                    scope.deadline, renew_at = inf, -inf
+                    await self._park(call)
+                    continue
+                if now >= renew_at:
                     renew_at = now + slack
                     scope.deadline = self._loop.deadline(renew_at + timeout)
-                with lane.lock:
-                    call.batch = batch = schedule.take(now)
-                if batch is None:
-                    return
                 await send(batch.parts[-1])
                 with lane.lock:
                     if call.batch is None:  # It was taken back meanwhile.
@@ -193,6 +191,7 @@ class Workers:
                 while len(entries) > FREE_AT_ONCE:
                     await checkpoint()
                     del entries[-FREE_AT_ONCE:]
+                del entries  # A parked worker must not keep its last batch alive.
         if call.batch is not None:
             raise _NoAnswer(f"no answer within {timeout:g} s")
 
@@ -217,14 +216,11 @@ class Workers:
                     lane.ledger.throttle.warn("retry", message, lane.name, why)
                 lane.ledger.report()
 
-    async def _park(self) -> None:
-        if self._is_halted:
-            return
-        self._parked.append(woken := anyio.Event())
+    async def _park(self, call: InFlight) -> None:
+        self._parked[call] = woken = anyio.Event()
         if self._lane.store.ready or self._lane.wake_at != 1 or self._schedule.is_finishing:
             self._lane.changed.notify()
         try:
             await woken.wait()
         finally:
-            if not woken.is_set():
-                self._parked.remove(woken)
+            self._parked.pop(call, None)

@@ -23,7 +23,7 @@ _FIELD_BYTES = 2 * ITEM_BYTES
 
 def _flat_size(fields: dict[str, Any]) -> int | None:
     """Estimate the bytes of text keys and ordinary scalars. None if there is anything else."""
-    size = 0
+    size = len(fields) * _FIELD_BYTES
     for key in fields:
         value = fields[key]
         if type(key) is not str:
@@ -39,7 +39,7 @@ def _flat_size(fields: dict[str, Any]) -> int | None:
             size += len(key)
         else:
             return None
-    return size + len(fields) * _FIELD_BYTES if size <= MAX_TEXT else None
+    return size if size <= MAX_TEXT else None
 
 
 class _Structure:
