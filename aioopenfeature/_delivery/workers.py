@@ -15,7 +15,7 @@ from aioopenfeature._delivery.schedule import Batch, Schedule
 from aioopenfeature._support.durations import WORKER_TURN
 from aioopenfeature._support.encoding import UnsentError
 from aioopenfeature._support.failures import describe, is_failure
-from aioopenfeature._support.loop import Loop, TaskFunction
+from aioopenfeature._support.loop import Loop, LoopEvent, TaskFunction
 from aioopenfeature._support.signal import Turn
 
 
@@ -42,7 +42,7 @@ class Workers:
         self._turn = Turn(WORKER_TURN)
         self._calls: list[InFlight] = []
         #: What wakes each parked worker. The last to park is woken first.
-        self._parked: dict[InFlight, anyio.Event] = {}
+        self._parked: dict[InFlight, LoopEvent] = {}
         self._is_halted = False
         spawn(self._dispatch)
 
@@ -217,7 +217,7 @@ class Workers:
                 lane.ledger.report()
 
     async def _park(self, call: InFlight) -> None:
-        self._parked[call] = woken = anyio.Event()
+        self._parked[call] = woken = self._loop.make_event()
         if self._lane.store.ready or self._lane.wake_at != 1 or self._schedule.is_finishing:
             self._lane.changed.notify()
         try:

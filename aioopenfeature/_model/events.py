@@ -13,7 +13,7 @@ from uuid import UUID
 
 from msgspec import Struct, field, structs
 
-from aioopenfeature._model.flags import FlagEvaluationDetails, Reason, no_metadata
+from aioopenfeature._model.flags import FlagEvaluationDetails, no_metadata
 from aioopenfeature._model.snapshot import (
     as_name,
     clean_text,
@@ -206,7 +206,7 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
         """Return this event without what the garbage collector tracks: its context and details."""
         return structs.replace(self, context=NO_CONTEXT)
 
-    def _wire(self) -> object:
+    def _wire(self) -> Struct:
         """The wire form, with values as the snapshot holds them. Shares its dicts: do not edit."""
         raise NotImplementedError
 
@@ -216,18 +216,32 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
         return plain
 
 
-class _TrackingWire(Struct, gc=False):
-    """Cheaper to build than a dict, and the same as JSON."""
+class _Wire(Struct, gc=False):
+    """The fields that a wire form begins with. A struct is cheaper to build than a dict."""
 
     kind: str
     contextKind: str
     userKey: str
     creationDate: int
     key: str
+
+
+class _TrackingWire(_Wire, gc=False):
     evaluationContext: dict[str, Any]
     trackingEventDetails: dict[str, Any]
     eventId: str
     creationDateMs: int
+
+
+class ExposureWire(_Wire, gc=False):
+    variation: str
+    value: Any
+    default: bool
+    version: str
+    source: str
+    eventId: str
+    creationDateMs: int
+    assignment: dict[str, Any]
 
 
 class TrackingEvent(_Event, frozen=True, gc=False):
@@ -298,9 +312,9 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
         size = _EVENT_BYTES + text + len(context._primary or "") + context._size
         if self.flag_metadata:
             size += size_of(self.flag_metadata)
-        if self.split is not None:
-            size += self.split._size
-        return size + size_of(self.value)
+        if (split := self.split) is not None:
+            size += split.weights.size + len(split.unit or "")  # type: ignore[attr-defined]
+        return size if type(self.value) is bool else size + size_of(self.value)
 
     def _assignment(self) -> dict[str, Any]:
         assignment: dict[str, Any] = {"reason": str(self.reason)} if self.reason else {}
@@ -314,25 +328,25 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
                 assignment["attributes"] = found
         return assignment
 
-    def _wire(self) -> dict[str, Any]:
+    def _wire(self) -> ExposureWire:
         anonymous = self.context._fields.get("anonymous") is True
         version = self.flag_metadata.get("version")
         milliseconds = self._time_ns // 1_000_000
-        return {
-            "kind": "feature",
-            "contextKind": "anonymousUser" if anonymous else "user",
-            "userKey": self.context._primary or "",
-            "creationDate": milliseconds // 1000,
-            "key": self.flag_key,
-            "variation": self._variation,
-            "value": self.value,
-            "default": self.error_code is not None,
-            "version": "" if version is None else str(version),
-            "source": "SERVER",
-            "eventId": self.id,
-            "creationDateMs": milliseconds,
-            "assignment": self._assignment(),
-        }
+        return ExposureWire(
+            "feature",
+            "anonymousUser" if anonymous else "user",
+            self.context._primary or "",
+            milliseconds // 1000,
+            self.flag_key,
+            variation_of(self.value, self.variant, self.reason, self.error_code),
+            self.value,
+            self.error_code is not None,
+            "" if version is None else str(version),
+            "SERVER",
+            self.id,
+            milliseconds,
+            self._assignment(),
+        )
 
 
 Event: TypeAlias = TrackingEvent | ExposureEvent
@@ -340,7 +354,7 @@ Event: TypeAlias = TrackingEvent | ExposureEvent
 
 def variation_of(value: Any, variant: str | None, reason: str | None, error: object) -> str:
     """Name the arm that an answer puts a user in. `value` is plain data."""
-    if error is not None or reason == Reason.DISABLED:
+    if error is not None or reason == "DISABLED":
         return SDK_DEFAULT
     if variant:
         return variant

@@ -46,11 +46,6 @@ class Split(Struct, frozen=True, gc=False):
     weights: Mapping[str, float]
     unit: str | None = None
 
-    @property
-    def _size(self) -> int:
-        weights: Any = self.weights
-        return int(weights.size) + len(self.unit or "")
-
     def __post_init__(self) -> None:
         if type(self.weights) is not _Weights:
             force_setattr(self, "weights", _Weights(self.weights))

@@ -11,12 +11,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from functools import cache
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from aioopenfeature._support.process import start_thread
 
 T = TypeVar("T")
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
+
+
+class LoopEvent(Protocol):
+    def set(self) -> None: ...
+
+    async def wait(self) -> object: ...
 
 
 def running() -> Any:
@@ -110,6 +116,11 @@ class Loop:
             self._offset = monotonic() - clock()
         offset = self._offset
         return lambda: clock() + offset
+
+    def make_event(self) -> LoopEvent:
+        """Give the loop's own kind of event, which costs half of what anyio's does."""
+        event: LoopEvent = sys.modules[self.backend].Event()
+        return event
 
     def deadline(self, time: float) -> float:
         """Turn a time of that clock into the deadline of a cancel scope."""

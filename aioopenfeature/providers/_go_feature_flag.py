@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from aioopenfeature._contracts.checks import check_seconds, check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS
-from aioopenfeature._model.events import Event, ExposureEvent
+from aioopenfeature._model.events import Event, ExposureEvent, ExposureWire
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.extras import needs_extra
@@ -143,10 +143,10 @@ class GoFeatureFlagProvider(OFREPProvider):
 class _InProcessExposure(ExposureEvent, frozen=True, gc=False):
     """An exposure as GO Feature Flag asks a provider to report one."""
 
-    def _wire(self) -> dict[str, Any]:
+    def _wire(self) -> ExposureWire:
         wire = super()._wire()
-        wire["userKey"] = wire["userKey"] or "undefined-targetingKey"
-        wire["source"] = "INPROCESS"
+        wire.userKey = wire.userKey or "undefined-targetingKey"
+        wire.source = "INPROCESS"
         return wire
 
 
