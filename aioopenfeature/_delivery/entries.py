@@ -6,6 +6,8 @@ it is sent. The collector does not track entries, or dicts of plain values. The 
 is held as JSON, which takes a third of the memory, and is what the spool would write of it anyway.
 """
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 from msgspec import Struct, json
@@ -97,6 +99,33 @@ class _FlatExposure(Struct, gc=False):
 
 
 Entry: TypeAlias = WholeEntry | PackedEntry | _FlatTracking | _FlatExposure
+
+
+def events_of(entries: Sequence[Entry]) -> list[Event]:
+    """Give events that a sink may hold for long, and that add nothing to a garbage collection.
+
+    A hung sink holds 64 batches. What is rebuilt here has no cycles, so counting frees it.
+    """
+    events: list[Event] = []
+    for entry in entries:
+        events.append(event := entry.event)
+        if type(entry) is not WholeEntry:
+            untrack = _untracker()
+            untrack(event.context)
+            if event.kind == "tracking":
+                untrack(event.details)
+    return events
+
+
+@cache
+def _untracker() -> Callable[[object], None]:
+    """Give the function that takes an object out of the collector's sight. `gc` has none."""
+    try:
+        from ctypes import PYFUNCTYPE, py_object, pythonapi
+
+        return PYFUNCTYPE(None, py_object)(("PyObject_GC_UnTrack", pythonapi))
+    except (ImportError, AttributeError):  # Python can be built without them.
+        return lambda _: None
 
 
 def flat_entry(number: int, size: int, event: Event) -> Entry:

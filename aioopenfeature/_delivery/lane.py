@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.decision import Policy
-from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, flat_entry
+from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, events_of, flat_entry
 from aioopenfeature._delivery.health import SinkHealth
 from aioopenfeature._delivery.ledger import Ledger, Loss, Watch
 from aioopenfeature._delivery.store import MemoryStore, Store, by_number
@@ -54,11 +54,10 @@ def for_batches(
         return lambda entries: call(LazyEvents(entries))
 
     async def send(entries: list[Entry]) -> object:
-        batch = LazyEvents(entries)
-        events = batch[:_BUILD_AT_ONCE]
-        while len(events) < len(batch):
+        events = events_of(entries[:_BUILD_AT_ONCE])
+        while len(events) < len(entries):
             await checkpoint()
-            events += batch[len(events) : len(events) + _BUILD_AT_ONCE]
+            events += events_of(entries[len(events) : len(events) + _BUILD_AT_ONCE])
         return await call(events)
 
     return send

@@ -115,3 +115,16 @@ async def test_a_repeated_call_sees_each_context_that_has_changed_since():
         {"api": 2, "client": 1, "call": 1},
         {"api": 2, "client": 1, "call": 2},
     ]
+
+
+async def test_the_collector_does_not_walk_the_batches_that_a_sink_holds():
+    async with OpenFeature(exporters=[sink := Keeper()]) as api:
+        client = api.get_client()
+        for number in range(FLAT_FROM + 3):
+            details = {"value": number, "items": [1]} if number % 2 else {"value": number}
+            client.track_nowait("buy", EvaluationContext(number, {"plan": "pro"}), details)
+    rebuilt = sorted(sink.events, key=lambda event: event.details.value)[FLAT_FROM:]
+    parts = [part for event in rebuilt for part in (event.context, event.details)]
+    assert [gc.is_tracked(part) for part in parts] == [False] * 6
+    gc.collect()
+    assert [dict(event.details.attributes) for event in rebuilt] == [{}, {"items": (1,)}, {}]
