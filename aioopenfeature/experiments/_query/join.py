@@ -142,13 +142,14 @@ def _actions(query: Query, columns: Columns) -> Table:
         f"own_{name}": ibis.ifelse(rows.id.isnull(), rows[name], None)
         for name in ("at", "value", *passes)
     }
+    hashes = events.hashed(rows.user)
     copies = rows.group_by(
         "action", identity=ibis.coalesce(rows.id, rows.user), **traits
     ).aggregate(
         at=_.at.min(),
         copies=_.count(),
         # Hashes are much cheaper to compare than keys, and only say whether to look closer.
-        has_several_keys=_.user.hash().min() != _.user.hash().max(),
+        has_several_keys=hashes.min() != hashes.max(),
         **{name: events.earliest(rows[name], rows.at) for name in ("user", "value", *passes)},
     )
     # The counts are floats because DuckDB adds integers in 128 bits, which is slower.

@@ -79,8 +79,8 @@ class Query:
 def people(query: Query) -> Table:
     """One row for each person who was evaluated, and one for evaluations with no key.
 
-    The columns are `user`, `status`, `marks`, `arm`, `exposed` and `n_exposures`. Where they are
-    needed, there are also `unit`, `history_end`, `moved_on`, and `cell0` and so on for breakdowns.
+    The columns are `user`, `status`, `arm`, `exposed` and `n_exposures`. Where they are needed,
+    there are also `marks`, `unit`, `history_end`, `moved_on`, and `cell0` and so on for breakdowns.
     """
     plan, keys = query.plan, _keys(query)
     rows = keys if query.aliases.links is None else _merge(query, keys)
@@ -108,6 +108,9 @@ def people(query: Query) -> Table:
         )
     if query.design.chosen.by_unit:
         extra["unit"] = rows.unit
+    if marks:
+        bits = (ibis.ifelse(test, mark.value, 0) for mark, test in marks.items())
+        extra["marks"] = sum(bits, ibis.literal(0)).cast("int32")
     status = first_match(
         (rows.user.isnull(), Status.NO_KEY),
         (rows.kept % _PACK == 0 if plan.where else None, Status.FILTERED_OUT),
@@ -122,9 +125,6 @@ def people(query: Query) -> Table:
         "exposed",
         "n_exposures",
         status=ibis.ifelse(rows.exposed.isnull() & rows.user.notnull(), rows.min_status, status),
-        marks=sum(
-            (ibis.ifelse(test, mark.value, 0) for mark, test in marks.items()), ibis.literal(0)
-        ).cast("int32"),
         **extra,
     )
 

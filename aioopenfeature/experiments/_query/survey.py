@@ -85,18 +85,9 @@ def reached(times: Any, moment: int | None) -> Any:
 
 def survey(source: Events, plan: Plan) -> Survey:
     found = Survey(time.time_ns() // 1_000_000)
-    events = source.select("kind", "key", "variant", "version", "assignment", "at")
-    is_exposure = (events.kind == "feature") & (events.key == plan.flag)
-    of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
-    of_exposures["week"] = events.at - events.at % UNITS["w"]
+    tables = source.select_apart("kind", "key", "variant", "version", "assignment", "at")
     # Most exposures have the same assignment, so they are grouped before its JSON is parsed.
-    alike = events.group_by(
-        "kind",
-        "key",
-        period=_period(events.at, plan),
-        ahead=events.at > found.now + _CLOCK_SKEW,
-        **{name: ibis.ifelse(is_exposure, column, None) for name, column in of_exposures.items()},
-    ).aggregate(rows=_.count(), first=_.at.min(), last=_.at.max())
+    alike = ibis.union(*(_alike(*table, plan, found.now) for table in tables))
     groups = alike.group_by(
         "kind", "key", "period", "ahead", "variant", "version", "week", **_assignment(source, alike)
     ).aggregate(rows=_.rows.sum(), first=_["first"].min(), last=_["last"].max())
@@ -126,6 +117,22 @@ def survey(source: Events, plan: Plan) -> Survey:
                 )
             )
     return found
+
+
+def _alike(events: Table, has_variants: bool, plan: Plan, now: int) -> Table:
+    """Count one table's events. Each key costs time, so one without exposures gets fewer."""
+    of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
+    of_exposures["week"] = events.at - events.at % UNITS["w"]
+    keys = {"period": _period(events.at, plan), "ahead": events.at > now + _CLOCK_SKEW}
+    if has_variants:
+        is_exposure = (events.kind == "feature") & (events.key == plan.flag)
+        keys |= {name: ibis.ifelse(is_exposure, c, None) for name, c in of_exposures.items()}
+    counts = events.group_by("kind", "key", **keys).aggregate(
+        rows=_.count(), first=_.at.min(), last=_.at.max()
+    )
+    if has_variants:
+        return counts
+    return counts.mutate(**{name: ibis.null(c.type()) for name, c in of_exposures.items()})
 
 
 def _period(at: Any, plan: Plan) -> Any:

@@ -21,6 +21,8 @@ _MOST_POINTS = 120
 #: The number of the breakdown by time of first exposure, which is always made.
 _BY_TIME = -1
 _KEY_TRAITS = ("length", "initial")
+#: How the names begin of the join's columns that are still needed once its sums are made.
+_KEPT = ("status", "stray", "arm", "exposed", "unit", "moved_on", "cell")
 
 #: For each cell of a breakdown, and each variant in it: one sample for each metric.
 Cells: TypeAlias = dict[int, dict[str, list[Sample]]]
@@ -93,14 +95,15 @@ def _with_values(rows: Table, query: Query, columns: Columns) -> Table:
         elif query.plan.cap is not None and not formula.is_share:
             capped.append(n)
     values |= {f"sum_{name}": rows[name] for name in rows.columns if name.startswith("n_")}
-    for mark in Mark:
+    for mark in Mark if "marks" in rows.columns else ():
         values[f"sum_mark{mark.value}"] = ibis.ifelse(rows.marks & mark.value != 0, 1, 0)
     weight = ibis.ifelse(rows.stray.isnull(), 1, rows.n_early_events)
     values["sum_keys"] = ibis.ifelse(rows.key_length.notnull(), weight, 0)
     for trait in _KEY_TRAITS:
         values[f"sum_{trait}"] = values["sum_keys"] * rows[f"key_{trait}"]
         values[f"sum_{trait}_squared"] = values[f"sum_{trait}"] * rows[f"key_{trait}"]
-    rows = rows.mutate(sum_users=1, **values)
+    kept = [name for name in rows.columns if name.startswith(_KEPT)]
+    rows = rows.select(*kept, sum_users=1, **values)
     return _capped(rows, query, capped) if capped else rows
 
 
@@ -178,7 +181,7 @@ def _count(
         totals.stray_keys[event] += _keys(row)
     if status is Status.COUNTED:
         totals.user_keys += _keys(row)
-        totals.marks.update({mark: int(row[f"sum_mark{mark.value}"]) for mark in Mark})
+        totals.marks.update({mark: int(row.get(f"sum_mark{mark.value}", 0)) for mark in Mark})
         if (moved_on := row.get("moved_on")) is not None:
             totals.moved_on = min(moved_on, totals.moved_on or moved_on)
         for n, formula in enumerate(query.formulas):

@@ -1,7 +1,7 @@
 """From the columns that exporters write to the ones that the join reads."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import ibis
@@ -64,18 +64,25 @@ class Events:
         fields = [_fields(table) for table in tables]
         self._engine: str = tables[0].get_backend().name
         self._tables = [
-            (table, _columns(found, self._engine))
+            (table, _columns(found, self._engine), "variant" in found)
             for table, found in zip(tables, fields, strict=True)
         ]
 
     def select(self, *names: str) -> Table:
         """Give a table for one use. One that a query used twice, engines would copy whole."""
-        parts = [table.select(**{n: columns[n] for n in names}) for table, columns in self._tables]
-        return ibis.union(*parts)
+        return ibis.union(*(table for table, _ in self.select_apart(*names)))
+
+    def select_apart(self, *names: str) -> Iterator[tuple[Table, bool]]:
+        """Give each table alone, and whether it has variants, as files of tracking events lack."""
+        for table, columns, has_variants in self._tables:
+            yield table.select(**{name: columns[name] for name in names}), has_variants
 
     def member(self, document: Any, *path: str) -> Any:
         """Give what is at `path` in a column of JSON, as text."""
         return engines.member(document, path, self._engine)
+
+    def hashed(self, column: Any) -> Any:
+        return engines.hashed(column, self._engine)
 
     def earliest(self, column: Any, times: Any) -> Any:
         """Aggregate to the column's value at the least of `times`."""

@@ -51,6 +51,13 @@ def _member(document: Any, name: str, engine: str) -> Any:
     return ibis.coalesce(found.unwrap_as("string"), found.cast("string").nullif("null"))
 
 
+def hashed(column: Any, engine: str) -> Any:
+    """Give a hash of text, which is only good for comparing."""
+    if engine == "duckdb":  # Ibis would make it signed by way of a bit string, which is slow.
+        return _builtin("hash", dt.string, returns=dt.uint64)(column)
+    return column.hash()
+
+
 def earliest(column: Any, times: Any, engine: str) -> Any:
     """Aggregate to the column's value at the least of `times`, even if that value is null."""
     if engine == "postgres":  # Ibis 12's `argmin` reads element 0 of an array that starts at 1.

@@ -15,7 +15,6 @@ from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._reading.files import open_files
 from aioopenfeature.experiments._reading.log import ReadingLog
 from aioopenfeature.experiments._words import listing
-from aioopenfeature.exporters._postgres import parse_dsn
 
 _DEFAULT_TABLE = "openfeature_events"
 _DSN = re.compile(
@@ -54,6 +53,7 @@ def _open_tables(tables: list[Table]) -> Iterator[tuple[Events, ReadingLog]]:
 def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
     with needs_extra("postgres", "A report from PostgreSQL"):
         import psycopg
+    from aioopenfeature.exporters._postgres import parse_dsn
 
     parameters = parse_dsn("the connection string", dsn)
     if "PGCONNECT_TIMEOUT" not in os.environ:
