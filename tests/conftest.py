@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 from pathlib import Path
@@ -15,6 +16,42 @@ os.environ.update(
 
 pytest.register_assert_rewrite("tests.support")
 
+#: Fixtures that start a server or an emulator that takes seconds to be ready.
+SLOW_FIXTURES = {"bigquery_port", "moto_port", "pubsub_emulator_port", "s3", "spark"}
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile these anew."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("aioopenfeature", "tests/support"):
+            compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports large libraries, which the garbage collector would walk many times."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("slow")
+
+
+def _collect_garbage():
+    gc.collect()
+    gc.freeze()  # Later collections need not look through all the libraries again.
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """A collection of the whole heap stops a test for longer than many a timeout."""
+    _collect_garbage()
+
 
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
@@ -25,9 +62,15 @@ def anyio_backend(request):
 @pytest.fixture
 def caplog(caplog):
     """An instance that an earlier test left behind warns when it is collected: do that first."""
-    gc.collect()
-    gc.freeze()  # The next test need not look through all the libraries again.
+    _collect_garbage()
     return caplog
+
+
+@pytest.fixture
+def no_authorities(monkeypatch, tmp_path_factory):
+    """For plain HTTP: reading the system's certificates takes longer than most tests do."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(scope="session")

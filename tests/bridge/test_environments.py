@@ -34,7 +34,7 @@ def run_in(version, *arguments):
 def passed_in(version, *files):
     shown = run_in(version, "-c", "import openfeature.version as v; print(v.__version__)")
     assert shown.startswith(f"{version}.")
-    output = run_in(version, "-m", "pytest", "-v", "-p", "no:cacheprovider", *files)
+    output = run_in(version, "-m", "pytest", "-v", "-m", "", "-p", "no:cacheprovider", *files)
     assert "skipped" not in output.splitlines()[-1]
     return output
 

@@ -56,7 +56,7 @@ def config(tmp_path):
 
 
 @pytest.fixture
-def server():
+def server(no_authorities):
     pytest.importorskip("httpx2")
     with HttpStub() as stub:
         yield stub

@@ -98,6 +98,7 @@ def test_what_stays_behind_is_named(cli, config, tmp_path):
     assert newer.exists()
 
 
+@pytest.mark.slow
 def test_an_outage_keeps_the_events(cli, config, server, tmp_path):
     config(webhook(server), SPOOL)
     leave_backlog(tmp_path, "hook", 9)
@@ -117,6 +118,7 @@ def test_a_sink_that_is_set_up_wrongly_holds_up_no_other(cli, config, server, tm
     assert len(accepted(server)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 404, 413])
 def test_a_sink_that_refuses_everything_costs_no_event(cli, config, server, tmp_path, status):
     config(webhook(server), SPOOL)

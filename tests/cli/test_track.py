@@ -56,6 +56,7 @@ def test_the_table_and_the_default_user(cli, config, tmp_path, context, user):
     assert (event["userKey"], event["trackingEventDetails"]) == (user, {"value": 0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "why"), [(403, "403"), (503, "503")])
 def test_a_sink_that_fails_costs_the_others_nothing(cli, config, server, tmp_path, answer, why):
     config(webhook(server), FILES)
@@ -123,6 +124,7 @@ def test_it_neither_takes_from_the_spool_nor_adds_to_it(cli, config, server, tmp
     assert [one["events"] for one in cli("spool", "--json").json["backlogs"]] == [3]
 
 
+@pytest.mark.slow
 def test_a_sink_that_never_answers_and_ctrl_c(cli, config, server, tmp_path):
     asked, released = threading.Event(), threading.Event()
 

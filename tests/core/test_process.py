@@ -104,6 +104,7 @@ def test_ctrl_c_still_delivers(backend, busy):
         api = OpenFeature(exporters=[store := Store()], delivery=Delivery(flush_interval=3600))
         async def main():
             await track(api, *range(100))
+            await anyio.sleep(0)  # anyio imports its backend now, and not as the signal arrives.
             print("ready")
             while True:
                 {busy}

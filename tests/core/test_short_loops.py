@@ -91,6 +91,7 @@ def test_only_the_first_job_waits_out_a_sink_that_hangs(backend, directory):
     assert (store.names, counts(api)) == (numbered(2), (2, 0, 0, 0))
 
 
+@pytest.mark.slow
 def test_a_sink_that_is_slow_to_answer_is_found_to_be_back_too(backend, tmp_path):
     store = broken(raising(ConnectionRefusedError), Purchases())
     api = spooled(tmp_path, store, timeout=FOR_EVER)
@@ -111,6 +112,7 @@ def test_a_call_that_is_under_way_when_a_job_ends_is_finished(backend, directory
     assert (len(provider.calls), counts(api, "provider")) == (5, (5, 0, 0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backlog", [10, 2000])
 def test_jobs_get_their_events_past_a_refused_backlog(backend, tmp_path, backlog):
     anyio.run(leave_backlog, tmp_path, ["bad"] * backlog)
@@ -130,6 +132,7 @@ def test_jobs_get_their_events_past_one_that_crashes_the_sink(backend, tmp_path)
     assert (store.names, counts(api)) == (numbered(5), (5, 0, 1, 0))
 
 
+@pytest.mark.slow
 def test_without_a_spool_jobs_give_up_on_an_event_that_crashes_the_sink(backend):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
     api = spooled(None, store, timeout=FOR_EVER, retry_for=2, max_concurrency=1, batch_size=1)

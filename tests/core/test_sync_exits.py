@@ -155,6 +155,7 @@ def test_a_signal_handler_can_track_while_the_same_thread_is_tracking():
     assert (out, log) == (["True"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spooled", [False, True])
 def test_forks_made_while_other_threads_are_busy_deliver_each_event_once(spooled, tmp_path):
     out, log = run_script(

@@ -131,6 +131,7 @@ async def test_a_caller_cannot_change_an_exposure_by_changing_its_value():
     assert store.events[0].value == {"sizes": [1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_memory_for_repeats_is_bounded_and_recent_users_stay_seen(anyio_backend):
     class Discard(Exporter):

@@ -28,6 +28,7 @@ async def test_a_full_queue_drops_by_its_policy(overflow, kept):
     assert store.names == ["first", *kept]
 
 
+@pytest.mark.slow
 async def test_a_flood_is_counted_exactly_and_logged_sparingly(caplog):
     store = Store(stalled=True)
     async with OpenFeature(exporters=[store], delivery=small("drop_newest", 100)) as api:

@@ -61,7 +61,10 @@ async def test_requests_are_never_paused_however_many_share_a_turn():
     assert order[::2] == order[1::2]
 
 
-@pytest.mark.parametrize("size", [1, 10, 100, 256, 1000, 1100, 100_000])
+@pytest.mark.parametrize(
+    "size",
+    [1, 10, 100, *(pytest.param(n, marks=pytest.mark.slow) for n in (256, 1000, 1100, 100_000))],
+)
 async def test_a_tight_loop_loses_nothing_to_healthy_sinks(size):
     total = min(size * 100, 50_000)
     async with OpenFeature(

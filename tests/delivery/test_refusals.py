@@ -78,6 +78,7 @@ async def test_a_refused_backlog_outlasts_restarts(tmp_path):
     assert (await drain(tmp_path))[1].names == numbered(100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 4])
 async def test_a_refusal_that_ends_at_any_point_of_a_bisection_costs_nothing(tmp_path, concurrency):
     async def run(refusals):
@@ -118,6 +119,7 @@ async def test_a_refusal_that_begins_while_a_bad_event_is_being_found_costs_only
     assert set_aside == counts(api)[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["behind it on disk", "tracked later"])
 @pytest.mark.parametrize("concurrency", [1, 64])
 async def test_good_events_get_past_a_refused_backlog_far_longer_than_memory_holds(
@@ -136,6 +138,7 @@ async def test_good_events_get_past_a_refused_backlog_far_longer_than_memory_hol
     assert on_disk(tmp_path) == {"BatchRejectedError: no": 3000}
 
 
+@pytest.mark.slow
 async def test_good_events_between_two_refused_stretches_get_through(tmp_path):
     await leave_backlog(tmp_path, ["bad"] * 1500 + numbered(1500) + ["bad"] * 1500)
     store = broken(raising(BatchRejectedError, only=is_bad))

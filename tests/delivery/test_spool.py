@@ -227,6 +227,7 @@ async def test_a_fatal_provider_does_not_cost_its_backlog(tmp_path):
     assert provider.names == ["a"]
 
 
+@pytest.mark.slow
 async def test_a_backlog_far_beyond_the_queue_arrives_in_order_and_its_space_comes_back(tmp_path):
     store = Store(stalled=True)
     async with spooled(tmp_path, store, queue_size=1000, max_concurrency=1) as api:

@@ -242,6 +242,7 @@ def run_histories(backend, spooled, count, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spooled", [False, True])
 def test_the_accounts_hold_through_any_history(backend, spooled):
     run_histories(backend, spooled, 25, derandomize=True)

@@ -42,6 +42,7 @@ async def test_waiters_get_room_in_their_order_whatever_is_dropped_or_comes_mean
     assert [name for name in store.names if name != "dropped"] == numbered(10)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("has_spool", [False, True])
 async def test_many_tasks_that_each_track_a_little_lose_nothing_to_a_healthy_sink(

@@ -176,6 +176,7 @@ def in_chromium(path):
     return Page(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
+@pytest.mark.slow
 def test_the_page_has_its_plots_and_names_stay_text(command, tmp_path):
     events = []
     for n in range(400):

@@ -13,6 +13,8 @@ from aioopenfeature import Delivery, FlagResolutionDetails, OpenFeature, Provide
 from aioopenfeature.experiments import report
 from aioopenfeature.exporters import FileExporter
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ["jsonl", "csv", "parquet"]
 #: The two means, the lift with its interval in percent, and the p-value.
 EXPECTED = {
@@ -67,7 +69,6 @@ def assert_gives(row, control_mean, mean, lift, low, high, p_value):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.slow
 def test_the_reference_results_from_each_format(folder, format):
     result = ask(folder / format, EXPECTED)
     assert result.users == {"gate_30": 44_700, "gate_40": 45_489}
@@ -79,7 +80,6 @@ def test_the_reference_results_from_each_format(folder, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.slow
 def test_capped_at_493_rounds(folder, format):
     # That is the 99th percentile of all players. The cap leaves out the 3,994 with no rounds.
     percentile = 100 - 90_189 / (90_189 - 3_994)

@@ -63,6 +63,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     export(PostgresExporter(postgres_dsn), EVENTS)

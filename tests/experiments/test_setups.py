@@ -9,6 +9,8 @@ from aioopenfeature import EvaluationContext
 from tests.experiments.events import ask, left_out
 from tests.experiments.shop import Shop, split
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(tmp_path):

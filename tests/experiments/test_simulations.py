@@ -67,6 +67,7 @@ def test_false_alarms(draw):
     assert sequential / RUNS <= 0.05
 
 
+@pytest.mark.slow
 def test_the_checks_that_chance_can_fail_pass_99_clean_runs_in_100():
     from numpy.random import default_rng
 
@@ -97,4 +98,5 @@ def test_the_statistics_on_tea_tasting_2():
     assert run([python, "-c", version], ROOT).startswith("2.")
     files = [f"tests/experiments/test_{name}.py" for name in ("metrics", "statistics")]
     quick = "not false_alarms and not always_valid"
-    run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", quick, *files], ROOT)
+    options = ["-q", "-p", "no:cacheprovider", "-m", "", "-k", quick]
+    run([python, "-m", "pytest", *options, *files], ROOT)

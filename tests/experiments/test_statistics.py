@@ -148,6 +148,7 @@ def test_false_alarms_in_aa_simulations(measure, sizes):
     assert sequential / runs <= 0.05
 
 
+@pytest.mark.slow
 def test_always_valid_intervals_hold_a_real_lift_at_every_look_and_find_it():
     from numpy.random import default_rng
 

@@ -98,6 +98,7 @@ async def test_a_required_column_fails_the_start_unless_something_fills_it(postg
     assert keys(postgres_dsn) == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.asyncio
 async def test_the_stop_before_a_wraparound_is_an_outage():
     with new_cluster() as cluster:

@@ -22,6 +22,8 @@ from tests.integrations.test_servers import assert_both_users_were_recorded
 from tests.support.pages import ROOT, run
 from tests.support.servers import HOST, free_port, program, server
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
 
 
@@ -58,7 +60,6 @@ def shop(broker, postgres_dsn, tmp_path):
     return working
 
 
-@pytest.mark.slow
 def test_recycled_children_deliver_2000_purchases(shop, postgres_dsn):
     with shop(2000, "--concurrency=2", "--max-tasks-per-child=300"):
         pass
@@ -102,7 +103,6 @@ def test_sigterm_for_the_whole_group_does_not_cut_a_delivery_short(shop, postgre
 _CREATE_TABLE = "from tests.integrations.sync_shop import api\nwith api: pass"
 
 
-@pytest.mark.slow
 def test_a_worker_delivers_before_sighup_restarts_it(shop, postgres_dsn):
     with shop(10, "--pool=solo") as worker:
         worker.send_signal(signal.SIGHUP)

@@ -10,6 +10,8 @@ from tests.integrations.purchases import assert_stored_once_each
 from tests.integrations.support import gunicorn, serving
 from tests.support.servers import HOST, free_port
 
+pytestmark = pytest.mark.slow
+
 WORKERS = {"sync": ["--workers=2"], "threads": ["--workers=2", "--threads=4"]}
 RECYCLED = ["--preload", "--max-requests=300"]
 
@@ -30,7 +32,6 @@ def shop(framework, options, count, dsn, folder):
     return assert_stored_once_each(dsn, count)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize("framework", ["wsgi", "flask", "django"])
 def test_recycled_workers_deliver_2000_purchases(framework, workers, postgres_dsn, tmp_path):

@@ -34,6 +34,7 @@ except ImportError as error:
     assert f"aioopenfeature[{name}]" in run([sys.executable, "-c", script], tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "cases"), [("middleware", 4), ("wsgi", 2)])
 def test_the_benchmark_runs(name, cases):
     output = run([sys.executable, "-m", f"tests.benchmarks.{name}", "--quick"], ROOT)

@@ -16,6 +16,7 @@ from tests.support.servers import HOST, free_port
 
 aiohttp = pytest.importorskip("aiohttp")
 pytest.importorskip("fastapi")
+pytestmark = pytest.mark.slow
 
 SHOP = "tests.integrations.shop:app"
 CHECKOUT = "/checkout?amount=99.5"
@@ -98,7 +99,6 @@ def many_files():
 @pytest.mark.parametrize(
     "env", [{}, {"SHOP_CONCURRENCY": "12"}], ids=["defaults", "provider far behind"]
 )
-@pytest.mark.slow
 def test_two_workers_deliver_2000_purchases_on_sigterm(tmp_path, many_files, env):
     def both_have_started():
         return len(list(tmp_path.glob("provider-*.txt"))) == 2

@@ -34,7 +34,7 @@ def flag(variation="on", **more):
 
 
 @pytest.fixture
-def relay():
+def relay(no_authorities):
     halves = flag(defaultRule={"percentage": {"on": 50, "off": 50}}, version="7")
     with RelayStub({"banner": flag(), "halves": halves, "quiet": flag(trackEvents=False)}) as stub:
         yield stub

@@ -8,7 +8,7 @@ from tests.support.pages import run_page
 from tests.support.servers import HOST, Proxy, free_port, program, server
 
 httpx2 = pytest.importorskip("httpx2")
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 VALUES = {"string": "blue", "integer": 3, "float": 0.5, "object": {"a": [1, "é"]}}
 DEFINITIONS = [

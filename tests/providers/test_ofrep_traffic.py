@@ -53,6 +53,7 @@ async def test_200_evaluations_are_at_the_server_together(ofrep):
         assert await together(*[client.get_object_value("flag", {}, u) for u in users]) == users
 
 
+@pytest.mark.slow
 async def test_evaluations_beyond_the_pool_wait_their_turn(ofrep):
     ofrep.answer = echo
     users = [{"targetingKey": f"u{number}"} for number in range(600)]

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.servers import free_port
+
 
 @dataclass
 class Request:
@@ -106,7 +108,7 @@ class HttpStub:
         self.respond = respond
         self.tls = tls
         self.requests = []
-        self.port = 0
+        self.port = free_port()
         self._server = None
 
     @property
@@ -116,7 +118,6 @@ class HttpStub:
     def start(self):
         server = self._server = _Server(("127.0.0.1", self.port), _Handler)
         server.stub, server.connections = self, []
-        self.port = server.server_port
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         return self
 

@@ -16,9 +16,15 @@ HOST = "127.0.0.1"
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
+    """Give a port that the system will hand to no other test for a minute.
+
+    Closing a connection from the listener's side leaves its port in TIME_WAIT, where only a
+    server that asks for it by number can have it.
+    """
+    with socket.create_server((HOST, 0)) as listener:
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def program(name, setup_script):

@@ -144,6 +144,8 @@ def gcs():
         yield Store("gs", port, config, download)
 
 
-@pytest.fixture(params=["s3", "azure", "gcs"])
+@pytest.fixture(
+    params=[pytest.param(one, marks=pytest.mark.slow) for one in ("s3", "azure", "gcs")]
+)
 def store(request):
     return request.getfixturevalue(request.param)

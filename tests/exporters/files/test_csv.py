@@ -91,6 +91,7 @@ def test_an_exposures_value_is_text_or_json():
 TEXT = st.text(st.sampled_from("\"';,\t|\r\n\0=-. \\]^a1\u2028") | st.characters(codec="utf-8"))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=1), st.sampled_from(";,\t|.]^\\e§"))
 def test_any_text_reads_back_with_any_delimiter(pairs, delimiter):

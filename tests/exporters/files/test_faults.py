@@ -167,6 +167,7 @@ async def test_nothing_is_added_to_a_file_that_a_killed_writer_tore(tmp_path, te
     assert ids(parse(new.name, new.read_bytes())) == ids(events)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filename", [FIXED, "{kind}-{timestamp}-{id}.{format}"])
 def test_processes_on_one_directory_never_mix_or_overwrite(tmp_path, options, filename):
     # Writing a little at a time, as a slow disk does, makes every missing lock show.

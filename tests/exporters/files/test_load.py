@@ -68,6 +68,7 @@ async def test_several_tight_loops_at_once_lose_nothing(tmp_path):
     assert api.stats()["file"].delivered == 320_000
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_from_jsonl_to_parquet():
     needs_parquet()
     printed = run([sys.executable, "-m", "tests.benchmarks.files", "--quick"], ROOT)

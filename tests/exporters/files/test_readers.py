@@ -89,6 +89,7 @@ async def test_a_reader_never_sees_half_a_parquet_file(tmp_path, monkeypatch, fi
     assert len(files(tmp_path)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_duckdb_and_pyarrow_read_a_folder_of_many_batches(tmp_path, options):
     exporter = FileExporter(tmp_path, **options, rotate_bytes=300_000)

@@ -140,6 +140,7 @@ def test_an_interrupted_batch_is_stored_once_however_it_is_batched_again(cuts):
     assert exporter._objects._in_doubt == {}
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_batches_that_were_given_up_are_not_kept_for_ever():
     with HttpStub(lambda request: 503) as stub:

@@ -4,7 +4,7 @@ from tests.support.http import HttpStub
 
 
 @pytest.fixture
-def stub():
+def stub(no_authorities):
     pytest.importorskip("httpx2")
     with HttpStub() as stub:
         yield stub
