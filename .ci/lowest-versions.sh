@@ -15,6 +15,7 @@ uv pip install --quiet --python "$home/venv" --constraints "$home/lowest.txt" --
 
 if (($# == 0)); then
     set -- -n auto tests/core tests/delivery tests/spec tests/model \
+        --ignore tests/delivery/test_scale.py \
         --ignore tests/core/plugins --ignore tests/model/test_third_party.py
 fi
-"$home/venv/bin/pytest" -q -m "not slow" "$@"
+"$home/venv/bin/pytest" -q -m "" "$@"

@@ -18,6 +18,10 @@ pytest.register_assert_rewrite("tests.support")
 
 #: Fixtures that start a server or an emulator that takes seconds to be ready.
 SLOW_FIXTURES = {"bigquery_port", "moto_port", "pubsub_emulator_port", "s3", "spark"}
+#: These give thousands of cases to other flag engines, or analyse thousands of simulated users.
+SLOW_MODULES = {"test_file_engines.py", "test_verdicts.py"}
+#: Tests in these folders wait for retries and servers, so their repeats on other loops are slow.
+ONE_LOOP_FOLDERS = {"delivery", "exporters", "providers"}
 
 
 def pytest_sessionstart(session):
@@ -37,8 +41,21 @@ def pytest_collection():
         gc.enable()
 
 
+def _is_a_slow_repeat(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return (
+        any(parameters.get(name, "asyncio") != "asyncio" for name in ("anyio_backend", "backend"))
+        and item.path.relative_to(Path(__file__).parent).parts[0] in ONE_LOOP_FOLDERS
+        and item.originalname != "test_both_kinds_read_back_equal"  # Each exporter, on each loop.
+    )
+
+
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
+    if (
+        SLOW_FIXTURES.intersection(item.fixturenames)
+        or item.path.name in SLOW_MODULES
+        or _is_a_slow_repeat(item)
+    ):
         item.add_marker("slow")
 
 
@@ -69,7 +86,7 @@ def caplog(caplog):
 @pytest.fixture
 def no_authorities(monkeypatch, tmp_path_factory):
     """For plain HTTP: reading the system's certificates takes longer than most tests do."""
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", "")
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))
 
 

@@ -176,6 +176,7 @@ def test_one_instance_serves_many_loops_of_either_kind():
     assert (out, log) == (["(20, 0, 0, 0) (20, 0, 0, 0) True"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["pass", "run(api.stop)", "run(swap)"])
 def test_a_provider_that_starts_only_once_is_shut_down_once_and_last(backend, ending):
     out, log = run_script(

@@ -79,6 +79,7 @@ def test_jobs_keep_to_a_pause_that_the_sink_asked_for(backend, directory):
     assert (len(store.calls), counts(api)) == (1, (0, 0, 0, 5) if directory else (0, 5, 0, 0))
 
 
+@pytest.mark.slow
 def test_only_the_first_job_waits_out_a_sink_that_hangs(backend, directory):
     store = broken(never, Purchases(delivery=Delivery(timeout=FOR_EVER)))
     api = spooled(directory, store, timeout=0.3)

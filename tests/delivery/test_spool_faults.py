@@ -134,6 +134,7 @@ each_removal = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @each_removal
 @pytest.mark.parametrize("later", [0, 300])
 async def test_persist_is_true_after_a_removal_only_for_events_that_survive_a_kill(

@@ -47,6 +47,7 @@ def test_rules_alone_give_no_verdict_until_weights_vouch_for_them(check, tmp_pat
     assert ask(tmp_path, weights={"off": 1, "on": 1}).trusted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", ["order 7 ", "-7", "=A1", "'7", "1.5E+10", 'é;"\n'])
 def test_one_id_counts_once_in_any_mix_of_formats(tmp_path, id):
     write(tmp_path, [*arm("off", 2), saw("z", "on"), did("off-0", 10, at=5, id=id)], "csv")

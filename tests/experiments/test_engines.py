@@ -223,6 +223,7 @@ def test_a_table_that_cannot_be_joined_says_why():
         ask([saw("a", "on").to_dict()])
 
 
+@pytest.mark.slow
 def test_json_that_an_engine_read_as_structs(tmp_path):
     import ibis
 

@@ -32,6 +32,7 @@ def command(tmp_path, capsys):
     return call
 
 
+@pytest.mark.slow
 def test_a_plan_gives_keywords_and_options_override_it(command, tmp_path):
     folder = write(tmp_path / "events", assigned("size"))
     options = "--control=off --where=a.b=true --cuped=2d --split=2 --new-users-only --json"

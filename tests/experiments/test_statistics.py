@@ -60,6 +60,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sequential", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_odd_data_gives_words_and_never_nan(tmp_path, case, sequential):

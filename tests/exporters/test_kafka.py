@@ -69,6 +69,7 @@ async def test_a_record_that_awaits_its_report_is_not_produced_again(kafka):
     assert names_in(kafka) == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.asyncio
 @pytest.mark.parametrize(
     "code",
@@ -197,6 +198,7 @@ async def test_a_full_producer_queue_loses_nothing(kafka):
     assert names_in(kafka) == list("abcde")
 
 
+@pytest.mark.slow
 @pytest.mark.asyncio
 async def test_what_a_stop_counts_as_dropped_does_not_arrive_later(kafka):
     exporter = KafkaExporter("events", kafka.address, delivery=Delivery(timeout=1))

@@ -197,6 +197,7 @@ async def test_a_failed_third_request_does_not_resend_the_first_two(json_stub, e
     assert error[1] in stats.last_error
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_third_request_that_hangs_does_not_resend_the_first_two(json_stub):
     resent = threading.Event()

@@ -87,6 +87,7 @@ async def test_cancellation_within_a_hook_runs_each_other_finally_once(stage):
     assert [hook.log.count("spy.finally_after") for hook in hooks[::2]] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_a_finally_hook_that_hangs_cannot_hold_a_cancellation():
     hooks = [last := Spy(), AsyncSpy(hangs="finally_after")]
     async with OpenFeature(provider := Slow(), hooks=hooks) as api:

@@ -56,7 +56,7 @@ async def test_one_for_the_official_sdk():
 
 
 @pytest.mark.parametrize("name", ["OFREPProvider", "GoFeatureFlagProvider"])
-async def test_remote(name):
+async def test_remote(name, no_authorities):
     pytest.importorskip("httpx2")
 
     def respond(request):
@@ -265,6 +265,7 @@ async def test_each_fault_is_caught(kind, name, message):
         await check(kind(), only=[name])
 
 
+@pytest.mark.slow
 async def test_a_provider_that_never_recovers(monkeypatch):
     monkeypatch.setattr(_provider_contract, "PATIENCE", 2.0)
     with pytest.raises(AssertionError, match=r"does not recover.*status is ERROR"):

@@ -100,6 +100,7 @@ async def test_a_batch_past_the_size_of_a_multipart_upload(store):
     assert ids(store.rows(url)) == ids(events)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     ("store", "no_bucket", "bad_key"),

@@ -71,6 +71,7 @@ def test_a_released_table_gets_no_row_with_more_columns(folder):
     assert old.read_bytes().startswith(before) if expected == 2 else old.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, 2], ids=["alone", "beside today's"])
 def test_the_report_counts_every_user(folder, capsys, runs):
     pytest.importorskip("duckdb")

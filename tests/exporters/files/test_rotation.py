@@ -65,6 +65,7 @@ async def test_batches_share_a_file_and_keep_their_order(tmp_path, text_options)
     assert [row["eventId"] for row in rows(tmp_path)] == [event.id for event in events]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filename", [FIXED, "{kind}-{id}.{format}", "{kind}-{timestamp}.{format}"])
 async def test_no_file_passes_the_size_limit(tmp_path, options, filename):
     exporter = FileExporter(tmp_path, **options, filename=filename, rotate_bytes=6_000)
