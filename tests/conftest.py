@@ -84,6 +84,13 @@ def caplog(caplog):
 
 
 @pytest.fixture
+def time_to_close(monkeypatch):
+    """Keep seconds back for closing from a short timeout, so that a pause cannot use them up."""
+    for name in ("LEAST_RESERVE", "MOST_RESERVE"):
+        monkeypatch.setattr(f"aioopenfeature._support.durations.{name}", 2.0)
+
+
+@pytest.fixture
 def no_authorities(monkeypatch, tmp_path_factory):
     """For plain HTTP: reading the system's certificates takes longer than most tests do."""
     monkeypatch.setenv("SSL_CERT_FILE", "")

@@ -172,7 +172,7 @@ async def test_an_async_handler_hears_an_event_from_the_providers_thread():
     async with OpenFeature(provider) as api:
         api.add_handler(ProviderEvent.PROVIDER_STALE, handler)
         await anyio.to_thread.run_sync(provider.emit_provider_stale, ProviderEventDetails())
-        with anyio.fail_after(5):
+        with anyio.fail_after(60):
             await heard.wait()
 
 

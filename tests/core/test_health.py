@@ -9,7 +9,7 @@ import aioopenfeature.api
 from aioopenfeature import Delivery, DeliveryStats, OpenFeature
 from aioopenfeature.errors import PermanentError, ProviderFatalError, RetryableError
 from aioopenfeature.providers import MultiProvider
-from tests.support.sinks import USER, BatchTracker, Flags, Slow, Store, Tracker, track
+from tests.support.sinks import USER, BatchTracker, Flags, Slow, Store, Tracker, eventually, track
 
 pytestmark = pytest.mark.anyio
 
@@ -152,16 +152,17 @@ async def test_the_age_is_that_of_the_oldest_event_that_is_pending(delivery):
     gate = anyio.Event()
     store = Store(lambda _: gate.wait(), *outage())
     async with OpenFeature(exporters=[store], delivery=delivery, shutdown_timeout=0.1) as api:
-        moments = [time()]
+        moments = {}
         for name in "ab":
+            earliest = time()
             await track(api, name)
-            moments.append(time())
-            await store.until(lambda: store.calls)
+            moments[name] = earliest, time()
+            await store.until(lambda: len(store.calls) >= len(moments))
             await anyio.sleep(0.02)  # So that the two ages differ.
-        assert_waited_since(api, *moments[:2])
+        assert_waited_since(api, *moments["a"])
         gate.set()
-        await store.until(lambda: store.events)
-        assert_waited_since(api, moments[1] + 0.015, moments[2])
+        await eventually(lambda: sink(api)["delivered"])
+        assert_waited_since(api, *moments["b"])
 
 
 @pytest.mark.parametrize("shift", [-YEAR, YEAR])

@@ -210,6 +210,7 @@ async def test_an_unstarted_instance_logs_its_errors_and_raises_none(caplog):
     assert ["bad key" in line for line in warnings(caplog)] == [True, True]  # And the flag's.
 
 
+@pytest.mark.usefixtures("time_to_close")
 async def test_closing_goes_on_past_plugins_that_fail_or_hang(caplog):
     class Raising(Store):
         async def close(self):
@@ -261,6 +262,8 @@ async def test_a_sink_hung_in_a_thread_cannot_hold_the_stop():
     assert counts(api, "provider") == (0, 200, 0, 0)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("time_to_close")
 async def test_a_sink_that_swallows_cancellation_cannot_hold_the_stop_and_is_named(caplog):
     relent = anyio.Event()
 
@@ -268,9 +271,10 @@ async def test_a_sink_that_swallows_cancellation_cannot_hold_the_stop_and_is_nam
         with anyio.CancelScope(shield=True):
             await relent.wait()
 
-    store = Store(stubborn)
+    store = Store(stubborn, delivery=Delivery(flush_interval=0))
     async with OpenFeature(exporters=[store], shutdown_timeout=0.1) as api:
         await track(api, "a")
+        await store.until(lambda: store.calls)
     assert "store has not ended although it was cancelled" in " ".join(warnings(caplog))
     relent.set()
     while our_tasks():

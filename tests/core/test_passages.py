@@ -77,6 +77,7 @@ def test_flush_is_true_for_a_healthy_sink_when_loops_overlap(backend, tmp_path):
     assert (answers, set(store.names)) == ([True] * 24, set(numbered(24)))
 
 
+@pytest.mark.usefixtures("time_to_close")
 def test_a_sink_that_hangs_as_it_opens_is_down_after_one_loops_end(backend):
     class BlackHole(Store):
         open = never

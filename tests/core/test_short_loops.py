@@ -80,6 +80,7 @@ def test_jobs_keep_to_a_pause_that_the_sink_asked_for(backend, directory):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("time_to_close")
 def test_only_the_first_job_waits_out_a_sink_that_hangs(backend, directory):
     store = broken(never, Purchases(delivery=Delivery(timeout=FOR_EVER)))
     api = spooled(directory, store, timeout=0.3)

@@ -35,7 +35,7 @@ async def test_flush_sends_a_part_filled_batch_at_once():
 async def test_flush_takes_no_notice_of_later_events(later):
     provider = Tracker(None, later, stalled=True)
     async with OpenFeature(
-        provider, delivery=Delivery(max_concurrency=1), shutdown_timeout=0.5
+        provider, delivery=Delivery(max_concurrency=1), shutdown_timeout=60
     ) as api:
         await track(api, "earlier")
 

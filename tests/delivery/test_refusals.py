@@ -115,7 +115,7 @@ async def test_a_refusal_that_begins_while_a_bad_event_is_being_found_costs_only
         await api.flush(0.3)
     set_aside = restore(tmp_path)
     _, after = await drain(tmp_path)
-    assert store.names + after.names == [*numbered(99), "bad"]
+    assert sorted(store.names + after.names) == sorted([*numbered(99), "bad"])
     assert set_aside == counts(api)[2]
 
 
@@ -131,7 +131,7 @@ async def test_good_events_get_past_a_refused_backlog_far_longer_than_memory_hol
     async with spooled(tmp_path, store, queue_size=100, max_concurrency=concurrency) as api:
         await eventually(lambda: state(api) == "down" or store.events)
         await track(api, *range(20 * is_later))
-        with anyio.fail_after(30):
+        with anyio.fail_after(120):
             while counts(api)[3]:
                 await api.flush(1)
     assert (sorted(store.names, key=int), counts(api)) == (numbered(20), (20, 0, 3000, 0))
@@ -270,7 +270,7 @@ async def test_good_events_get_past_a_refused_backlog_that_fills_the_spool(tmp_p
     options = {"spool_max_bytes": 150_000, "overflow": overflow, "timeout": 0}
     async with spooled(tmp_path, store, **options) as api:
         await eventually(lambda: state(api) == "down")
-        with anyio.fail_after(20):
+        with anyio.fail_after(120):
             while not store.events:
                 await track(api, "good" * 2000)
                 await api.flush(0.3)

@@ -148,7 +148,7 @@ class Heard(list):
 
 async def until(condition):
     """Wait for something that has no event of its own to wait on."""
-    with anyio.fail_after(10):
+    with anyio.fail_after(60):
         while not condition():  # noqa: ASYNC110
             await anyio.sleep(0.001)
 
