@@ -104,10 +104,15 @@ def test_ctrl_c_still_delivers(backend, busy):
         api = OpenFeature(exporters=[store := Store()], delivery=Delivery(flush_interval=3600))
         async def main():
             await track(api, *range(100))
-            await anyio.sleep(0)  # anyio imports its backend now, and not as the signal arrives.
+            # The signal must find no import under way, such as that of anyio's backend.
+            await store.until(lambda: store.log)
+            await anyio.wait_all_tasks_blocked()
             print("ready")
             while True:
                 {busy}
+        if BACKEND == "trio":  # It then raises at a checkpoint, not at a line that chance picks.
+            import trio
+            main = trio.lowlevel.enable_ki_protection(main)
         try:
             run(main)
         except KeyboardInterrupt:

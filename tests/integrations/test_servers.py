@@ -123,6 +123,7 @@ def test_each_server_delivers_from_http_and_websockets_on_sigterm(name, tmp_path
             await ws.send_json(20)
             assert await ws.receive_json() == "thanks"
 
+    pytest.importorskip("websockets")
     port = free_port()
     with serving(command(name, SHOP, port), port, tmp_path):
         asyncio.run(visit())
