@@ -1,8 +1,6 @@
 """What every instance does when the process forks or exits."""
 
 import atexit
-import os
-import signal
 import sys
 import threading
 import weakref
@@ -18,17 +16,14 @@ from aioopenfeature._support.durations import DISK_TIMEOUT, HASTY_STOP
 from aioopenfeature._support.process import after_fork, start_thread
 
 _runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
-#: A pool's worker may be terminated while it is already exiting. The two take turns.
-_exiting = [threading.RLock()]
 
 
 def new_runtime() -> Runtime:
-    _runtimes.add(runtime := Runtime(_watch_for_termination))
+    _runtimes.add(runtime := Runtime())
     return runtime
 
 
 def _in_child() -> None:
-    _exiting[0] = threading.RLock()
     for runtime in list(_runtimes):
         runtime.leave_parent()
     _watch_multiprocessing()
@@ -44,37 +39,9 @@ def _exit_with_multiprocessing(function: object) -> None:
     sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=0)
 
 
-def _watch_for_termination() -> None:
-    """Leaving `with Pool()` ends its workers by SIGTERM, which would give them no time to deliver.
-
-    Any other process keeps its signals, and so does a worker that has a handler of its own.
-    """
-    multiprocessing = sys.modules.get("multiprocessing")
-    is_worker = multiprocessing and "PoolWorker" in multiprocessing.current_process().name
-    if is_worker and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        with suppress(ValueError):  # Only the main thread may set a handler.
-            signal.signal(signal.SIGTERM, _on_termination)
-
-
-def _on_termination(*_: object) -> None:
-    def deliver_and_end() -> None:
-        try:
-            deliver_before_exit()
-        finally:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    # The code that the signal interrupted may hold our locks, so it must go on meanwhile.
-    start_thread(deliver_and_end, "aioopenfeature-exit")
-
-
 def deliver_before_exit() -> None:
     """Give what is queued one bounded try, save what a spool can, and warn of the rest."""
-    with _exiting[0]:
-        _deliver(list(_runtimes))
-
-
-def _deliver(runtimes: list[Runtime]) -> None:
+    runtimes = list(_runtimes)
     for host in [host for runtime in runtimes if (host := _begin_last_try(runtime))]:
         if host.deadline and not host.loop.is_current():
             host.over.wait(

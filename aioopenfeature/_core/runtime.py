@@ -55,9 +55,7 @@ _MOVES = {
 class Runtime:
     """One loop at a time owns an instance. `lock` guards its state and its registry."""
 
-    def __init__(self, on_sync_use: Callable[[], None]) -> None:
-        #: Called when events may be left to the process's exit, since no loop's end will send them.
-        self._on_sync_use = on_sync_use
+    def __init__(self) -> None:
         self.lock = threading.RLock()
         self.state = IDLE
         self.changed = Signal()
@@ -146,14 +144,12 @@ class Runtime:
         if running() is not None:
             self._offer(Loop())
         elif self.host is None:
-            self._on_sync_use()
             self.leftovers.note_call_without_loop()
 
     def ensure_background(self) -> None:
         """Start on the background loop, unless another loop owns the instance or it is stopped."""
         if self.is_stopped or self.is_running():
             return
-        self._on_sync_use()
         with self.lock, suppress(RuntimeError):  # No thread can start.
             if self.leftovers.has_exited and self.state is IDLE:
                 # Nothing would wait for it now. Stopped, it counts each event and warns of it.
