@@ -143,7 +143,7 @@ class _Stage(Part, frozen=True):
         key = (context._primary or "") if path is None else self._read(context, path)
         if key is None or (not key and self.hashes):
             by = repr(path) if path else "targeting key"
-            message = f"Flag {self.key!r} splits users by {by}, and the context has none"
+            message = f"Flag {self.key!r} splits users by {by}, and the context has no such text"
             return failure(ErrorCode.TARGETING_KEY_MISSING, message, self.metadata)
         if self.window and not self.window[0] <= _now(context) <= self.window[1]:
             return _disabled(self.metadata)
