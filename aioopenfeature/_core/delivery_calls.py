@@ -48,9 +48,11 @@ async def flush(runtime: Runtime, timeout: float | None) -> bool:
     return await runtime.with_an_owner(flush_on_any_owner)
 
 
-async def persist(runtime: Runtime, timeout: float | None) -> bool:
+async def persist(runtime: Runtime, timeout: float | None, caller: object) -> bool:
     runtime.ensure_running()
-    return await waiting.persist(runtime.registry.lanes(), seconds(timeout, PERSIST_TIMEOUT))
+    return await waiting.persist(
+        runtime.registry.lanes(), seconds(timeout, PERSIST_TIMEOUT), caller
+    )
 
 
 async def wait_for(runtime: Runtime, holds: Holds) -> None:

@@ -29,6 +29,7 @@ from aioopenfeature._model.structure import (
 )
 from aioopenfeature._model.typed import Flag
 from aioopenfeature._support.inline import finish
+from aioopenfeature._support.loop import caller
 
 T = TypeVar("T")
 
@@ -242,4 +243,5 @@ class SyncClient(BaseClient):
 
     def persist(self, timeout: float | None = None) -> bool:
         """Do as `OpenFeature.persist` does. On the loop's own thread it cannot wait, and warns."""
-        return blocking.deliver(self._runtime, partial(delivery_calls.persist, timeout=timeout))
+        persist = partial(delivery_calls.persist, timeout=timeout, caller=caller())
+        return blocking.deliver(self._runtime, persist)

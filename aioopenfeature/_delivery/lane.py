@@ -112,7 +112,7 @@ class Lane:
         self.settings = settings
         self.sink = sink
         self.accept = sink.accept
-        durable = settings.spool is not None
+        self._can_persist = durable = settings.spool is not None
         self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
@@ -151,6 +151,8 @@ class Lane:
         try:
             self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
             ledger, store = self.ledger, self.store
+            if self._can_persist:
+                ledger.note_caller()
             ledger.last_number = number = ledger.last_number + 1
             if not (pending := store.pending):
                 ledger.pending_since = time()
@@ -230,6 +232,7 @@ class Lane:
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
         with self.lock:
+            self.ledger.note_caller()
             self.ledger.refuse(why)
         self.ledger.report()
 

@@ -1,9 +1,9 @@
 """What became of a lane's events: the counts, the warnings, and who is waiting to know."""
 
 from collections.abc import Sequence
-from math import inf
 from time import time
 from typing import Literal, TypeAlias
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.seen import Seen
 from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._support.loop import caller
 from aioopenfeature._support.signal import Signal
 
 Loss: TypeAlias = Literal["dropped", "failed"]
@@ -51,8 +52,11 @@ class Ledger:
         self.watches: list[Watch] = []
         self.seen = Seen()
         self.throttle = Throttle()
-        #: The first and last events that never reached a disk, and that no `persist` has reported.
-        self._unsaved_losses = inf, 0
+        #: How often events were lost before they reached a disk, how many of those losses some
+        #: `persist` has reported, and the highest number among the events.
+        self._unsaved_losses = self._reported_losses = self._last_lost = 0
+        #: `_unsaved_losses` when each task or thread first gave an event, since its last `persist`.
+        self._callers = WeakKeyDictionary[object, int]()
         self._unreported: dict[tuple[Loss, str], tuple[int, str]] = {}
 
     def deliver(self, entries: Sequence[Entry]) -> None:
@@ -73,18 +77,18 @@ class Ledger:
         self.count_loss(len(entries), how, why)
 
     def lose_unsaved(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
-        self._note_unsaved(entries[0].number, entries[-1].number)
+        self._note_unsaved(entries[-1].number)
         self.lose(entries, how, why)
 
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
         self.last_number += 1
-        self._note_unsaved(self.last_number, self.last_number)
+        self._note_unsaved(self.last_number)
         self.count_loss(1, "failed", why)
 
-    def _note_unsaved(self, first: int, last: int) -> None:
-        earliest, latest = self._unsaved_losses
-        self._unsaved_losses = min(earliest, first), max(latest, last)
+    def _note_unsaved(self, number: int) -> None:
+        self._unsaved_losses += 1
+        self._last_lost = max(self._last_lost, number)
 
     def lose_unread(self, count: int, why: str) -> None:
         """Count events that were only on disk, and so cannot be named."""
@@ -115,11 +119,24 @@ class Ledger:
                 watch.left, watch.lost = 0, watch.left
                 watch.changed.notify()
 
-    def take_unsaved_losses(self, through: int) -> bool:
-        """Say, once, whether any event up to this number was lost before it reached a disk."""
-        first, last = self._unsaved_losses
-        self._unsaved_losses = (max(first, through + 1), last) if last > through else (inf, 0)
-        return first <= through
+    def note_caller(self) -> None:
+        """Note that the running task or thread is giving an event, which it may want to persist."""
+        self._callers.setdefault(caller(), self._unsaved_losses)
+
+    def begin_persist(self, who: object) -> None:
+        """Have a caller answer for the losses that nobody has been told of, too."""
+        reported = self._reported_losses
+        self._callers[who] = min(self._callers.get(who, reported), reported)
+
+    def end_persist(self, who: object, through: int, is_saved: bool) -> bool:
+        """Say whether nothing that concerns a caller was lost. `through` is its last event."""
+        is_whole = self._callers.pop(who, self._reported_losses) == self._unsaved_losses
+        if not is_saved:  # Its events may yet be lost.
+            self._callers[who] = self._unsaved_losses
+        # The loss of a later event is left for a later call to report.
+        reported = self._unsaved_losses - (self._last_lost > through)
+        self._reported_losses = max(self._reported_losses, reported)
+        return is_whole
 
     def report(self, *, everything: bool = False) -> None:
         """Log losses, each cause once a minute. Call it without the lock: handlers may block."""

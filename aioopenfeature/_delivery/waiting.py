@@ -33,10 +33,17 @@ async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
     return False
 
 
-async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
-    """Wait until what the spooled lanes hold now is on disk, and say whether all of it is."""
-    spooled = [lane for lane in lanes if lane.policy.durable]
-    through = {lane: (lane.ledger.last_number, lane.store.hurry()) for lane in spooled}
+async def persist(lanes: Sequence[Lane], timeout: float, caller: object) -> bool:
+    """Wait until what the spooled lanes hold now is on disk, and say whether all of it is.
+
+    A loss makes the next call false, and that of every caller whose event it may have been.
+    """
+    through = {}
+    for lane in lanes:
+        if lane.policy.durable:
+            with lane.lock:
+                lane.ledger.begin_persist(caller)
+                through[lane] = lane.ledger.last_number, lane.store.hurry()
     if not through:
         return not any(lane.pending for lane in lanes)
     await Signal.wait_for_any(
@@ -47,6 +54,6 @@ async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
     answers = []
     for lane, mark in through.items():
         with lane.lock:
-            is_whole = not lane.ledger.take_unsaved_losses(mark[0])
-            answers.append(is_whole and lane.is_saved_through(*mark))
+            is_saved = bool(lane.is_saved_through(*mark))
+            answers.append(lane.ledger.end_persist(caller, mark[0], is_saved) and is_saved)
     return all(answers)

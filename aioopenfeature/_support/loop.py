@@ -34,6 +34,14 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
+def caller() -> object:
+    """Return the task that is running, or this thread if it is in none."""
+    if (loop := running()) is None:
+        return threading.current_thread()
+    library = "asyncio" if hasattr(loop, "call_soon_threadsafe") else "trio.lowlevel"
+    return sys.modules[library].current_task() or threading.current_thread()
+
+
 def loop_holder() -> object:
     """Return what stands for the task that has the loop, or None if the caller is in no task."""
     if running() is None:
