@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the core's tests on the lowest versions of the required dependencies that pyproject.toml
-# allows. It needs `uv`. Arguments, if there are any, go to pytest in place of the usual selection.
+# Runs the tests of the core and of flag files on the lowest versions that pyproject.toml allows.
+# It needs `uv`. Arguments, if there are any, go to pytest in place of the usual selection.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,12 +9,13 @@ trap 'rm -rf "$home"' EXIT
 
 # Only our own dependencies are held at their floors. The test tools must fit around them.
 uv venv --quiet --python "$(command -v python3)" "$home/venv"
-uv pip install --quiet --python "$home/venv" --resolution lowest-direct --editable .
+uv pip install --quiet --python "$home/venv" --resolution lowest-direct --editable '.[file]'
 uv pip freeze --quiet --python "$home/venv" --exclude-editable | tee "$home/lowest.txt"
 uv pip install --quiet --python "$home/venv" --constraints "$home/lowest.txt" --group core-test
 
 if (($# == 0)); then
     set -- -n auto tests/core tests/delivery tests/spec tests/model \
+        tests/providers/test_file_{evaluation,goff,mistakes,reading,rules,wrappers}.py \
         --ignore tests/delivery/test_scale.py \
         --ignore tests/core/plugins --ignore tests/model/test_third_party.py
 fi

@@ -128,9 +128,9 @@ def _compile(body: bytes, previous: FlagSet | None) -> tuple[FlagSet, frozenset[
     # The relay leaves out what is empty, but another server's JSON must not pass for no flags.
     if top is None or (top and top.keys().isdisjoint(("flags", "evaluationContextEnrichment"))):
         raise ValueError("not a flag configuration")
-    # One flag at a time, because msgspec keeps the GIL from the loop for the whole of a call.
+    # Each flag stays packed until it is compiled, so that no one step holds up the loop.
     each = _decode_fields(top.pop("flags", b"null")) or {}
     configuration: dict[str, Any] = {name: msgspec.json.decode(raw) for name, raw in top.items()}
-    configuration["flags"] = {key: msgspec.json.decode(raw) for key, raw in each.items()}
+    configuration["flags"] = each
     flags = compile_goff(configuration, previous=previous)
     return flags, frozenset(each), flags.changes_from(previous) if previous else []

@@ -60,7 +60,7 @@ def compile_goff(
         return Pair(enrich, evaluate).piped if enrichment else evaluate
 
     def enrich(context: EvaluationContext) -> EvaluationContext:
-        return EvaluationContext._of(context._primary, context._fields | enrichment, None)
+        return EvaluationContext._of(context._primary, context._fields | enrichment, None, 0)
 
     return FlagSet(read_flags(), compile_flag, strict=strict, shared=added, previous=previous)
 
