@@ -18,10 +18,12 @@ pytest.register_assert_rewrite("tests.support")
 
 #: Fixtures that start a server or an emulator that takes seconds to be ready.
 SLOW_FIXTURES = {"bigquery_port", "moto_port", "pubsub_emulator_port", "s3", "spark"}
-#: These give thousands of cases to other flag engines, or analyse thousands of simulated users.
-SLOW_MODULES = {"test_file_engines.py", "test_verdicts.py"}
-#: Tests in these folders wait for retries and servers, so their repeats on other loops are slow.
-ONE_LOOP_FOLDERS = {"delivery", "exporters", "providers"}
+#: These work through thousands of generated flags or simulated users.
+SLOW_MODULES = {"test_file_engines.py", "test_file_large.py", "test_verdicts.py"}
+#: Tests in these folders wait for retries, servers and processes, so that their repeats on trio
+#: and uvloop are slow. Only a few, which show that each part works on every loop, are kept.
+ONE_LOOP_FOLDERS = {"core", "delivery", "exporters", "providers", "testing"}
+ON_EVERY_LOOP = {"test_lifetime.py", "test_both_kinds_read_back_equal", "test_values"}
 
 
 def pytest_sessionstart(session):
@@ -46,7 +48,7 @@ def _is_a_slow_repeat(item):
     return (
         any(parameters.get(name, "asyncio") != "asyncio" for name in ("anyio_backend", "backend"))
         and item.path.relative_to(Path(__file__).parent).parts[0] in ONE_LOOP_FOLDERS
-        and item.originalname != "test_both_kinds_read_back_equal"  # Each exporter, on each loop.
+        and ON_EVERY_LOOP.isdisjoint([item.path.name, item.originalname])
     )
 
 

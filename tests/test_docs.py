@@ -1,20 +1,14 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.support.pages import ROOT, blocks, run, run_page
 
 PAGES = ["README.md", *sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("docs/**/*.md"))]
-#: Their blocks start many programs, such as reports and web servers.
-SLOW_PAGES = {"cli", "experiments", "frameworks", "README", "recipes", "testing", "tutorial"}
 
 
-def with_marks(page):
-    return pytest.param(page, marks=[pytest.mark.slow] if Path(page).stem in SLOW_PAGES else [])
-
-
-@pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if blocks(page)])
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_every_code_block_runs(page, tmp_path):
     owner = re.search(r"<!-- run by (\S+) -->\n(?!```)", (ROOT / page).read_text(encoding="utf-8"))
     if owner:

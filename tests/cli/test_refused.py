@@ -154,6 +154,7 @@ def test_a_retry_does_not_cost_a_backlog_that_was_never_refused(
     assert held(result.fails_with("like every event")) == [("hook", "waiting", 32)]
 
 
+@pytest.mark.slow
 def test_a_retry_during_an_outage_leaves_them_waiting(cli, config, server, tmp_path):
     config(webhook(server), SPOOL)
     set_aside(tmp_path, "hook", schema=4)

@@ -233,6 +233,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_multiprocessing_children_and_recycled_workers_deliver(method, tmp_path):
     (tmp_path / "job.py").write_text(WORKERS)

@@ -101,6 +101,7 @@ def peak_megabytes():
     tracemalloc.stop()
 
 
+@pytest.mark.slow
 @on_one_loop
 async def test_a_spool_keeps_a_backlog_of_large_events_out_of_memory(
     tmp_path, peak_megabytes, anyio_backend
@@ -120,6 +121,7 @@ def doubling(levels):
     return value
 
 
+@pytest.mark.slow
 @on_one_loop
 @pytest.mark.parametrize("has_spool", [False, True])
 @pytest.mark.parametrize(

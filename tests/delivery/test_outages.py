@@ -310,6 +310,7 @@ async def test_nothing_runs_while_every_thread_of_a_sync_sink_hangs(anyio_backen
     assert set(store.names) == set(numbered(20))
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("size", [3, 20_000])
 @pytest.mark.parametrize(

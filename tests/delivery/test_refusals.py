@@ -258,6 +258,7 @@ async def test_an_unclassified_error_for_every_event_sets_nothing_aside(tmp_path
     assert counts(api) == (300, 0, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overflow", ["drop_newest", "drop_oldest", "wait"])
 async def test_good_events_get_past_a_refused_backlog_that_fills_the_spool(tmp_path, overflow):
     async with spooled(tmp_path, Store(stalled=True), spool_max_bytes=150_000, timeout=0) as api:

@@ -68,6 +68,7 @@ def test_json_has_its_shape_and_a_mismatch_goes_to_stderr(command):
     assert "SAMPLE RATIO MISMATCH" in err
 
 
+@pytest.mark.slow
 def test_every_option_reaches_the_report(command, tmp_path):
     options = {"window": "2d", "since": "2026-03-02", "until": "2026-03-09", "cap": 95}
     _, out, err = command(

@@ -11,6 +11,8 @@ import pytest
 from aioopenfeature import EvaluationContext, TrackingEvent, TrackingEventDetails
 from tests.experiments.events import arm, ask, assert_same, did, left_out, messy, saw, write
 
+pytestmark = pytest.mark.slow
+
 EVENTS = messy(500)
 SMALL = [*arm("off", 3, 2), *arm("on", 3, 3)]
 GOFF_COLUMNS = "kind contextKind userKey creationDate key variation value default source"
@@ -43,7 +45,6 @@ def in_column(name, change):
     return lambda column, cell: change(cell) if column == name and cell else cell
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "options"),
     [
@@ -130,7 +131,6 @@ def test_duckdb_spills_to_a_folder_that_is_removed(tmp_path, monkeypatch):
     assert set(tmp_path.iterdir()) == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 @pytest.mark.parametrize("lost", [2, 9, 20, 60, 100, 140])
 def test_a_torn_last_line_is_skipped_and_counted(tmp_path, format, lost):
@@ -221,7 +221,6 @@ def german(number):
     return f"{float(number):,.2f}".translate(str.maketrans(",.", ".,"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -251,7 +250,6 @@ def test_rounded_milliseconds_fall_back_to_seconds_in_the_open(tmp_path, expecte
     assert "A spreadsheet has rounded creationDateMs" in result.warnings[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("source", ["creationDate", "creationDateMs"])
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_a_times_unit_is_told_from_its_size(tmp_path, expected, format, source):

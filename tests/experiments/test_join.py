@@ -142,6 +142,7 @@ def test_an_events_name_may_hold_colons(check):
     assert means(result) == [1, 5, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -39,6 +39,7 @@ class ExporterContract:
     async def test_takes_any_id_twice_and_any_time(self, harness):
         await harness.check("callers_ids")
 
+    @pytest.mark.slow
     async def test_more_events_than_a_request_holds(self, harness):
         await harness.check("many_events")
 
@@ -54,6 +55,7 @@ class ExporterContract:
     async def test_an_outage_loses_nothing(self, harness):
         await harness.check("outage")
 
+    @pytest.mark.slow
     async def test_an_outage_at_the_start_loses_nothing(self, harness):
         await harness.check("outage_at_start")
 

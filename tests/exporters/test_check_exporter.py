@@ -142,6 +142,7 @@ async def test_an_exporter_with_the_released_fields_passes_the_released_checks()
     await check(DropsTheAssignment())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faulty", "name", "cause"),
     [

@@ -95,6 +95,7 @@ async def test_aws_credentials_may_come_late(aws, exporter, save_key):
     assert aws.stored == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("web_identity")
 @pytest.mark.parametrize(
     ("code", "at_the_start"),

@@ -31,6 +31,7 @@ def route(request, postgres_dsn):
             yield dsn
 
 
+@pytest.mark.slow
 @pytest.mark.asyncio
 @pytest.mark.parametrize(
     ("change", "mend", "cause"),

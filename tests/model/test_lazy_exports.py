@@ -28,6 +28,7 @@ print(Recorder.__name__)
     assert run([sys.executable, "-c", script], tmp_path) == "Recorder\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["zipped", "compiled"])
 def test_exports_work_without_source_files(form, tmp_path):
     site = tmp_path / "site"

@@ -22,6 +22,8 @@ from aioopenfeature import (
 from tests.model.support import record
 from tests.spec.support import Stub, strict_json
 
+pytestmark = pytest.mark.slow
+
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -85,7 +87,6 @@ def run_and_record(act, backend, provider=None):
         )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [EvaluationContext, TrackingEventDetails])
 @settings(seeded, max_examples=200)
 @given(head=anything, attributes=fields | anything)
@@ -104,7 +105,6 @@ def test_json_data_comes_back_unchanged(value):
     assert repr(EvaluationContext(None, {"x": value}).to_dict()) == repr({"x": value})
 
 
-@pytest.mark.slow
 @settings(seeded, max_examples=60)
 @given(name=text, context=fields, details=fields, wild=st.tuples(anything, anything, anything))
 def test_tracking_never_raises_and_no_field_costs_an_event(

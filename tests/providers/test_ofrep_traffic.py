@@ -45,6 +45,7 @@ def skip_ahead(monkeypatch):
     return offsets.append
 
 
+@pytest.mark.slow
 async def test_200_evaluations_are_at_the_server_together(ofrep):
     everyone = threading.Barrier(200, timeout=60)
     ofrep.answer = lambda request: (everyone.wait(), echo(request))[1]
@@ -105,6 +106,7 @@ async def test_a_cancelled_caller_does_not_cancel_the_shared_request(ofrep):
     assert (value, len(ofrep.evaluations)) == ({"a": 1}, 1)
 
 
+@pytest.mark.slow
 async def test_a_stop_ends_the_evaluations_under_way(ofrep):
     ofrep.answer = held = Held()
     async with OpenFeature(OFREPProvider(ofrep.url, timeout=90)) as api:
@@ -196,6 +198,7 @@ async def test_it_fails_fast_while_the_server_is_down_and_recovers_unasked(ofrep
         assert await client.get_boolean_value("flag", False)
 
 
+@pytest.mark.slow
 async def test_a_hanging_server_is_found_down_though_callers_leave_first(ofrep):
     provider = OFREPProvider(ofrep.url, timeout=1)
     async with client_of(provider, evaluation_timeout=0.05) as client:

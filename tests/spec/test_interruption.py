@@ -29,6 +29,7 @@ async def test_an_evaluation_within_the_timeout_is_unchanged():
         assert await api.get_client().get_boolean_value("flag", False) is True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "answer", "value"),
     [

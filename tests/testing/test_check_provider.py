@@ -55,6 +55,7 @@ async def test_one_for_the_official_sdk():
     await check_provider(official.InMemoryProvider(flags), scalars)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["OFREPProvider", "GoFeatureFlagProvider"])
 async def test_remote(name, no_authorities):
     pytest.importorskip("httpx2")

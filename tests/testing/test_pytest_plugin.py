@@ -71,6 +71,7 @@ def run_pytest(folder, source, *options):
     return run([*PYTEST, "-q", "-W", "error", *options], folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "options", "passed"),
     [

@@ -26,6 +26,7 @@ from tests.exporters.files.support import (
 FIXED = "{kind}.{format}"
 
 
+@pytest.mark.slow
 def test_a_write_that_the_kernel_cuts_short_leaves_no_torn_line(tmp_path, options):
     script = """
 import anyio, pathlib, resource
@@ -80,6 +81,7 @@ async def test_a_failure_of_the_second_file_does_not_double_the_first(tmp_path, 
     assert ids(rows(tmp_path)) == ids(events)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_write_that_outlasts_the_timeout_is_not_repeated(tmp_path, options, monkeypatch):
     write, recovered = disk._write, threading.Event()

@@ -57,6 +57,7 @@ print(len(started))
     assert len({request.connection for request in uploads}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["rotate()", "in_fork(rotate)"])
 def test_a_rotated_file_of_credentials_is_read_again(tmp_path, run):
     # A key file can name its own server, which shows without OAuth which file is in use.

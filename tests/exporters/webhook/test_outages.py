@@ -11,6 +11,7 @@ from tests.support.sinks import counts, eventually, numbered, state, track
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 401, 404, 413, 500])
 async def test_a_run_in_which_every_request_is_refused_costs_no_event(stub, status, tmp_path):
     await leave_backlog(tmp_path, range(40))
