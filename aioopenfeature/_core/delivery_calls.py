@@ -48,11 +48,9 @@ async def flush(runtime: Runtime, timeout: float | None) -> bool:
     return await runtime.with_an_owner(flush_on_any_owner)
 
 
-async def persist(runtime: Runtime, timeout: float | None, caller: object) -> bool:
+async def persist(runtime: Runtime, timeout: float | None) -> bool:
     runtime.ensure_running()
-    return await waiting.persist(
-        runtime.registry.lanes(), seconds(timeout, PERSIST_TIMEOUT), caller
-    )
+    return await waiting.persist(runtime.registry.lanes(), seconds(timeout, PERSIST_TIMEOUT))
 
 
 async def wait_for(runtime: Runtime, holds: Holds) -> None:

@@ -1,5 +1,6 @@
 """An instance's time on one event loop, and the tasks that it runs there."""
 
+import signal
 import threading
 from collections.abc import Callable, Coroutine
 from enum import IntEnum, auto
@@ -172,6 +173,10 @@ class Host:
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or is_interrupt(error):
                     raise
+                is_wrapped = isinstance(error, BaseExceptionGroup) and self.loop.backend == "trio"
+                if is_wrapped and error.subgroup(KeyboardInterrupt):  # type: ignore[attr-defined]
+                    # It landed in anyio's part of a helper. From here, trio passes it on.
+                    signal.raise_signal(signal.SIGINT)
                 uncancel()
                 pause = 0
                 if isinstance(error, Exception):

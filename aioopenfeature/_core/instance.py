@@ -34,7 +34,6 @@ from aioopenfeature._model.structure import (
     check_context,
 )
 from aioopenfeature._support.durations import HASTY_STOP, SWAP_TIMEOUT
-from aioopenfeature._support.loop import caller
 from aioopenfeature.errors import ProviderNotReadyError
 
 
@@ -279,7 +278,7 @@ class OpenFeature:
         Only lanes with a spool count. If none has one, it does not wait, and is true only if
         nothing is pending. `timeout` defaults to 10 seconds.
         """
-        return await delivery_calls.persist(self._runtime, timeout, caller())
+        return await delivery_calls.persist(self._runtime, timeout)
 
     def stats(self) -> Mapping[str, DeliveryStats]:
         """Return the counts by sink: an exporter's name, `provider`, or `provider:<domain>`."""

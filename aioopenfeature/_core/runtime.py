@@ -18,13 +18,14 @@ from aioopenfeature._core.registry import Registry
 from aioopenfeature._core.runner import drop_rest
 from aioopenfeature._core.transaction import ContextVarPropagator, Propagator
 from aioopenfeature._delivery.dispatcher import Dispatcher
+from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.events import ids
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import logger, value_warnings
 from aioopenfeature._model.structure import NO_CONTEXT
 from aioopenfeature._support import durations
 from aioopenfeature._support.background import background_loop, is_background
-from aioopenfeature._support.loop import Loop, running
+from aioopenfeature._support.loop import Loop, defer_ctrl_c_in, running
 from aioopenfeature._support.signal import Signal, never
 from aioopenfeature._support.states import checked_move
 from aioopenfeature._support.tasks import Helpers
@@ -171,6 +172,7 @@ class Runtime:
 
     def _begin(self, loop: Loop) -> None:
         ids.renew()  # A process restored from a snapshot must not repeat its siblings' ids.
+        defer_ctrl_c_in(Lane.offer)  # Halfway through it, the counts do not add up.
         host, self.backend = Host(self, loop), loop.backend
         for route in self.registry.routes.values():
             route.provider.await_start(self.startup_timeout)

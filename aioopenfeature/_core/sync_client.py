@@ -29,7 +29,6 @@ from aioopenfeature._model.structure import (
 )
 from aioopenfeature._model.typed import Flag
 from aioopenfeature._support.inline import finish
-from aioopenfeature._support.loop import caller
 
 T = TypeVar("T")
 
@@ -243,5 +242,4 @@ class SyncClient(BaseClient):
 
     def persist(self, timeout: float | None = None) -> bool:
         """Do as `OpenFeature.persist` does. On the loop's own thread it cannot wait, and warns."""
-        persist = partial(delivery_calls.persist, timeout=timeout, caller=caller())
-        return blocking.deliver(self._runtime, persist)
+        return blocking.deliver(self._runtime, partial(delivery_calls.persist, timeout=timeout))

@@ -232,7 +232,6 @@ class Lane:
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
         with self.lock:
-            self.ledger.note_caller()
             self.ledger.refuse(why)
         self.ledger.report()
 

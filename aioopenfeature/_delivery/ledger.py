@@ -8,16 +8,18 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from aioopenfeature._contracts.delivery import DeliveryStats
+from aioopenfeature._delivery.callers import Caller, giving_caller
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.seen import Seen
 from aioopenfeature._model.log import Throttle, logger
-from aioopenfeature._support.loop import caller
 from aioopenfeature._support.signal import Signal
 
 Loss: TypeAlias = Literal["dropped", "failed"]
 
 #: After a loss of more events than this, all exposures are forgotten, which is quicker.
 _FORGET_ONE_BY_ONE = 2000
+#: In place of a caller's count of losses: one that no true count equals.
+_HAS_LOST = -1
 
 
 class Watch(Struct, eq=False):
@@ -55,8 +57,8 @@ class Ledger:
         #: How often events were lost before they reached a disk, how many of those losses some
         #: `persist` has reported, and the highest number among the events.
         self._unsaved_losses = self._reported_losses = self._last_lost = 0
-        #: `_unsaved_losses` when each task or thread first gave an event, since its last `persist`.
-        self._callers = WeakKeyDictionary[object, int]()
+        #: `_unsaved_losses` when each caller first gave an event, since its last `persist`.
+        self._callers = WeakKeyDictionary[Caller, int]()
         self._unreported: dict[tuple[Loss, str], tuple[int, str]] = {}
 
     def deliver(self, entries: Sequence[Entry]) -> None:
@@ -77,18 +79,15 @@ class Ledger:
         self.count_loss(len(entries), how, why)
 
     def lose_unsaved(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
-        self._note_unsaved(entries[-1].number)
+        self._unsaved_losses += 1
+        self._last_lost = max(self._last_lost, entries[-1].number)
         self.lose(entries, how, why)
 
     def refuse(self, why: str) -> None:
-        """Count an event that is unfit to be queued."""
+        """Count an event that is unfit to be queued. That concerns only its own caller."""
         self.last_number += 1
-        self._note_unsaved(self.last_number)
+        self._callers[giving_caller()] = _HAS_LOST
         self.count_loss(1, "failed", why)
-
-    def _note_unsaved(self, number: int) -> None:
-        self._unsaved_losses += 1
-        self._last_lost = max(self._last_lost, number)
 
     def lose_unread(self, count: int, why: str) -> None:
         """Count events that were only on disk, and so cannot be named."""
@@ -121,14 +120,14 @@ class Ledger:
 
     def note_caller(self) -> None:
         """Note that the running task or thread is giving an event, which it may want to persist."""
-        self._callers.setdefault(caller(), self._unsaved_losses)
+        self._callers.setdefault(giving_caller(), self._unsaved_losses)
 
-    def begin_persist(self, who: object) -> None:
+    def begin_persist(self, who: Caller) -> None:
         """Have a caller answer for the losses that nobody has been told of, too."""
         reported = self._reported_losses
         self._callers[who] = min(self._callers.get(who, reported), reported)
 
-    def end_persist(self, who: object, through: int, is_saved: bool) -> bool:
+    def end_persist(self, who: Caller, through: int, is_saved: bool) -> bool:
         """Say whether nothing that concerns a caller was lost. `through` is its last event."""
         is_whole = self._callers.pop(who, self._reported_losses) == self._unsaved_losses
         if not is_saved:  # Its events may yet be lost.

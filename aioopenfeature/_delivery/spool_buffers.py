@@ -90,7 +90,7 @@ class SpoolBuffers(Store):
             self._memory_only.pop(number, None)
 
     def oldest(self) -> list[Entry]:
-        return [*super().oldest(), *islice(self._intake, 1)]
+        return [*super().oldest(), *self._writing[:1], *islice(self._intake, 1)]
 
     def settle(self, entries: Sequence[Entry], refusal: str | None = None) -> None:
         numbers = [entry.number for entry in entries]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from aioopenfeature._delivery.callers import asking_caller
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._support.signal import Signal
 
@@ -33,12 +34,12 @@ async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
     return False
 
 
-async def persist(lanes: Sequence[Lane], timeout: float, caller: object) -> bool:
+async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
     """Wait until what the spooled lanes hold now is on disk, and say whether all of it is.
 
     A loss makes the next call false, and that of every caller whose event it may have been.
     """
-    through = {}
+    caller, through = asking_caller(), {}
     for lane in lanes:
         if lane.policy.durable:
             with lane.lock:

@@ -34,12 +34,21 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
-def caller() -> object:
+def task_or_thread() -> object:
     """Return the task that is running, or this thread if it is in none."""
     if (loop := running()) is None:
         return threading.current_thread()
     library = "asyncio" if hasattr(loop, "call_soon_threadsafe") else "trio.lowlevel"
     return sys.modules[library].current_task() or threading.current_thread()
+
+
+def defer_ctrl_c_in(function: Callable[..., object]) -> None:
+    """Have trio keep Ctrl-C for the main task's next checkpoint while `function` is running.
+
+    asyncio always does so. The mark is on the function's code, so calls cost no more.
+    """
+    if mark := getattr(sys.modules.get("trio.lowlevel"), "enable_ki_protection", None):
+        mark(function)
 
 
 def loop_holder() -> object:

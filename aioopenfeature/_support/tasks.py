@@ -6,6 +6,12 @@ from typing import Any, Self
 
 import anyio
 
+from aioopenfeature._support.loop import defer_ctrl_c_in
+
+
+async def _help(coroutine: Coroutine[Any, Any, None]) -> None:
+    await coroutine
+
 
 class Helpers:
     """Leaving the block cancels its tasks and waits for them."""
@@ -20,7 +26,8 @@ class Helpers:
 
     def start(self, coroutine: Coroutine[Any, Any, None], name: str) -> None:
         self._coroutines.append(coroutine)
-        self._group.start_soon(lambda: coroutine, name=f"aioopenfeature {name}")
+        defer_ctrl_c_in(_help)  # Raised in a helper, it would never reach the application.
+        self._group.start_soon(_help, coroutine, name=f"aioopenfeature {name}")
 
     def cancel(self) -> None:
         """Cancel the block as well as the tasks."""

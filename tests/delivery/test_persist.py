@@ -11,55 +11,70 @@ from tests.support.sinks import USER, Store, broken, raising
 
 pytestmark = pytest.mark.anyio
 
-LOSSES = {
-    "invalid": {"value": "many"},
-    "refused by the spool's thread": {"text": "x" * 300_000},
-    "refused by the queue": {"text": "x" * 2_000_000},
-}
+INVALID = {"value": "many"}
+TOO_LARGE = {"for the spool": {"text": "x" * 300_000}, "for the queue": {"text": "x" * 2_000_000}}
+LOSSES = {"invalid": INVALID, **TOO_LARGE}
 
 
 def instance(folder):
     return OpenFeature(exporters=[Store()], delivery=Delivery(spool=folder, queue_bytes=10**6))
 
 
-async def in_another_task(function):
+async def in_a_task(function, *arguments):
     answers = []
 
     async def run():
-        answers.append(await function())
+        answers.append(await function(*arguments))
 
     async with anyio.create_task_group() as group:
         group.start_soon(run)
     return answers[0]
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-async def test_a_task_hears_of_its_loss_although_another_heard_first(tmp_path, loss):
-    async def later_request():
-        await client.track("fine", USER)
-        return await api.persist(60)
+async def request(api, details=None):
+    await api.get_client().track("purchase", USER, details)
+    return await api.persist(60)
 
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("asks_in_a_task", [False, True])
+async def test_a_task_hears_of_its_loss_although_others_ask_first(tmp_path, loss, asks_in_a_task):
     async with instance(tmp_path) as api:
-        await (client := api.get_client()).track("lost", USER, LOSSES[loss])
-        assert not await in_another_task(lambda: api.persist(60))
-        assert await in_another_task(later_request)
-        await client.track("fine", USER)
-        assert [await api.persist(60), await api.persist(60)] == [False, True]
+        await api.get_client().track("lost", USER, LOSSES[loss])
+        await in_a_task(request, api)
+        assert await in_a_task(request, api)
+        await api.get_client().track("fine", USER)
+        assert not await (in_a_task(api.persist, 60) if asks_in_a_task else api.persist(60))
+        assert await api.persist(60)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_so_does_a_thread(tmp_path, loss):
     with instance(tmp_path) as api, ThreadPoolExecutor(1) as other:
         (client := api.get_sync_client()).track("lost", USER, LOSSES[loss])
-        assert not other.submit(client.persist, 60).result()
+        other.submit(client.persist, 60).result()
         assert other.submit(client.persist, 60).result()
         assert [client.persist(60), client.persist(60)] == [False, True]
+
+
+@pytest.mark.parametrize("loss", TOO_LARGE)
+async def test_a_loss_that_nobody_has_heard_of_is_told_to_the_next_who_asks(tmp_path, loss):
+    async with instance(tmp_path) as api:
+        await in_a_task(api.get_client().track, "lost", USER, TOO_LARGE[loss])
+        assert [await api.persist(60), await api.persist(60)] == [False, True]
+
+
+async def test_an_invalid_event_does_not_concern_other_callers(tmp_path):
+    async with instance(tmp_path) as api:
+        await in_a_task(api.get_client().track, "page-view", USER, INVALID)
+        assert await in_a_task(request, api)
+        assert not await in_a_task(request, api, INVALID)
 
 
 async def test_with_a_full_spool_every_event_that_was_called_safe_arrives(tmp_path):
     safe, sink = set(), broken(raising(RetryableError, "down"))
 
-    async def request(name):
+    async def pay(name):
         await api.get_client().track(name, USER, {"note": "x" * 300})
         if await api.persist(60):
             safe.add(name)
@@ -69,7 +84,7 @@ async def test_with_a_full_spool_every_event_that_was_called_safe_arrives(tmp_pa
         for wave in range(20):
             async with anyio.create_task_group() as group:
                 for number in range(50):
-                    group.start_soon(request, f"{wave}-{number}")
+                    group.start_soon(pay, f"{wave}-{number}")
             if api.stats()["store"].dropped:
                 break
         sink.fault = None
