@@ -25,9 +25,9 @@ class Helpers:
         return self
 
     def start(self, coroutine: Coroutine[Any, Any, None], name: str) -> None:
-        self._coroutines.append(coroutine)
         defer_ctrl_c_in(_help)  # Raised in a helper, it would never reach the application.
-        self._group.start_soon(_help, coroutine, name=f"aioopenfeature {name}")
+        self._coroutines += coroutine, (helper := _help(coroutine))
+        self._group.start_soon(lambda: helper, name=f"aioopenfeature {name}")
 
     def cancel(self) -> None:
         """Cancel the block as well as the tasks."""
