@@ -75,6 +75,9 @@ def assigned(name):
             )
         else:
             events.append(saw(keys[0], "on", at, flag="by-org", reason="TARGETING_MATCH"))
+        if n % 50 in (7, 8):  # A second organisation, later or at once.
+            other, when = ["on", "off"][n // 5 % 2], at + n % 2
+            events.append(placed(keys[0], other, when, weights, f"-{n}", attributes, flag="by-org"))
         events += [alias(*pair, at) for pair in pairwise(keys)]
         for _ in range(rng.randrange(6)):
             when, details = at + rng.randint(-48, 150) * HOUR, {name: rng.choice([name, 2.0, "x"])}

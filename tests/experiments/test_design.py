@@ -73,3 +73,37 @@ def test_a_mistake_is_named(check, options, message):
     events = [placed(f"u{n}", "off", attributes={"town": n}) for n in range(51)]
     with pytest.raises(ValueError, match=message):
         check(*events, did("u1"), **options)
+
+
+def test_a_user_in_several_units_keeps_the_first(check):
+    result = check(
+        *(placed("moves", "on", 0, unit="z"), placed("moves", "off", 5, unit="a")),
+        *(placed("stays", "off", 0, unit="b"), placed("stays", "off", 5, unit="c")),
+        *(placed("at once", "on", 0, unit="z"), placed("at once", "off", 0, unit="a")),
+        *(placed("rehashed", "on", 0, unit="d"), placed("rehashed", "off", 5, unit="d")),
+        did("moves", 7, 9),
+    )
+    assert (result.users, result.results[0].mean) == ({"off": 1, "on": 1}, 7)
+    assert left_out(result) == {"users_in_several_variants": 2}
+    assert "The arm changed with the unit for 1 user" in str(result)
+
+
+def test_members_with_two_devices_do_not_bias_an_uneven_split(check):
+    events, weights = [], {"on": 9, "off": 1}
+    for n in range(1000):
+        devices = {f"phone{n}": n % 10, f"laptop{n}": n // 10 % 10} if n < 100 else {n: n % 10}
+        for at, (cookie, bucket) in enumerate(devices.items()):
+            for key in f"cookie-{cookie}", f"member{n}":
+                events.append(placed(key, "on" if bucket else "off", at, weights, str(cookie)))
+            events.append(alias(f"cookie-{cookie}", f"member{n}", at))
+        events.append(did(f"member{n}", 100 if n < 100 else 1, 5))
+    result = check(*events)
+    assert (result.users, result.results[0].lift) == ({"off": 100, "on": 900}, pytest.approx(0))
+
+
+@pytest.mark.parametrize(("on", "is_trusted"), [(5, True), (9, False)])
+def test_a_few_users_in_several_variants_spoil_a_small_arm(check, on, is_trusted):
+    weights = {"on": on, "off": 10 - on}
+    events = [placed(f"u{n}", "on" if n % 10 < on else "off", 0, weights) for n in range(200)]
+    events += [placed(f"m{n}", variant, 0, weights) for n in range(6) for variant in weights]
+    assert check(*events, did("u0", 1), did("u9", 2)).trusted is is_trusted

@@ -219,12 +219,15 @@ def _several_variants(evidence: Evidence) -> Check:
     subject, people = "One variant each", evidence.totals.people
     mixed, switched = people[Status.SEVERAL_VARIANTS], evidence.totals.marks[Mark.SWITCHED]
     everybody = evidence.users + mixed + people[Status.OPEN_WINDOW]
-    if mixed > NOTABLE * everybody:
+    # A small arm loses as many people this way as a large one, and so a larger share.
+    weights = [weight for weight in (evidence.query.design.weights or {}).values() if weight] or [1]
+    evenness = len(weights) * min(weights) / sum(weights)
+    if mixed > NOTABLE * everybody * evenness:
         text = (
             f"{mixed / everybody:.1%} of users were seen in several variants and left out. "
             "If the split changed, use --since or --until."
         )
-        if mixed > _MOST_MIXED * everybody:
+        if mixed > _MOST_MIXED * everybody * evenness:
             return Check(subject, Health.INVALID, text, "the share of users in several variants")
         return Check(subject, Health.WARNING, text)
     if switched > NOTABLE * everybody:
@@ -238,13 +241,16 @@ def _several_variants(evidence: Evidence) -> Check:
 
 def _aliases(evidence: Evidence) -> Iterator[Check]:
     subject, aliases = "Aliases", evidence.query.aliases
-    if changed := evidence.totals.marks[Mark.CHANGED_AT_LOGIN]:
+    if changed := evidence.totals.marks[Mark.CHANGED_ARM]:
+        when, advice = "at login", "Split on a key that a login does not change."
+        if evidence.query.design.chosen.by_unit:
+            when, advice = "with the unit", "Split on a value that stays the same for a person."
         yield Check(
-            subject,
+            subject if aliases.joined else "One unit each",
             Health.WARNING,
-            f"The arm changed at login for {counted(changed, 'user')} "
+            f"The arm changed {when} for {counted(changed, 'user')} "
             f"({changed / evidence.users:.1%}). They keep the arm of their first exposure, which "
-            "shrinks any difference. Split on a key that a login does not change.",
+            f"shrinks any difference. {advice}",
         )
     elif aliases.joined:
         text = f"{counted(aliases.joined, 'earlier key')} joined a later one, and no arm changed."

@@ -26,6 +26,8 @@ from aioopenfeature.experiments._reading.columns import Events
 #: A time and a small number are packed into one integer, so that `min` finds the number that goes
 #: with the first time. That is fast, and every engine breaks ties in the same way.
 _PACK = 256
+#: Added to a time, this gives it 16 digits, so that the same can be done with text.
+_DIGITS = 2 * 10**15
 
 
 class Status(enum.IntEnum):
@@ -55,7 +57,8 @@ class Mark(enum.IntFlag):
     EXPOSED_EARLIER = enum.auto()
     #: An earlier exposure was to something other than the control.
     TREATED_EARLIER = enum.auto()
-    CHANGED_AT_LOGIN = enum.auto()
+    #: Another of their keys or units is in another arm.
+    CHANGED_ARM = enum.auto()
     #: Their last exposure, outside the split, was to another variant.
     SWITCHED = enum.auto()
     #: The flag served them something else after the split's last exposure.
@@ -89,12 +92,12 @@ def people(query: Query) -> Table:
     marks = {}
     if longest is not None:
         marks[Mark.OPEN_WINDOW] = rows.exposed > query.horizon - longest
-    if query.aliases.links is not None:
-        marks[Mark.CHANGED_AT_LOGIN] = rows.changed
+    if "changed" in rows.columns:
+        marks[Mark.CHANGED_ARM] = rows.changed
     extra = {name: rows[name] % _PACK for name in rows.columns if name.startswith("cell")}
     if query.design.has_other_exposures:
         switched = rows.latest % _PACK != rows.arm
-        if query.aliases.links is not None:
+        if "changed" in rows.columns:
             switched &= ~rows.changed
         outlasted = rows.min_after.notnull() & (switched if plan.version is None else True)
         marks[Mark.EXPOSED_EARLIER] = rows.min_ever < rows.exposed
@@ -157,7 +160,15 @@ def _keys(query: Query) -> Table:
         matches = ibis.and_(*(attribute(name).isin(spellings(v)) for name, v in plan.where))
         columns["kept"] = first(rows.at * _PACK + ibis.ifelse(matches, 1, 0))
     if design.chosen.by_unit:
-        columns["unit"] = first(events.member(rows.assignment, "unit"))
+        # Someone with two devices or organisations keeps the first. To leave such people out would
+        # take more of them from the smaller arm, and they are seldom typical.
+        unit = events.member(rows.assignment, "unit")
+        arm = first(rows.at * _PACK + rows.arm) % _PACK
+        is_tie = arm != _PACK - 1 - first(rows.at * _PACK + _PACK - 1 - rows.arm) % _PACK
+        has_one_unit = first(unit) == ibis.ifelse(inside, unit, None).max()
+        columns["unit"] = first((rows.at + _DIGITS).cast("string").concat(unit)).substr(16)
+        columns["arm"], columns["changed"] = arm, low != high
+        columns["several"] = (low != high) & (has_one_unit.fill_null(True) | is_tie)
     if design.has_other_exposures:
         columns["min_ever"] = first(rows.at, served)
         columns["min_treated"] = first(rows.at, served & (rows.arm > 0))
@@ -210,5 +221,6 @@ def _merge(query: Query, keys: Table) -> Table:
     if "latest" in keys.columns:
         columns["latest"] = keys.latest.max()
     if "unit" in keys.columns:
+        columns["changed"] |= ibis.ifelse(keys.changed, 1, 0).max() > 0
         columns["unit"] = query.events.earliest(keys.unit, order)
     return keys.group_by("user").aggregate(**columns)
