@@ -315,6 +315,7 @@ class SpoolStore(SpoolBuffers):
             if dropped := self._remove_ready(oldest):
                 self.pending -= len(dropped)
                 self._ledger.lose(dropped, "dropped", "the spool is full")
+            self._on_change(True)  # The rest must not wait to fill a batch, and be evicted too.
         files.forget(oldest)
         files.sweep()
         return bool(oldest) and not files.is_failing

@@ -7,6 +7,7 @@ import pytest
 
 from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import RetryableError
+from tests.delivery.spools import spooled
 from tests.support.sinks import USER, Store, broken, raising
 
 pytestmark = pytest.mark.anyio
@@ -91,3 +92,13 @@ async def test_with_a_full_spool_every_event_that_was_called_safe_arrives(tmp_pa
         assert await api.flush(60)
     assert api.stats()["store"].dropped
     assert set() < safe <= set(sink.names)
+
+
+async def test_a_spool_that_evicts_sends_the_rest_without_waiting_to_fill_a_batch(tmp_path):
+    settings = {"spool_max_bytes": 2**17, "overflow": "drop_oldest", "flush_interval": 3600}
+    async with spooled(tmp_path, sink := Store(), **settings) as api:
+        while not api.stats()["store"].dropped:
+            await api.get_client().track("purchase", USER, {"note": "x" * 2000})
+            await api.persist(60)
+        with anyio.fail_after(60):
+            await sink.until(lambda: sink.events)
