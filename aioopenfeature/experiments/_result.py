@@ -36,6 +36,8 @@ class Comparison:
     _untested: str | None = attrs.field(default=None, repr=False)
     #: The users who did it, in the control and in the variant.
     _active: tuple[int, int] = attrs.field(default=(0, 0), repr=False)
+    #: The p-value if a small arm varies as much as the large one, where its own spread is in doubt.
+    _cautious_p_value: float | None = attrs.field(default=None, repr=False)
 
 
 @attrs.frozen(kw_only=True)

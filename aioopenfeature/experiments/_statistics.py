@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -28,6 +29,9 @@ _FEWEST_UNITS = 20
 _FEWEST_CONVERSIONS = 5
 #: When an arm should have had this many conversions, having almost none is a finding.
 _TELLING_ABSENCE = 20
+#: An arm's own spread is in doubt if the other is this many times as large, and its total comes
+#: down to fewer than this many equal parts.
+_UNEVEN, _FEWEST_PARTS = 3, 500
 #: The number of users in both arms at which the always-valid interval is tightest.
 _TUNING = 5000
 _POWER = 0.8
@@ -148,17 +152,28 @@ def _compare(
             return attrs.evolve(row, untested="every user has the same value")
         return attrs.evolve(row, p_value=0.0)
     users = control.users + treated.users
-    p_value, reach, lift_ci = (
-        _always_valid(base, other, users) if sequential else _fixed(base, other)
-    )
+    test = partial(_always_valid, users=users) if sequential else _fixed
+    p_value, reach, lift_ci = test(base, other)
+    cautious = _with_the_larger_spread(base, other)
     detectable = error * (_critical_value(users, sequential) + _NORMAL.inv_cdf(_POWER))
     return attrs.evolve(
         row,
         p_value=p_value,
+        cautious_p_value=test(*cautious)[0] if cautious else None,
         lift_ci=lift_ci,
         difference_ci=(other.mean - base.mean - reach, other.mean - base.mean + reach),
         detectable_lift=detectable / base.mean if base.mean > 0 else None,
     )
+
+
+def _with_the_larger_spread(*arms: Estimate) -> tuple[Estimate, Estimate] | None:
+    """A small arm that happens to miss the rare large values looks both lower and steadier."""
+    small, large = sorted(arms, key=lambda arm: arm.units)
+    if small.units * _UNEVEN > large.units or small.variance >= large.variance:
+        return None
+    if small.units * large.mean**2 / (large.mean**2 + large.variance) >= _FEWEST_PARTS:
+        return None
+    return large, attrs.evolve(small, variance=large.variance)
 
 
 def _shortage(formula: Formula, *arms: Sample, fewest: int = FEWEST_USERS) -> str | None:

@@ -107,3 +107,14 @@ def test_a_few_users_in_several_variants_spoil_a_small_arm(check, on, is_trusted
     events = [placed(f"u{n}", "on" if n % 10 < on else "off", 0, weights) for n in range(200)]
     events += [placed(f"m{n}", variant, 0, weights) for n in range(6) for variant in weights]
     assert check(*events, did("u0", 1), did("u9", 2)).trusted is is_trusted
+
+
+@pytest.mark.parametrize(("usual", "is_trusted"), [(10, False), (100, True)])
+def test_a_small_arm_that_missed_the_large_orders_gets_no_verdict(check, usual, is_trusted):
+    weights = {"on": 9, "off": 1}
+    events = [placed(f"u{n}", "on" if n % 10 else "off", 0, weights) for n in range(1000)]
+    events += [did(f"u{n}", usual if n % 10 else 10) for n in range(200)]
+    result = check(*events, *(did(f"u{n}", 500) for n in range(201, 210)))
+    assert result.results[0].p_value < 0.05
+    assert result.trusted is is_trusted
+    assert ("may just have missed the rare large values" in str(result.warnings)) is not is_trusted

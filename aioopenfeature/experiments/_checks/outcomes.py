@@ -66,6 +66,19 @@ def check_outcomes(evidence: Evidence) -> Iterator[Check]:
         )
     for formula in evidence.query.formulas:
         yield from _values(evidence, formula)
+    yield from _small_arms(evidence)
+
+
+def _small_arms(evidence: Evidence) -> Iterator[Check]:
+    for row in evidence.results:
+        p, cautious = row.adjusted_p_value, row._cautious_p_value
+        if p is not None and cautious is not None and p < ALPHA <= cautious:
+            text = (
+                f"{visible(row.metric)} differs for {quoted(row.variant)} only if the smaller arm "
+                "really varies less, and that arm may just have missed the rare large values. "
+                "Wait for more users, use an even split, or limit large totals with --cap."
+            )
+            yield Check("Uneven arms", Health.INVALID, text, "too little data in the smaller arm")
 
 
 def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
