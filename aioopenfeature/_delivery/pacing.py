@@ -79,6 +79,8 @@ class _Pauses:
     def __init__(self) -> None:
         self.credit = durations.FIRST_CREDIT
         self._earned_at = time()
+        #: The count of delivered events, and the seconds of sleep since that last rose.
+        self._delivered, self._slept = 0, 0.0
         self._led_until = 0.0
         self._ended = Signal()
         self._turn = Turn(durations.CALLER_TURN)
@@ -123,18 +125,22 @@ class _Pauses:
             elif _lacks_a_worker(lane):
                 await (checkpoint() if step < _WAKING_STEPS else anyio.sleep(durations.NAP))
             elif self.credit > 0 and (is_flood or _is_in_thread(lane)):
-                await self._nap(is_flood)
+                await self._nap(lane, is_flood)
             else:
                 return
 
-    async def _nap(self, is_flood: bool) -> None:
+    async def _nap(self, lane: Lane, is_flood: bool) -> None:
         # Unless the callers had the loop to themselves, its thread's time may be any task's.
         used = process_time if is_flood else lambda: process_time() - thread_time()
         began, before = monotonic(), used()
         await anyio.sleep(durations.NAP)
         # A nap that lasted long did so because other tasks held the loop, which is not its cost.
         cost = min(max(monotonic() - began, durations.NAP), 4 * durations.NAP)
-        earned = (used() - before) * _EARNED_BY_WORK - cost
+        if lane.ledger.delivered != self._delivered:
+            self._delivered, self._slept = lane.ledger.delivered, 0.0
+        self._slept += cost
+        work = used() - before if self._slept < durations.LONGEST_FRUITLESS_SLEEP else 0
+        earned = work * _EARNED_BY_WORK - cost
         self.credit = max(min(self.credit + earned, durations.MOST_CREDIT), -durations.NAP)
         self._earned_at = time()
 

@@ -17,6 +17,8 @@ NAP = 0.002
 #: How long floods may sleep before a sink has shown that this helps it, and the most that it can
 #: earn, which has to outlast a slow write to disk.
 FIRST_CREDIT, MOST_CREDIT = 0.05, 0.5
+#: Other work in the process earns credit too, so this much sleep with no delivery earns no more.
+LONGEST_FRUITLESS_SLEEP = 5.0
 #: Callers wait for the one who leads a pause. They go on after this, in case its loop has died.
 LONGEST_PAUSE = 1.0
 

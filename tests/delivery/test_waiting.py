@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
+from aioopenfeature._delivery import pacing
 from aioopenfeature.errors import RetryableError
 from tests.delivery.spools import spooled
 from tests.support.sinks import (
@@ -127,17 +128,21 @@ async def test_requests_never_sleep_for_a_sink_that_is_slow():
 
 
 @pytest.mark.anyio
-async def test_a_flood_soon_stops_sleeping_for_a_sink_that_is_only_slow(monkeypatch):
+@pytest.mark.parametrize(("other_work", "most_naps"), [(0, 100), (1, 3000)], ids=["idle", "busy"])
+async def test_a_flood_stops_sleeping_for_a_sink_that_is_only_slow(
+    monkeypatch, other_work, most_naps
+):
     async def sleep(seconds):
         naps.append(seconds)
-        await real_sleep(seconds)
+        await anyio.lowlevel.checkpoint()
 
-    naps, real_sleep, store = [], anyio.sleep, Store()
-    delivery = Delivery(queue_size=100, max_concurrency=1)
+    naps, store = [], Store()
+    monkeypatch.setattr(pacing, "process_time", lambda: len(naps) * other_work)
+    delivery = Delivery(queue_size=100, max_concurrency=1, timeout=3600)
     async with OpenFeature(exporters=[store], delivery=delivery, shutdown_timeout=0) as api:
         await track(api, "delivered")
         assert await api.flush(60)
         store.stalled = True
         monkeypatch.setattr(anyio, "sleep", sleep)
         await track(api, *range(5000))
-    assert len(naps) < 500
+    assert 0 < len(naps) < most_naps
