@@ -2,15 +2,22 @@
 
 import weakref
 from contextvars import ContextVar
+from threading import current_thread, get_ident
 
-from aioopenfeature._support.loop import task_or_thread
+from aioopenfeature._support.loop import task_finder
 
 
 class Caller:
     """One task or thread. The tasks that it starts stand for it, until they give an event."""
 
     def __init__(self) -> None:
-        self.owner = weakref.ref(task_or_thread())
+        self._thread, self._find_task = get_ident(), task_finder()
+        self._owner = weakref.ref(self._find_task() or current_thread())
+
+    def is_running(self) -> bool:
+        if get_ident() != self._thread:
+            return False
+        return (self._find_task() or current_thread()) is self._owner()
 
 
 _caller = ContextVar[Caller | None]("aioopenfeature caller", default=None)
@@ -19,7 +26,7 @@ _caller = ContextVar[Caller | None]("aioopenfeature caller", default=None)
 def giving_caller() -> Caller:
     """Return the running task's or thread's own `Caller`."""
     caller = _caller.get()
-    if caller is None or caller.owner() is not task_or_thread():
+    if caller is None or not caller.is_running():
         _caller.set(caller := Caller())
     return caller
 

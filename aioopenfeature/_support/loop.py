@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
-from functools import cache
+from functools import cache, partial
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
@@ -40,6 +40,14 @@ def task_or_thread() -> object:
         return threading.current_thread()
     library = "asyncio" if hasattr(loop, "call_soon_threadsafe") else "trio.lowlevel"
     return sys.modules[library].current_task() or threading.current_thread()
+
+
+def task_finder() -> Callable[[], object]:
+    """Give a `task_or_thread` for this thread and loop. To find its loop, asyncio asks the OS."""
+    loop = running()
+    if hasattr(loop, "call_soon_threadsafe"):
+        return partial(sys.modules["asyncio"].current_task, loop)
+    return task_or_thread
 
 
 def defer_ctrl_c_in(function: Callable[..., object]) -> None:
