@@ -112,7 +112,7 @@ class Lane:
         self.settings = settings
         self.sink = sink
         self.accept = sink.accept
-        self._can_persist = durable = settings.spool is not None
+        durable = settings.spool is not None
         self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
@@ -151,7 +151,7 @@ class Lane:
         try:
             self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
             ledger, store = self.ledger, self.store
-            if self._can_persist:
+            if self.policy.durable:
                 ledger.note_caller()
             ledger.last_number = number = ledger.last_number + 1
             if not (pending := store.pending):

@@ -338,7 +338,7 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
             self.context._primary or "",
             milliseconds // 1000,
             self.flag_key,
-            variation_of(self.value, self.variant, self.reason, self.error_code),
+            self._variation,
             self.value,
             self.error_code is not None,
             "" if version is None else str(version),

@@ -34,20 +34,20 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
-def task_or_thread() -> object:
-    """Return the task that is running, or this thread if it is in none."""
+def current_task() -> object:
+    """Return the task that is running, or None."""
     if (loop := running()) is None:
-        return threading.current_thread()
+        return None
     library = "asyncio" if hasattr(loop, "call_soon_threadsafe") else "trio.lowlevel"
-    return sys.modules[library].current_task() or threading.current_thread()
+    return sys.modules[library].current_task()
 
 
 def task_finder() -> Callable[[], object]:
-    """Give a `task_or_thread` for this thread and loop. To find its loop, asyncio asks the OS."""
+    """Give a `current_task` for this thread and loop. To find its loop, asyncio asks the OS."""
     loop = running()
     if hasattr(loop, "call_soon_threadsafe"):
         return partial(sys.modules["asyncio"].current_task, loop)
-    return task_or_thread
+    return current_task
 
 
 def defer_ctrl_c_in(function: Callable[..., object]) -> None:
@@ -61,15 +61,12 @@ def defer_ctrl_c_in(function: Callable[..., object]) -> None:
 
 def loop_holder() -> object:
     """Return what stands for the task that has the loop, or None if the caller is in no task."""
-    if running() is None:
-        return None
-    if not Loop()._is_asyncio:
-        return sys.modules["trio.lowlevel"].current_task()
-    asyncio = sys.modules["asyncio"]
-    task, factory = asyncio.current_task(), running().get_task_factory()
+    if (task := current_task()) is None or not Loop()._is_asyncio:
+        return task
+    asyncio, factory = sys.modules["asyncio"], running().get_task_factory()
     # An eager task runs inside the one that made it, so there all tasks must count as one.
     is_eager = factory is not None and factory is getattr(asyncio, "eager_task_factory", None)
-    return factory if task and is_eager else task
+    return factory if is_eager else task
 
 
 def is_stray_cancellation(error: BaseException) -> bool:

@@ -121,10 +121,8 @@ def _members(text: str) -> Any:
     """Read valid JSON, leaving an object's values packed."""
     try:
         return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-    except (
-        ValueError,
-        msgspec.DecodeError,
-    ):  # No object, or half of a surrogate pair.
+    except (ValueError, msgspec.DecodeError):
+        # It is no object, or it holds half of a surrogate pair.
         return unpack(msgspec.Raw(text))
 
 
