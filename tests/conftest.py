@@ -18,11 +18,6 @@ pytest.register_assert_rewrite("tests.support")
 
 #: Fixtures that start a server or an emulator that takes seconds to be ready.
 SLOW_FIXTURES = {"bigquery_port", "moto_port", "pubsub_emulator_port", "s3", "spark"}
-#: These work through thousands of generated flags or users, or start a process for most tests.
-SLOW_MODULES = {
-    *("test_file_engines.py", "test_file_large.py", "test_join.py", "test_verdicts.py"),
-    *("test_engines.py", "test_forked_uploads.py", "test_refused.py", "test_spool_faults.py"),
-}
 #: Tests in these folders wait for retries, servers and processes, so that their repeats on trio
 #: and uvloop are slow. Only a few, which show that each part works on every loop, are kept.
 ONE_LOOP_FOLDERS = {"core", "delivery", "exporters", "providers", "testing"}
@@ -56,11 +51,7 @@ def _is_a_slow_repeat(item):
 
 
 def pytest_itemcollected(item):
-    if (
-        SLOW_FIXTURES.intersection(item.fixturenames)
-        or item.path.name in SLOW_MODULES
-        or _is_a_slow_repeat(item)
-    ):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or _is_a_slow_repeat(item):
         item.add_marker("slow")
 
 

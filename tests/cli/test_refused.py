@@ -26,6 +26,8 @@ from tests.cli.support import (
 from tests.cli.test_spool import users
 from tests.support.sinks import Store
 
+pytestmark = pytest.mark.slow
+
 REFUSER = """
 from aioopenfeature import Exporter
 from aioopenfeature.errors import PermanentError
@@ -141,7 +143,6 @@ def test_what_is_refused_again_is_set_aside_with_the_new_cause(cli, config, serv
     assert (users(accepted(server)), held(cli("spool", "--json"))) == ([0, 1, 2, 3, 5], [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("also", [[], ["--discard-refused"]])
 def test_a_retry_does_not_cost_a_backlog_that_was_never_refused(
     cli, config, server, tmp_path, also
@@ -154,7 +155,6 @@ def test_a_retry_does_not_cost_a_backlog_that_was_never_refused(
     assert held(result.fails_with("like every event")) == [("hook", "waiting", 32)]
 
 
-@pytest.mark.slow
 def test_a_retry_during_an_outage_leaves_them_waiting(cli, config, server, tmp_path):
     config(webhook(server), SPOOL)
     set_aside(tmp_path, "hook", schema=4)
@@ -166,7 +166,6 @@ def test_a_retry_during_an_outage_leaves_them_waiting(cli, config, server, tmp_p
     assert users(accepted(server)) == [0, 1, 2, 3]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("status", "count"), [(400, 2), (400, 3000), (413, 20)])
 def test_a_drain_soon_gives_up_on_a_sink_that_refuses_everything(
     cli, config, server, tmp_path, status, count
@@ -180,7 +179,6 @@ def test_a_drain_soon_gives_up_on_a_sink_that_refuses_everything(
     assert (held(result), len(stored(tmp_path))) == ([("hook", "waiting", count)], 3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("status", [308, 401, 404])
 def test_a_drain_soon_gives_up_on_a_wrong_login_or_address(cli, config, server, tmp_path, status):
     config(webhook(server), SPOOL)
@@ -191,7 +189,6 @@ def test_a_drain_soon_gives_up_on_a_wrong_login_or_address(cli, config, server, 
     assert held(result) == [("hook", "waiting", 5)]
 
 
-@pytest.mark.slow
 def test_a_drain_waits_for_a_sink_that_is_only_busy(cli, config, server, tmp_path):
     config(webhook(server), SPOOL)
     leave_backlog(tmp_path, "hook", 5)

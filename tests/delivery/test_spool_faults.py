@@ -34,7 +34,7 @@ from tests.support.sinks import (
     warnings,
 )
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture
@@ -134,7 +134,6 @@ each_removal = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.slow
 @each_removal
 @pytest.mark.parametrize("later", [0, 300])
 async def test_persist_is_true_after_a_removal_only_for_events_that_survive_a_kill(

@@ -51,7 +51,10 @@ QUESTIONS = [
         "cuped": "2d",
     },
 ]
-pytestmark = pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWarning"),
+    pytest.mark.slow,
+]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +66,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     export(PostgresExporter(postgres_dsn), EVENTS)
@@ -182,7 +184,6 @@ def spark(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")  # Ibis on pandas 3
 @pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")  # PySpark, at each query
 @pytest.mark.parametrize("question", QUESTIONS)
-@pytest.mark.slow
 def test_spark_gives_what_duckdb_gives(spark, folder, question):
     tables = [spark.read_parquet(folder / kind) for kind in ("feature", "tracking")]
     result, expected = ask(tables, **question), ask(folder, **question)
@@ -223,7 +224,6 @@ def test_a_table_that_cannot_be_joined_says_why():
         ask([saw("a", "on").to_dict()])
 
 
-@pytest.mark.slow
 def test_json_that_an_engine_read_as_structs(tmp_path):
     import ibis
 

@@ -18,6 +18,8 @@ from tests.experiments.events import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def means(result):
     return [row.control_mean for row in result.results]
@@ -142,7 +144,6 @@ def test_an_events_name_may_hold_colons(check):
     assert means(result) == [1, 5, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

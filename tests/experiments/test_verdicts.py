@@ -9,6 +9,8 @@ from tests.experiments.events import HOUR, alias, arm, ask, did, left_out, place
 from tests.experiments.shop import Shop, split
 from tests.experiments.test_setups import assert_finds, assert_withheld
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(tmp_path):

@@ -16,7 +16,7 @@ from tests.providers import engines
 from tests.providers.engines.generate import VARIANTS, FlagdGenerator, GoffGenerator
 
 pytest.importorskip("aioopenfeature.providers._file_formats")
-pytestmark = pytest.mark.asyncio
+pytestmark = [pytest.mark.asyncio, pytest.mark.slow]
 
 SEEDS = range(int(os.environ.get("AIOOPENFEATURE_TEST_SEEDS", "2")))
 NO_INPUT = "no input"

@@ -8,7 +8,7 @@ import pytest
 from tests.providers.flag_files import SPLIT, flag, serving
 
 pytest.importorskip("aioopenfeature.providers._file_formats")
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 USER = {"targetingKey": "user-1"}
 

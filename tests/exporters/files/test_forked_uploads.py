@@ -11,7 +11,10 @@ from tests.exporters.files.support import output, python
 from tests.support.http import HttpStub, Response
 
 pytest.importorskip("obstore")
-pytestmark = pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux")
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux"),
+    pytest.mark.slow,
+]
 
 STORED = Response(200, headers={"ETag": '"1"'})
 #: Runs `child` in a fork of a process that has used obstore. `started` gives its helpers' ids.
@@ -57,7 +60,6 @@ print(len(started))
     assert len({request.connection for request in uploads}) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("run", ["rotate()", "in_fork(rotate)"])
 def test_a_rotated_file_of_credentials_is_read_again(tmp_path, run):
     # A key file can name its own server, which shows without OAuth which file is in use.
