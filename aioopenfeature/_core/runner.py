@@ -348,6 +348,8 @@ async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
 
         async def keep_to_deadline() -> None:
             await host.wait_until(never, partial(host.drain_by, lane), lane.changed)
+            workers.stop_calling()
+            await host.wait_until(workers.is_idle, partial(host.answers_by, lane), lane.changed)
             helpers.cancel()
 
         helpers.start(keep_to_deadline(), f"deadline for {lane.name}")
@@ -362,7 +364,8 @@ async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
                 or lane.health.state is SinkState.FATAL
             ):
                 break
-        await workers.finish_calls()
+        workers.stop_calling()
+        await lane.changed.wait_until(workers.is_idle)
 
 
 async def drop_rest(lane: Lane, why: str) -> None:

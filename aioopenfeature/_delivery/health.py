@@ -55,6 +55,9 @@ class SinkHealth:
         self.failing_since = inf
         self.failed_at = self.probe_at = self.paused_until = -inf
         self._paused_for = 0.0
+        #: It has shown that it works, so a refusal of an event up to this number is that event's.
+        self.proven_through = 0
+        self._oldest_refused = 0
         self._changed = changed
 
     def _move(self, state: SinkState) -> None:
@@ -92,6 +95,14 @@ class SinkHealth:
         is_certain = pause or outage in (Outage.HANGS, Outage.REFUSES_ALL)
         if (is_certain or self.failures >= _FAILURES_TO_DOWN) and self.state is not _FATAL:
             self._move(_DOWN)
+
+    def note_refused_backlog(self, oldest: int) -> None:
+        self._oldest_refused = oldest
+
+    def note_accepted_sample(self, number: int, last_number: int) -> None:
+        """If it takes the oldest event that it refused, it was down. If another, it was not."""
+        if number != self._oldest_refused:
+            self.proven_through = last_number
 
     def note_cut_short(self, now: float, waited: float) -> None:
         """Note that a loop's end waited this long for an answer, in vain."""

@@ -57,9 +57,6 @@ class Schedule:
         self._lane = lane
         self._waiting: deque[Batch] = deque()
         self._last_call = self._last_accepted_call = 0
-        #: The oldest event that the sink has refused. If it accepts that, it was down. If it
-        #: accepts another sample, refusals of the events up to `_proven_through` are their own.
-        self._oldest_refused = self._proven_through = 0
         self._probes = 0
         #: The oldest entry of a part-filled batch, and when that batch leaves.
         self._linger = 0, inf
@@ -121,7 +118,8 @@ class Schedule:
         return batch
 
     def _works_for(self, batch: Batch) -> bool:
-        return self._last_accepted_call > batch.refused_at or batch.key <= self._proven_through
+        is_proven = batch.key <= self._lane.health.proven_through
+        return is_proven or self._last_accepted_call > batch.refused_at
 
     def _take_retry(self, now: float) -> Batch | None:
         batch = next((one for one in self._waiting if self._retry_due(one) <= now), None)
@@ -174,8 +172,8 @@ class Schedule:
             self._last_accepted_call = batch.call
         if health.outage is None:
             return
-        if batch.is_sample and batch.key != self._oldest_refused:
-            self._proven_through = self._lane.ledger.last_number
+        if batch.is_sample:
+            health.note_accepted_sample(batch.key, self._lane.ledger.last_number)
         if health.state is _DOWN:
             for one in self._waiting:
                 one.due = min(one.due, now)
@@ -253,7 +251,7 @@ class Schedule:
         lane, health = self._lane, self._lane.health
         lane.ledger.retried += len(suspects)
         lane.give_back(suspects)
-        self._oldest_refused = lane.store.ready[0].number
+        health.note_refused_backlog(lane.store.ready[0].number)
         self._probes += 1
         is_new = health.outage is not Outage.REFUSES_ALL
         if is_new or self._probes >= min(3, lane.pending):  # The round of probes is over.

@@ -64,10 +64,12 @@ class Workers:
         for call in self._calls:
             call.batch = None
 
-    async def finish_calls(self) -> None:
-        """Begin no more calls, and wait for those that are under way."""
+    def stop_calling(self) -> None:
+        """Begin no more calls. The lane signals as each that is under way ends."""
         self._schedule.is_finishing = True
-        await self._lane.changed.wait_until(lambda: not self._schedule.calls)
+
+    def is_idle(self) -> bool:
+        return not self._schedule.calls
 
     def note_hang(self, waited: float) -> None:
         """Take a drain that has waited for an answer in vain as a sign that the sink is down."""

@@ -33,6 +33,13 @@ def directory(request, tmp_path):
     return tmp_path if request.param == "spool" else None
 
 
+@pytest.fixture
+def time_to_answer(monkeypatch):
+    """A pause of the machine must not use up the second that a loop's end gives a call."""
+    for module in ("_support.durations", "_delivery.health"):
+        monkeypatch.setattr(f"aioopenfeature.{module}.LAST_PROBE", 60.0)
+
+
 def run_jobs_until(check, api, backend):
     """Run jobs that only evaluate, and so add nothing to the lane of a sink of tracking events."""
     deadline = time.monotonic() + 60
@@ -68,6 +75,39 @@ def test_jobs_do_not_wait_for_a_sink_that_is_down_and_find_out_when_it_is_back(
     run_jobs_until(lambda: len(sink.events) == 4, api, backend)
     assert (sorted(sink.names), counts(api, name)) == (numbered(4), (4, 0, 0, 0))
     assert state(api, name) != "down"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("time_to_answer")
+@pytest.mark.parametrize("kind", [Purchases, Tracker])
+def test_jobs_begin_no_call_to_a_sink_that_is_down_only_to_cut_it_short(backend, directory, kind):
+    async def refuse_after_a_moment(_):
+        await anyio.sleep(0.01)
+        refused.append(None)
+        raise ConnectionRefusedError
+
+    refused, sink = [], broken(refuse_after_a_moment, kind())
+    api = spooled(directory, provider=sink) if kind is Tracker else spooled(directory, sink)
+    anyio.run(track, api, *range(10), backend=backend)
+    calls = len(sink.calls)
+    run_jobs_until(lambda: len(sink.calls) >= calls + 3, api, backend)
+    assert len(refused) == len(sink.calls)
+    assert counts(api, "provider" if kind is Tracker else "store") == (0, 0, 0, 10)
+
+
+@pytest.mark.usefixtures("time_to_answer")
+def test_a_job_hears_out_the_calls_that_were_under_way_as_its_sink_went_down(backend):
+    async def refuse_some_later(calls):
+        if int(calls[0].name) < 3:
+            await provider.until(lambda: len(provider.calls) >= 6)
+        else:
+            await eventually(lambda: state(api, "provider") == "down")
+            await anyio.sleep(0.02)
+        raise ConnectionRefusedError
+
+    api = spooled(None, provider=(provider := broken(refuse_some_later, Tracker())))
+    anyio.run(track, api, *range(6), backend=backend)
+    assert counts(api, "provider") == (0, 0, 0, 6)
 
 
 def test_jobs_keep_to_a_pause_that_the_sink_asked_for(backend, directory):
@@ -126,12 +166,24 @@ def test_jobs_get_their_events_past_a_refused_backlog(backend, tmp_path, backlog
     assert (store.names, counts(api)) == (["good"], (1, 0, backlog, 0))
 
 
+@pytest.mark.usefixtures("time_to_answer")
 def test_jobs_get_their_events_past_one_that_crashes_the_sink(backend, tmp_path):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
     api = spooled(tmp_path, store, timeout=FOR_EVER, retry_for=0.3, max_concurrency=1)
     anyio.run(track, api, "bad", *range(5), backend=backend)
     run_jobs_until(lambda: not counts(api)[3], api, backend)
     assert (store.names, counts(api)) == (numbered(5), (5, 0, 1, 0))
+
+
+@pytest.mark.slow
+def test_later_jobs_know_that_the_sink_has_taken_other_events(backend, tmp_path):
+    store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
+    api = spooled(tmp_path, store, timeout=FOR_EVER, retry_for=0.4)
+    anyio.run(track, api, "bad", backend=backend)
+    run_jobs_until(lambda: len(store.calls) >= 5, api, backend)
+    anyio.run(track, api, "good", backend=backend)
+    run_jobs_until(lambda: not counts(api)[3], api, backend)
+    assert (store.names, counts(api)) == (["good"], (1, 0, 1, 0))
 
 
 @pytest.mark.slow
