@@ -139,9 +139,11 @@ class Host:
         )
 
     def answers_by(self, lane: Lane) -> float:
-        """Say when to cut short the calls that were under way as a lane's sink went down."""
-        drain_by = self.deadline.drain_by if self.deadline else inf
-        return min(drain_by, lane.health.failed_at + durations.LAST_PROBE)
+        """Say when to cut short the calls that are under way in a lane that is given up on."""
+        if (deadline := self.deadline) is None:
+            return inf
+        since = max(deadline.began, lane.health.failed_at)
+        return min(deadline.drain_by, since + durations.LAST_PROBE)
 
     def spawn(self, function: TaskFunction, name: str, *, outlasts_run: bool = False) -> None:
         """Run `function` until it returns, starting it afresh if it is cancelled from outside."""

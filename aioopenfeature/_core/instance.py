@@ -136,21 +136,21 @@ class OpenFeature:
         await runtime.take_over()
         runners = [runner for runner in runtime.registry.runners if runner.is_bound]
         lanes = [lane for lane in runtime.registry.lanes() if not lane.is_retired]
-        await self._settle(runners, lanes)
+        is_in_time = await self._settle(runners, lanes)
         children = {child for runner in runners for child in runner.family() if child is not runner}
         outermost = [runner for runner in runners if runner not in children]
         if error := _set_up_error(runners, lanes):
             await runtime.stop(min(runtime.shutdown_timeout, HASTY_STOP))
             raise error
-        for runner in outermost if not runtime.is_stopped else ():
+        for runner in outermost if not (is_in_time or runtime.is_stopped) else ():
             if runner.is_bound and not runner.is_settled():
                 message = "%s is not ready after %g s. Starting without it, until it is"
                 logger.warning(message, runner.label, runtime.startup_timeout)
 
-    async def _settle(self, runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> None:
-        """Wait for each plugin's first try at opening, and for each spool's backlog."""
+    async def _settle(self, runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> bool:
+        """Wait for each plugin's first try at opening and each spool's backlog. False if late."""
         runtime = self._runtime
-        with anyio.move_on_after(runtime.startup_timeout):
+        with anyio.move_on_after(runtime.startup_timeout) as scope:
             for runner in runners:
 
                 def is_over(runner: PluginRunner = runner) -> bool:
@@ -161,6 +161,7 @@ class OpenFeature:
             for lane in lanes:
                 await waiting.loaded(lane)
         runtime.handlers.run_due()
+        return not scope.cancelled_caught
 
     async def _wait_until_gone(self, runner: PluginRunner, lanes: Sequence[Lane]) -> None:
         """Wait for retired lanes to drain, and for their plugin to close if it is going to."""

@@ -346,26 +346,28 @@ async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
     """Deliver what is pending: by the host's deadline, or with none while it gets anywhere."""
     async with Helpers() as helpers:
 
-        async def keep_to_deadline() -> None:
-            await host.wait_until(never, partial(host.drain_by, lane), lane.changed)
-            workers.stop_calling()
-            await host.wait_until(workers.is_idle, partial(host.answers_by, lane), lane.changed)
+        async def deliver() -> None:
+            await _deliver_pending(lane, workers, host)
             helpers.cancel()
 
-        helpers.start(keep_to_deadline(), f"deadline for {lane.name}")
-        await waiting.loaded(lane)
-        while left := lane.pending:
-            await waiting.flush([lane], inf if host.ending else host.owner.shutdown_timeout)
-            if host.ending is None and lane.pending >= left:
-                return
-            # Unless this is a stop, other threads may go on adding, and the lane never be empty.
-            if (
-                host.ending in (Ending.LOOP_END, Ending.EXIT)
-                or lane.health.state is SinkState.FATAL
-            ):
-                break
+        # The deadline is looked at first, or the flush would hurry a probe that nobody waits for.
+        helpers.start(deliver(), f"drain of {lane.name}")
+        await host.wait_until(never, partial(host.drain_by, lane), lane.changed)
         workers.stop_calling()
-        await lane.changed.wait_until(workers.is_idle)
+        await host.wait_until(workers.is_idle, partial(host.answers_by, lane), lane.changed)
+
+
+async def _deliver_pending(lane: Lane, workers: Workers, host: Host) -> None:
+    await waiting.loaded(lane)
+    while left := lane.pending:
+        await waiting.flush([lane], inf if host.ending else host.owner.shutdown_timeout)
+        if host.ending is None and lane.pending >= left:
+            return
+        # Unless this is a stop, other threads may go on adding, and the lane never be empty.
+        if host.ending in (Ending.LOOP_END, Ending.EXIT) or lane.health.state is SinkState.FATAL:
+            break
+    workers.stop_calling()
+    await lane.changed.wait_until(workers.is_idle)
 
 
 async def drop_rest(lane: Lane, why: str) -> None:
