@@ -104,14 +104,7 @@ def reach(
     runtime.ensure_background()
     if runtime.is_stopped:
         return None
-    try:
-        if not (provider.is_usable or provider.is_settled()):
-            timeout = None if wait_by is None else max(wait_by - monotonic(), 1e-9)
-            wait = partial(until_usable, runtime, provider, timeout)
-            _run(runtime, wait, wait_by or monotonic() + runtime.startup_timeout + OWNER_TIMEOUT)
-    except (GeneralError, RuntimeError):  # It cannot be waited for, and so is not ready.
-        pass
-    if not provider.can_try:
+    if not (provider.is_usable or _until_usable(runtime, provider, wait_by)):
         return None
     if (
         provider.answers_from_memory
@@ -124,6 +117,18 @@ def reach(
         return _run(runtime, partial(on_owner, runtime, provider, method, *arguments), wait_by)
 
     return call
+
+
+def _until_usable(runtime: Runtime, provider: ProviderRunner, wait_by: float | None) -> bool:
+    with runtime.lock:
+        if provider.is_settled():
+            return provider.can_try
+    timeout = None if wait_by is None else max(wait_by - monotonic(), 1e-9)
+    wait = partial(until_usable, runtime, provider, timeout)
+    try:
+        return _run(runtime, wait, wait_by or monotonic() + runtime.startup_timeout + OWNER_TIMEOUT)
+    except (GeneralError, RuntimeError):  # It cannot be waited for.
+        return provider.can_try
 
 
 async def wait(runtime: Runtime, wait_by: float | None, run: HookRun, result: Awaitable[T]) -> T:

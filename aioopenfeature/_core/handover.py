@@ -47,8 +47,9 @@ async def until_usable(runtime: Runtime, provider: ProviderRunner, timeout: floa
         if runtime.is_stopped:
             return False
         until = min(give_up, provider.awaited_until) if runtime.state is RUNNING else give_up
-        if is_decided() or until <= monotonic() or running() is None:
-            return provider.can_try
+        with runtime.lock:  # Or the owning loop could begin to close it between the two looks.
+            if is_decided() or until <= monotonic() or running() is None:
+                return provider.can_try
         await runtime.wait_until(is_decided, provider.changed, timeout=until - monotonic())
 
 

@@ -13,7 +13,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aioopenfeature._delivery.health import SinkState
+from aioopenfeature._delivery.health import Outage, SinkState
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle
 from aioopenfeature._support import durations
@@ -39,6 +39,8 @@ class Ending(IntEnum):
 class Deadline(Struct, frozen=True):
     ending: Ending
     began: float
+    #: When lanes that keep their events begin no more calls.
+    call_by: float
     #: When lanes stop draining, when plugins must have closed, and when the host gives up.
     drain_by: float
     close_by: float
@@ -111,39 +113,42 @@ class Host:
         now = monotonic()
         reserve = min(max(timeout / 10, durations.LEAST_RESERVE), durations.MOST_RESERVE)
         drain_by = now + max(timeout - reserve, timeout / 2)
-        new = Deadline(ending, now, drain_by, drain_by + reserve * 0.8, drain_by + reserve)
+        call_by = drain_by - min(durations.LAST_ANSWER, (drain_by - now) / 4)
+        new = Deadline(ending, now, call_by, drain_by, drain_by + reserve * 0.8, drain_by + reserve)
         old = self.deadline or new
         earliest = min(old, new, key=lambda deadline: deadline.drain_by)
         self.deadline = replace(earliest, ending=max(old.ending, ending))
         self.changed.notify()
 
-    def drain_by(self, lane: Lane) -> float:
-        """Say when to give up on a lane. Only a stop waits for a sink that is down."""
+    def call_by(self, lane: Lane) -> float:
+        """Say when a lane begins no more calls. Only a stop waits for a sink that is down."""
         deadline, health = self.deadline, lane.health
         if deadline is None:
             return inf
         if health.paused_until > deadline.drain_by:
             return -inf
-        if self.next_owner and is_background(self.loop) and lane.policy.repeatable:
-            # An application is waiting to start, and its loop can send the rest.
-            return min(deadline.drain_by, deadline.began + durations.LAST_PROBE)
-        # An exit is a stop for events that would be lost with the process.
-        is_stop = self.ending is Ending.STOP or (self.ending is Ending.EXIT and lane.unsaved)
-        if is_stop or health.state is not SinkState.DOWN:
-            return deadline.drain_by
-        is_probe_due = health.probe_at <= monotonic()
-        return (
-            min(deadline.drain_by, deadline.began + health.last_probe_timeout)
-            if is_probe_due
-            else -inf
-        )
+        if self._is_giving_way:
+            return min(deadline.call_by, deadline.began + durations.LAST_PROBE)
+        if self.ending is not Ending.LOOP_END and lane.unsaved:
+            return deadline.drain_by  # What is not sent now is lost.
+        if self.ending is Ending.STOP or health.state is not SinkState.DOWN:
+            return deadline.call_by
+        if health.probe_at > monotonic():
+            return -inf
+        return min(deadline.call_by, deadline.began + health.last_probe_timeout)
 
-    def answers_by(self, lane: Lane) -> float:
-        """Say when to cut short the calls that are under way in a lane that is given up on."""
-        if (deadline := self.deadline) is None:
-            return inf
-        since = max(deadline.began, lane.health.failed_at)
-        return min(deadline.drain_by, since + durations.LAST_PROBE)
+    def drain_by(self, lane: Lane, calls_ended: float) -> float:
+        """Say when to cut short a lane's last calls, whose events are then lost or sent twice."""
+        if self.deadline is None or lane.health.outage is Outage.HANGS:
+            return calls_ended
+        if lane.health.state is SinkState.DOWN or (self._is_giving_way and lane.policy.repeatable):
+            return min(self.deadline.drain_by, calls_ended + durations.LAST_ANSWER)
+        return self.deadline.drain_by
+
+    @property
+    def _is_giving_way(self) -> bool:
+        """Whether an application is waiting to start. Its loop can send the rest."""
+        return self.next_owner is not None and is_background(self.loop)
 
     def spawn(self, function: TaskFunction, name: str, *, outlasts_run: bool = False) -> None:
         """Run `function` until it returns, starting it afresh if it is cancelled from outside."""

@@ -1,7 +1,7 @@
 """Warnings about events that nothing is sending."""
 
-from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import anyio
 
@@ -15,27 +15,33 @@ from aioopenfeature._support.threads import ThreadPool
 _PILE, _LOOK_EVERY = 900, 50
 _threads = ThreadPool("spool-survey")
 
+#: For each sink, how many events are only in memory. Its latest number tells these from others.
+_Left: TypeAlias = dict[str, tuple[int, int]]
+
 
 class Leftovers:
     def __init__(self, registry: Registry) -> None:
         #: The seconds that the last loop's end spent on the events that are still left.
         self._tried_for = 0.0
-        self._left_by_loop = self._reported = self._calls_without_loop = 0
+        self._left_by_loop: _Left = {}
+        self._reported: _Left = {}
+        self._calls_without_loop = 0
         #: Whether the exit's last delivery is over.
         self.has_exited = False
         self._registry = registry
         self._has_piled_up = False
         self._throttle = Throttle()
 
-    def _count(self) -> Counter[str]:
-        left = Counter[str]()
+    def _left(self) -> _Left:
+        left: _Left = {}
         for lane in self._registry.lanes():
-            left[lane.name] += lane.unsaved
-        return +left
+            if unsaved := lane.unsaved:
+                left[lane.name] = unsaved + left.get(lane.name, (0,))[0], lane.ledger.last_number
+        return left
 
     def time_spent(self) -> float:
         """Give the seconds that a drain has already spent on exactly what is left."""
-        return self._tried_for if self._count().total() == self._left_by_loop else 0
+        return self._tried_for if self._left() == self._left_by_loop else 0
 
     def note_call_without_loop(self) -> None:
         """A call has come, and no loop is there to send its event."""
@@ -51,10 +57,9 @@ class Leftovers:
             )
 
     def report_at_loop_end(self, tried_for: float) -> None:
-        self._tried_for, self._left_by_loop = tried_for, self._count().total()
-        if not self._left_by_loop or self._throttle.allows(
-            "loop"
-        ):  # There may be one for each job.
+        self._tried_for, self._left_by_loop = tried_for, self._left()
+        # There may be a loop for each job.
+        if not self._left_by_loop or self._throttle.allows("loop"):
             self.report("The event loop ended")
 
     def report_at_exit(self) -> None:
@@ -65,16 +70,16 @@ class Leftovers:
         """Warn, once, of the events that are only in memory."""
         for lane in self._registry.lanes():
             lane.ledger.report(everything=True)
-        left = self._count()
-        if left and left.total() != self._reported:
+        left = self._left()
+        if left and left != self._reported:
             logger.warning(
                 "%s with %d event(s) undelivered, which are lost unless the instance runs "
                 "again: %s",
                 when,
-                left.total(),
-                ", ".join(f"{count} for {name}" for name, count in left.items()),
+                sum(count for count, _ in left.values()),
+                ", ".join(f"{count} for {name}" for name, (count, _) in left.items()),
             )
-        self._reported = left.total()
+        self._reported = left
 
 
 async def report_orphans(lanes: Sequence[Lane]) -> None:

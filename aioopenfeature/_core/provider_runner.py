@@ -1,11 +1,12 @@
 """A provider in use: its status, its hooks, and the ways to call it."""
 
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.delivery import Delivery
@@ -101,6 +102,9 @@ class ProviderRunner(PluginRunner):
         #: composites that this one is a child of, each with its view of it.
         self.members = members
         self.parents: WeakKeyDictionary[CompositeProvider, Member] = WeakKeyDictionary()
+        self._parent_runners = WeakSet[ProviderRunner]()
+        for member in members.values():
+            member._parent_runners.add(self)
         #: What `initialize` is given. The registry writes it.
         self.domain: str | None = None
         self.status = ProviderStatus.NOT_READY
@@ -114,17 +118,19 @@ class ProviderRunner(PluginRunner):
         self._listener, self._context = listener, context
         self._threads = ThreadPool(self.metadata.name, 2)
         self._emitted: set[ProviderEvent] | None = None  # During `initialize`.
+        self._lock = threading.RLock()  # A provider may emit from any thread.
         self.refresh()
 
     def refresh(self) -> None:
         """Work out what every evaluation has to know, so that it need only read an attribute."""
         provider = self.provider
-        is_ready = self.status not in (ProviderStatus.NOT_READY, ProviderStatus.FATAL)
-        is_open = self._initialized_for is not None or not self._needs_initialize
-        #: Whether `resolve` may be called.
-        self.is_usable = isinstance(provider, NoProvider) or (
-            is_ready and is_open and self.state is not CLOSING and not self._must_reopen()
-        )
+        with self._lock:
+            is_ready = self.status not in (ProviderStatus.NOT_READY, ProviderStatus.FATAL)
+            is_open = self._initialized_for is not None or not self._needs_initialize
+            #: Whether `resolve` may be called.
+            self.is_usable = isinstance(provider, NoProvider) or (
+                is_ready and is_open and self.state is not CLOSING and not self._must_reopen()
+            )
         #: Whether `resolve` can run with no loop, and whether it may use what is bound to one.
         self.answers_from_memory = all(map(self.is_from_memory, own_resolvers(provider).values()))
         is_own_start = getattr(provider.initialize, "__module__", "").startswith(_OUR_PROVIDERS)
@@ -140,6 +146,11 @@ class ProviderRunner(PluginRunner):
         # Only our own methods keep our promise: a subclass may have added a wait.
         is_ours = getattr(method, "__module__", "").startswith(_OUR_PROVIDERS)
         return is_ours and getattr(self.provider, "_answers_from_memory", False)
+
+    def is_settled(self) -> bool:
+        # Another thread can see it open a moment before it has its status.
+        has_status = self.state is not OPEN or self.is_usable or self._is_fatal()
+        return has_status and super().is_settled()
 
     def await_start(self, timeout: float) -> None:
         self.awaited_until = monotonic() + timeout
@@ -235,9 +246,9 @@ class ProviderRunner(PluginRunner):
             self._change(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
 
     def leave(self, *, forked: bool) -> None:
-        super().leave(forked=forked)
         if forked:
-            self.evaluations, self._emitted = 0, None
+            self.evaluations, self._emitted, self._lock = 0, None, threading.RLock()
+        super().leave(forked=forked)
 
     async def _open(self) -> None:
         if not self._needs_initialize:
@@ -277,6 +288,9 @@ class ProviderRunner(PluginRunner):
 
     def _can_send(self) -> bool:
         return self.is_usable and self._host is not None
+
+    def _has_open_parent(self) -> bool:
+        return any(parent._host is not None for parent in self._parent_runners)
 
     def _is_fatal(self) -> bool:
         return self.status is ProviderStatus.FATAL

@@ -204,7 +204,8 @@ class PluginRunner:
                 return True
             # Other loops may be evaluating, so at a loop's end plugins stay open for all lanes.
             is_leaving = host.ending in (Ending.LOOP_END, Ending.EXIT)
-            if (self._is_needed(host) or (is_leaving and host.lanes)) and not self._must_reopen():
+            is_needed = self._is_needed(host) or self._has_open_parent()
+            if (is_needed or (is_leaving and host.lanes)) and not self._must_reopen():
                 return False
             if (
                 is_leaving
@@ -242,6 +243,9 @@ class PluginRunner:
 
     async def _serve(self, lane: Lane, host: Host) -> None:
         if lane in host.lanes:
+            if lane.is_retired:  # By an earlier loop. Each short one must not hurry a probe anew.
+                rest = min(lane.health.probe_at - monotonic(), host.owner.shutdown_timeout)
+                await host.changed.wait_until(lambda: host.ending or rest <= 0, rest)
             signals = self.changed, host.changed
             await Signal.wait_for_any(signals, lambda: lane.is_retired or host.ending)
             workers, delivered = self._workers[lane], lane.ledger.delivered
@@ -315,6 +319,10 @@ class PluginRunner:
     def _can_send(self) -> bool:
         return self.state is OPEN
 
+    def _has_open_parent(self) -> bool:
+        """Say whether a plugin that evaluates through this one has yet to close."""
+        return False
+
     def _is_fatal(self) -> bool:
         return False
 
@@ -336,7 +344,7 @@ def _is_due_to_start(lane: Lane, host: Host) -> bool:
     has_had_its_turn = host.next_owner or (
         lane in host.restarted and host.ending is not Ending.STOP
     )
-    if has_had_its_turn or not lane.unsaved or monotonic() >= host.drain_by(lane):
+    if has_had_its_turn or not lane.unsaved or monotonic() >= host.call_by(lane):
         return False
     host.restarted.add(lane)
     return True
@@ -352,9 +360,10 @@ async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
 
         # The deadline is looked at first, or the flush would hurry a probe that nobody waits for.
         helpers.start(deliver(), f"drain of {lane.name}")
-        await host.wait_until(never, partial(host.drain_by, lane), lane.changed)
+        await host.wait_until(never, partial(host.call_by, lane), lane.changed)
         workers.stop_calling()
-        await host.wait_until(workers.is_idle, partial(host.answers_by, lane), lane.changed)
+        drain_by = partial(host.drain_by, lane, monotonic())
+        await host.wait_until(workers.is_idle, drain_by, lane.changed)
 
 
 async def _deliver_pending(lane: Lane, workers: Workers, host: Host) -> None:

@@ -198,15 +198,18 @@ class Runtime:
 
     async def take_over(self) -> None:
         """Start on the caller's loop. If the background loop owns the instance, it gives way."""
-        self._takeovers += (step := not is_background(Loop()))
+        step = not is_background(Loop())
+        with self.lock:
+            self._takeovers += step
         try:
             if step and (host := self.host) and is_background(host.loop):
                 host.hand_over_to(Loop())
                 self.end_host(host, self.shutdown_timeout, Ending.LOOP_END)
             await self.allow_start()
-            self.ensure_running()
         finally:
-            self._takeovers -= step
+            with self.lock:
+                self._takeovers -= step
+                self.ensure_running()
 
     # Waiting from another loop.
 

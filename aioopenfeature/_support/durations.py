@@ -7,9 +7,10 @@ URGENT_BACKOFF = 0.25
 #: A sink that asks for a longer pause is asked again after a day, in case it was a mistake.
 LONGEST_RETRY_AFTER = 86_400.0
 #: At first, a loop's end waits this long for a probe that is due. Without it, a program that runs
-#: a short loop for each job would never learn that its sink is back. Calls that are under way get
-#: as long, since an event whose call is cut short is lost or sent twice.
+#: a short loop for each job would never learn that its sink is back.
 LAST_PROBE = 1.0
+#: A lane's last calls get this long to end, as one that is cut short loses or doubles its events.
+LAST_ANSWER = 1.0
 
 #: How long a caller, and a lane's workers, may hold the loop before other tasks get a turn.
 CALLER_TURN, WORKER_TURN = 0.001, 0.002

@@ -36,8 +36,8 @@ def directory(request, tmp_path):
 @pytest.fixture
 def time_to_answer(monkeypatch):
     """A pause of the machine must not use up the second that a loop's end gives a call."""
-    for module in ("_support.durations", "_delivery.health"):
-        monkeypatch.setattr(f"aioopenfeature.{module}.LAST_PROBE", 60.0)
+    monkeypatch.setattr("aioopenfeature._support.durations.LAST_ANSWER", 60.0)
+    monkeypatch.setattr("aioopenfeature._delivery.health.LAST_PROBE", 60.0)
 
 
 def run_jobs_until(check, api, backend):
