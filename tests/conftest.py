@@ -87,6 +87,13 @@ def time_to_close(monkeypatch):
 
 
 @pytest.fixture
+def time_to_answer(monkeypatch):
+    """A pause of the machine must not use up the second that a loop's end gives a call."""
+    monkeypatch.setattr("aioopenfeature._support.durations.LAST_ANSWER", 3600.0)
+    monkeypatch.setattr("aioopenfeature._delivery.health.LAST_PROBE", 3600.0)
+
+
+@pytest.fixture
 def no_authorities(monkeypatch, tmp_path_factory):
     """For plain HTTP: reading the system's certificates takes longer than most tests do."""
     monkeypatch.setenv("SSL_CERT_FILE", "")

@@ -40,7 +40,7 @@ async def until_usable(runtime: Runtime, provider: ProviderRunner, timeout: floa
 
     def is_decided() -> bool:
         has_had_its_try = runtime.state is RUNNING and provider.is_settled()
-        return provider.is_usable or has_had_its_try or not provider.is_bound
+        return provider.is_usable or has_had_its_try or runtime.is_stopped or not provider.is_bound
 
     while True:
         runtime.ensure_running()
@@ -50,7 +50,8 @@ async def until_usable(runtime: Runtime, provider: ProviderRunner, timeout: floa
         with runtime.lock:  # Or the owning loop could begin to close it between the two looks.
             if is_decided() or until <= monotonic() or running() is None:
                 return provider.can_try
-        await runtime.wait_until(is_decided, provider.changed, timeout=until - monotonic())
+        left = until - monotonic()
+        await runtime.wait_until(is_decided, provider.changed, timeout=left, needs_owner=True)
 
 
 async def on_owner(
@@ -113,7 +114,7 @@ async def _call(runtime: Runtime, host: Host, function: Callable[[], Awaitable[o
     host.spawn(run, "call from another loop", outlasts_run=True)
     try:
         while not outcome and runtime.host is host and host.loop.is_running():
-            await runtime.wait_until(lambda: outcome, done)
+            await runtime.wait_until(lambda: outcome or runtime.host is not host, done)
     finally:
         if not outcome:
             outcome.append(_GONE)

@@ -156,8 +156,8 @@ class OpenFeature:
                 def is_over(runner: PluginRunner = runner) -> bool:
                     return runner.is_settled() or runtime.is_stopped or not runner.is_bound
 
-                while not (is_over() or await runtime.wait_until(is_over, runner.changed)):
-                    runtime.ensure_running()
+                while not is_over():
+                    await runtime.wait_until(is_over, runner.changed, needs_owner=True)
             for lane in lanes:
                 await waiting.loaded(lane)
         runtime.handlers.run_due()

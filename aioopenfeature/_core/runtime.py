@@ -214,10 +214,17 @@ class Runtime:
     # Waiting from another loop.
 
     async def wait_until(
-        self, check: Callable[[], object], *signals: Signal, timeout: float = inf
+        self,
+        check: Callable[[], object],
+        *signals: Signal,
+        timeout: float = inf,
+        needs_owner: bool = False,
     ) -> bool:
         """Wait for `check`, a change of state, or the next look at an owner that may pause."""
-        host, state = self.host, self.state
+        with self.lock:  # An owner that left between these two steps would be waited for in vain.
+            if needs_owner:
+                self.ensure_running()
+            host, state = self.host, self.state
         if (
             host
             and host.loop.can_pause
@@ -238,8 +245,7 @@ class Runtime:
 
         async def stand_by() -> None:
             while True:
-                self.ensure_running()
-                await self.wait_until(never)
+                await self.wait_until(never, needs_owner=True)
 
         async with Helpers() as helpers:
             helpers.start(stand_by(), "stand-by")
@@ -252,7 +258,7 @@ class Runtime:
             spare = inf if host.loop.is_current() else durations.DISK_TIMEOUT + durations.HASTY_STOP
             if (left := deadline.end_by + spare - monotonic()) <= 0:
                 return
-            await self.wait_until(never, timeout=left)
+            await self.wait_until(lambda: self.host is not host, timeout=left)
             self.leave_dead_loop()
         await host.changed.wait_until(host.over.is_set, durations.HASTY_STOP)
 

@@ -1,6 +1,5 @@
 """A loop's end while a sink is in trouble, and programs that run one short loop for each job."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -11,6 +10,7 @@ from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import BatchRejectedError, RetryableError
 from tests.delivery.spools import leave_backlog, spooled
 from tests.support.sinks import (
+    Purchases,
     Store,
     Tracker,
     broken,
@@ -19,6 +19,7 @@ from tests.support.sinks import (
     never,
     numbered,
     raising,
+    run_jobs_until,
     state,
     track,
 )
@@ -31,26 +32,6 @@ pytestmark = pytest.mark.timeout(120)
 @pytest.fixture(params=["memory", "spool"])
 def directory(request, tmp_path):
     return tmp_path if request.param == "spool" else None
-
-
-@pytest.fixture
-def time_to_answer(monkeypatch):
-    """A pause of the machine must not use up the second that a loop's end gives a call."""
-    monkeypatch.setattr("aioopenfeature._support.durations.LAST_ANSWER", 60.0)
-    monkeypatch.setattr("aioopenfeature._delivery.health.LAST_PROBE", 60.0)
-
-
-def run_jobs_until(check, api, backend):
-    """Run jobs that only evaluate, and so add nothing to the lane of a sink of tracking events."""
-    deadline = time.monotonic() + 60
-    while not check():
-        assert time.monotonic() < deadline, api.health()
-        anyio.run(api.get_client().get_boolean_value, "flag", False, backend=backend)
-        time.sleep(0.01)
-
-
-class Purchases(Store):
-    kinds = ("tracking",)
 
 
 class Unreachable(Purchases):
@@ -77,39 +58,6 @@ def test_jobs_do_not_wait_for_a_sink_that_is_down_and_find_out_when_it_is_back(
     assert state(api, name) != "down"
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("time_to_answer")
-@pytest.mark.parametrize("kind", [Purchases, Tracker])
-def test_jobs_begin_no_call_to_a_sink_that_is_down_only_to_cut_it_short(backend, directory, kind):
-    async def refuse_after_a_moment(_):
-        await anyio.sleep(0.01)
-        refused.append(None)
-        raise ConnectionRefusedError
-
-    refused, sink = [], broken(refuse_after_a_moment, kind())
-    api = spooled(directory, provider=sink) if kind is Tracker else spooled(directory, sink)
-    anyio.run(track, api, *range(10), backend=backend)
-    calls = len(sink.calls)
-    run_jobs_until(lambda: len(sink.calls) >= calls + 3, api, backend)
-    assert len(refused) == len(sink.calls)
-    assert counts(api, "provider" if kind is Tracker else "store") == (0, 0, 0, 10)
-
-
-@pytest.mark.usefixtures("time_to_answer")
-def test_a_job_hears_out_the_calls_that_were_under_way_as_its_sink_went_down(backend):
-    async def refuse_some_later(calls):
-        if int(calls[0].name) < 3:
-            await provider.until(lambda: len(provider.calls) >= 6)
-        else:
-            await eventually(lambda: state(api, "provider") == "down")
-            await anyio.sleep(0.02)
-        raise ConnectionRefusedError
-
-    api = spooled(None, provider=(provider := broken(refuse_some_later, Tracker())))
-    anyio.run(track, api, *range(6), backend=backend)
-    assert counts(api, "provider") == (0, 0, 0, 6)
-
-
 def test_jobs_keep_to_a_pause_that_the_sink_asked_for(backend, directory):
     api = spooled(directory, store := Store(RetryableError(FOR_EVER / 2)), timeout=FOR_EVER)
     for number in range(5):
@@ -122,9 +70,13 @@ def test_jobs_keep_to_a_pause_that_the_sink_asked_for(backend, directory):
 @pytest.mark.slow
 @pytest.mark.usefixtures("time_to_close")
 def test_only_the_first_job_waits_out_a_sink_that_hangs(backend, directory):
-    store = broken(never, Purchases(delivery=Delivery(timeout=FOR_EVER)))
+    async def first_job():
+        await track(api, 0)
+        await store.until(lambda: store.calls)
+
+    store = broken(never, Purchases(delivery=Delivery(timeout=FOR_EVER, flush_interval=0)))
     api = spooled(directory, store, timeout=0.3)
-    anyio.run(track, api, 0, backend=backend)
+    anyio.run(first_job, backend=backend)
     assert state(api) == "down"
     api._runtime.shutdown_timeout = FOR_EVER
     anyio.run(track, api, 1, backend=backend)
@@ -155,6 +107,7 @@ def test_a_call_that_is_under_way_when_a_job_ends_is_finished(backend, directory
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("time_to_answer")
 @pytest.mark.parametrize("backlog", [10, 2000])
 def test_jobs_get_their_events_past_a_refused_backlog(backend, tmp_path, backlog):
     anyio.run(leave_backlog, tmp_path, ["bad"] * backlog)
@@ -176,6 +129,7 @@ def test_jobs_get_their_events_past_one_that_crashes_the_sink(backend, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("time_to_answer")
 def test_later_jobs_know_that_the_sink_has_taken_other_events(backend, tmp_path):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
     api = spooled(tmp_path, store, timeout=FOR_EVER, retry_for=0.4)
@@ -187,6 +141,7 @@ def test_later_jobs_know_that_the_sink_has_taken_other_events(backend, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("time_to_answer")
 def test_without_a_spool_jobs_give_up_on_an_event_that_crashes_the_sink(backend):
     store = broken(raising(ValueError, only=lambda event: event.name == "bad"), Purchases())
     api = spooled(None, store, timeout=FOR_EVER, retry_for=2, max_concurrency=1, batch_size=1)

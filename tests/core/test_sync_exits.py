@@ -92,6 +92,25 @@ def test_what_cannot_be_delivered_at_exit_gets_one_warning_with_its_number(expor
     assert "7 event(s)" in warning
 
 
+def test_an_exit_warns_of_events_that_are_as_many_as_an_earlier_loop_left():
+    _, log = run_script(
+        """
+        store = broken(raising(RetryableError, 0.01))
+        api = OpenFeature(exporters=[store], shutdown_timeout=1)
+        anyio.run(track, api, "first")
+        client, store.fault = api.get_sync_client(), None
+        assert client.flush(60)
+        store.fault = raising(RetryableError, 3600)
+        client.track("second", USER)
+        """
+    )
+    said = [line.partition(" undelivered")[0] for line in log if "undelivered" in line]
+    assert said == [
+        "The event loop ended with 1 event(s)",
+        "The process is exiting with 1 event(s)",
+    ]
+
+
 def test_events_that_pile_up_with_no_loop_get_one_warning_and_a_try_at_exit():
     out, log = run_script(
         """

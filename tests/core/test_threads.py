@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
+from aioopenfeature.providers import MultiProvider
 from tests.support.sinks import USER, Flags, Slow, Store, Tracker, counts, numbered, track
 
 
@@ -20,7 +21,21 @@ def frequent_switches():
     sys.setswitchinterval(interval)
 
 
-@pytest.mark.parametrize("make_provider", [Flags, lambda: Slow(ready=True)])
+class StartsOnce(Slow):
+    def _final_shutdown(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    "make_provider",
+    [
+        Flags,
+        lambda: Slow(ready=True),
+        lambda: StartsOnce(ready=True),
+        lambda: MultiProvider([Flags()]),
+    ],
+    ids=["plain", "initialised", "starts once", "multi"],
+)
 def test_a_loop_for_each_request_in_many_threads_gives_no_defaults(backend, make_provider):
     store = Store(kinds="tracking")
     api = OpenFeature(make_provider(), exporters=[store], startup_timeout=60)

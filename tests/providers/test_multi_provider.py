@@ -63,6 +63,28 @@ async def test_first_successful_goes_past_errors_and_past_a_child_that_could_not
     assert details.error_code is ErrorCode.PARSE_ERROR
 
 
+async def test_children_stay_open_for_an_evaluation_that_a_swap_interrupts():
+    class Late(Flags):
+        async def resolve(self, *_):
+            await self.receive([])
+            raise ParseError("garbled")
+
+    async def ask():
+        answers.append(await api.get_client().get_boolean_details("flag", False, USER))
+
+    answers, first, second = [], Late(stalled=True), Flags()
+    multi = MultiProvider([first, second], "first-successful")
+    async with OpenFeature(multi, shutdown_timeout=60) as api:
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask)
+            await first.until(lambda: first.calls)
+            await api.set_provider(Flags())
+            first.release()
+        await second.until(lambda: second.log)
+    assert [(one.variant, one.error_code) for one in answers] == [("on", None)]
+    assert first.log == second.log == ["shutdown"]
+
+
 async def test_comparison_uses_the_fallback_on_a_mismatch_and_says_so():
     seen = []
 

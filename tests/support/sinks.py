@@ -4,6 +4,7 @@ import functools
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import contextmanager
 
 import anyio
@@ -83,6 +84,10 @@ class Store(Watched, Exporter):
 
     async def close(self):
         self.note("close")
+
+
+class Purchases(Store):
+    kinds = ("tracking",)
 
 
 class Flags(Watched, Provider):
@@ -174,6 +179,15 @@ def on_mock_clock(test):
         trio.run(functools.partial(test, **fixtures), clock=clock)
 
     return run
+
+
+def run_jobs_until(check, api, backend):
+    """Run jobs that only evaluate, and so add nothing to the lane of a sink of tracking events."""
+    deadline = time.monotonic() + 60
+    while not check():
+        assert time.monotonic() < deadline, api.health()
+        anyio.run(api.get_client().get_boolean_value, "flag", False, backend=backend)
+        time.sleep(0.01)
 
 
 def state(api, name="store"):
