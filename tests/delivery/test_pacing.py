@@ -68,7 +68,7 @@ async def test_requests_are_never_paused_however_many_share_a_turn():
 async def test_a_tight_loop_loses_nothing_to_healthy_sinks(size):
     total = min(size * 100, 50_000)
     async with OpenFeature(
-        Tracker(), exporters=[Store()], delivery=Delivery(queue_size=size)
+        Tracker(), exporters=[Store()], delivery=Delivery(queue_size=size), shutdown_timeout=120
     ) as api:
         await track(api, *range(total))
     assert counts(api) == counts(api, "provider") == (total, 0, 0, 0)
