@@ -120,9 +120,9 @@ def reach(
 
 
 def _until_usable(runtime: Runtime, provider: ProviderRunner, wait_by: float | None) -> bool:
-    with runtime.lock:
-        if provider.is_settled():
-            return provider.can_try
+    # No lock is taken here: a signal handler may have interrupted a `track`, which holds a lane's.
+    if provider.error() and provider.is_settled():
+        return provider.can_try
     timeout = None if wait_by is None else max(wait_by - monotonic(), 1e-9)
     wait = partial(until_usable, runtime, provider, timeout)
     try:

@@ -59,12 +59,12 @@ class _Member(Struct, frozen=True, eq=False):
             client, private = (outer.client_metadata, outer._private) if outer else (None, None)
             about = key, kind, default, context, client, runner.metadata, private
             hooks = HookRun(runner.hooks, hints, *about)
-        resolve = runner.resolve if runner.is_usable else None
+        resolve = runner.resolve if runner.can_answer else None
         return await evaluate(runner, resolve, key, kind, default, context, hooks, None)
 
     async def resolve_all(
         self, context: EvaluationContext
     ) -> Mapping[str, FlagResolutionDetails[Any]]:
-        if not self._runner.is_usable:
+        if not self._runner.can_answer:
             raise unusable(self._runner)
         return await self._runner.provider.resolve_all(context)

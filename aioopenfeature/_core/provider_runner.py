@@ -30,6 +30,7 @@ from aioopenfeature._model.status import ProviderEvent, ProviderEventDetails, Pr
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._support.failures import describe
 from aioopenfeature._support.inline import never_suspends
+from aioopenfeature._support.signal import Signal
 from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 from aioopenfeature.providers._adapt import own_resolvers
@@ -102,9 +103,10 @@ class ProviderRunner(PluginRunner):
         #: composites that this one is a child of, each with its view of it.
         self.members = members
         self.parents: WeakKeyDictionary[CompositeProvider, Member] = WeakKeyDictionary()
-        self._parent_runners = WeakSet[ProviderRunner]()
-        for member in members.values():
-            member._parent_runners.add(self)
+        #: Itself, and the composites at any level whose evaluations may come to ask it.
+        self._askers = WeakSet([self])
+        for one in self.family():
+            one._askers.add(self)
         #: What `initialize` is given. The registry writes it.
         self.domain: str | None = None
         self.status = ProviderStatus.NOT_READY
@@ -127,10 +129,12 @@ class ProviderRunner(PluginRunner):
         with self._lock:
             is_ready = self.status not in (ProviderStatus.NOT_READY, ProviderStatus.FATAL)
             is_open = self._initialized_for is not None or not self._needs_initialize
-            #: Whether `resolve` may be called.
+            can_answer = is_ready and is_open and not self._must_reopen()
+            #: Whether an evaluation may begin, and whether one that is under way may ask it.
             self.is_usable = isinstance(provider, NoProvider) or (
-                is_ready and is_open and self.state is not CLOSING and not self._must_reopen()
+                can_answer and self.state is not CLOSING
             )
+            self.can_answer = can_answer or self.state is SUSPENDED
         #: Whether `resolve` can run with no loop, and whether it may use what is bound to one.
         self.answers_from_memory = all(map(self.is_from_memory, own_resolvers(provider).values()))
         is_own_start = getattr(provider.initialize, "__module__", "").startswith(_OUR_PROVIDERS)
@@ -149,8 +153,9 @@ class ProviderRunner(PluginRunner):
 
     def is_settled(self) -> bool:
         # Another thread can see it open a moment before it has its status.
-        has_status = self.state is not OPEN or self.is_usable or self._is_fatal()
-        return has_status and super().is_settled()
+        return super().is_settled() and (
+            self.state is not OPEN or self.is_usable or self._is_fatal()
+        )
 
     def await_start(self, timeout: float) -> None:
         self.awaited_until = monotonic() + timeout
@@ -279,8 +284,16 @@ class ProviderRunner(PluginRunner):
             await awaitable(self.provider.run, self._threads)()
 
     async def _close(self, timeout: float, *, was_open: bool) -> None:
+        askers = [one for one in self._askers if one.state is CLOSING]
         try:
-            await self.changed.wait_until(lambda: self.evaluations <= 0, timeout / 2)
+            await Signal.wait_for_any(
+                [one.changed for one in askers],
+                lambda: all(one.evaluations <= 0 for one in askers),
+                timeout / 2,
+            )
+            if self.state is CLOSING:
+                self._initialized_for = None
+                self.refresh()
             await awaitable(self.provider.shutdown, self._threads)()
         finally:
             if self.state is CLOSING and self.provider._on_emit in (None, self._on_emit):
@@ -288,9 +301,6 @@ class ProviderRunner(PluginRunner):
 
     def _can_send(self) -> bool:
         return self.is_usable and self._host is not None
-
-    def _has_open_parent(self) -> bool:
-        return any(parent._host is not None for parent in self._parent_runners)
 
     def _is_fatal(self) -> bool:
         return self.status is ProviderStatus.FATAL

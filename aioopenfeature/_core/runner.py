@@ -12,7 +12,7 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 from aioopenfeature._core.host import Ending, Host
 from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.health import Outage, SinkState
-from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.lane import Lane, LaneState
 from aioopenfeature._delivery.workers import Workers
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._support.durations import CLOSING_DELAY, LAST_MOMENT, URGENT_BACKOFF
@@ -204,8 +204,7 @@ class PluginRunner:
                 return True
             # Other loops may be evaluating, so at a loop's end plugins stay open for all lanes.
             is_leaving = host.ending in (Ending.LOOP_END, Ending.EXIT)
-            is_needed = self._is_needed(host) or self._has_open_parent()
-            if (is_needed or (is_leaving and host.lanes)) and not self._must_reopen():
+            if (self._is_needed(host) or (is_leaving and host.lanes)) and not self._must_reopen():
                 return False
             if (
                 is_leaving
@@ -243,7 +242,7 @@ class PluginRunner:
 
     async def _serve(self, lane: Lane, host: Host) -> None:
         if lane in host.lanes:
-            if lane.is_retired:  # By an earlier loop. Each short one must not hurry a probe anew.
+            if lane.state is LaneState.CARRIED_OVER:  # Each short loop must not hurry a probe anew.
                 rest = min(lane.health.probe_at - monotonic(), host.owner.shutdown_timeout)
                 await host.changed.wait_until(lambda: host.ending or rest <= 0, rest)
             signals = self.changed, host.changed
@@ -269,6 +268,8 @@ class PluginRunner:
         """Stop sending, and have the lane's store save what it can."""
         host.lanes.remove(lane)
         self._workers[lane].halt(resend=host.ending in (Ending.STOP, None))
+        if host.ending and lane.state is LaneState.RETIRED:
+            lane.carry_over()
         # The next loop is likely to come soon, and would only have to adopt it all again.
         is_down = host.ending is Ending.LOOP_END and lane.health.state is SinkState.DOWN
         if host.next_owner or is_down:
@@ -318,10 +319,6 @@ class PluginRunner:
 
     def _can_send(self) -> bool:
         return self.state is OPEN
-
-    def _has_open_parent(self) -> bool:
-        """Say whether a plugin that evaluates through this one has yet to close."""
-        return False
 
     def _is_fatal(self) -> bool:
         return False

@@ -67,12 +67,15 @@ class LaneState(Enum):
     IN_USE = auto()
     #: Another lane has replaced it, or its exporter has been removed. It is drained first.
     RETIRED = auto()
+    #: It is retired, and a loop has ended before it was drained.
+    CARRIED_OVER = auto()
     REMOVED = auto()
 
 
 _MOVES = {
     LaneState.IN_USE: (LaneState.RETIRED,),
-    LaneState.RETIRED: (LaneState.REMOVED,),
+    LaneState.RETIRED: (LaneState.CARRIED_OVER, LaneState.REMOVED),
+    LaneState.CARRIED_OVER: (LaneState.REMOVED,),
     LaneState.REMOVED: (),
 }
 
@@ -294,6 +297,9 @@ class Lane:
 
     def retire(self) -> None:
         self.state = checked_move(_MOVES, self.state, LaneState.RETIRED)
+
+    def carry_over(self) -> None:
+        self.state = checked_move(_MOVES, self.state, LaneState.CARRIED_OVER)
 
     def remove(self) -> None:
         self.state = checked_move(_MOVES, self.state, LaneState.REMOVED)

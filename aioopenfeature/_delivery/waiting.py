@@ -30,8 +30,11 @@ async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
         delivered = None
         while delivered != (delivered := progress()):
             if await changed.wait_until(lambda: all(w.left <= 0 for w in watches), stall_timeout):
-                return not any(watch.lost for watch in watches)
-    return False
+                break
+        else:
+            return False
+    # Ending a watch takes its lane's lock, so by now another thread has counted all of its loss.
+    return not any(watch.lost for watch in watches)
 
 
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:

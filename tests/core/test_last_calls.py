@@ -111,44 +111,57 @@ async def test_a_start_takes_a_backlog_over_from_the_background_loop_between_two
 
 
 @pytest.fixture
-def hung(monkeypatch, time_to_close):
-    """Give an instance, and its provider that a loop's end has waited for in vain."""
+def leave_hanging(monkeypatch, time_to_close):
+    """Give a function that has a loop's end wait for a sink in vain. No probe is due after that."""
 
-    async def job():
+    async def job(api, sink):
         await track(api, 0, 1, 2)
-        await provider.until(lambda: provider.calls)
+        await sink.until(lambda: sink.calls)
 
+    def leave(sink):
+        api, name = instance_for(sink, timeout=0.3, max_concurrency=1, flush_interval=0)
+        instances.append((api, broken(never, sink)))
+        anyio.run(job, api, sink)
+        assert state(api, name) == "down"
+        api._runtime.shutdown_timeout = FOR_EVER
+        return api
+
+    instances = []
     monkeypatch.setattr("aioopenfeature._delivery.health._REST_FOR_EACH_WAIT", FOR_EVER)
-    provider = broken(never, Tracker())
-    api = spooled(None, provider=provider, timeout=0.3, max_concurrency=1)
-    anyio.run(job)
-    assert state(api, "provider") == "down"
-    api._runtime.shutdown_timeout = FOR_EVER
-    yield api, provider
-    provider.fault = None
-    anyio.run(api.stop, 60)
+    yield leave
+    for api, sink in instances:
+        sink.fault = None
+        anyio.run(api.stop, 60)
 
 
 @pytest.mark.slow
-def test_a_job_does_not_wait_for_the_probe_that_its_flush_sent_to_a_sink_that_hangs(hung):
+def test_a_job_does_not_wait_for_the_probe_that_its_flush_sent_to_a_sink_that_hangs(leave_hanging):
     async def job():
         while len(provider.calls) == calls:
             assert not await api.flush(0.1)
 
-    api, provider = hung
+    api = leave_hanging(provider := Tracker())
     calls = len(provider.calls)
     anyio.run(job)
     assert (len(provider.calls), provider.in_flight) == (calls + 1, 0)
 
 
 @pytest.mark.slow
-def test_jobs_hurry_no_probe_of_a_provider_that_an_earlier_job_replaced(hung):
+def test_jobs_hurry_no_probe_of_a_provider_that_an_earlier_job_replaced(leave_hanging):
     async def job():
         await api.start()
         await anyio.sleep(0.3)  # Longer than the backoff of a probe that is hurried.
 
-    api, provider = hung
+    api = leave_hanging(provider := Tracker())
     anyio.run(api.set_provider, Flags())
     calls = len(provider.calls)
     anyio.run(job)
     assert len(provider.calls) == calls
+
+
+@pytest.mark.slow
+def test_removing_an_exporter_does_not_wait_for_the_next_probe_that_is_due(leave_hanging):
+    api = leave_hanging(store := Purchases())
+    store.fault = None
+    anyio.run(api.remove_exporter, store)
+    assert store.names == numbered(3)

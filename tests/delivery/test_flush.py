@@ -3,7 +3,7 @@ import pytest
 
 from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import PermanentError
-from tests.support.sinks import Store, Tracker, counts, never, track
+from tests.support.sinks import USER, Store, Tracker, broken, counts, eventually, never, track
 
 pytestmark = pytest.mark.anyio
 
@@ -20,6 +20,21 @@ async def flush_around(api, action):
         await anyio.wait_all_tasks_blocked()
         await action()
     return answers[0]
+
+
+async def test_flush_from_another_thread_is_false_for_every_refused_event():
+    def track_and_flush():
+        client.track("a", USER)
+        return client.flush(60)
+
+    async def refuse(_):
+        await eventually(lambda: api._runtime.registry.lanes()[0].ledger.watches)
+        raise PermanentError
+
+    async with OpenFeature(exporters=[broken(refuse)]) as api:
+        client = api.get_sync_client()
+        answers = [await anyio.to_thread.run_sync(track_and_flush) for _ in range(60)]
+    assert (set(answers), counts(api)) == ({False}, (0, 0, 60, 0))
 
 
 async def test_flush_sends_a_part_filled_batch_at_once():
