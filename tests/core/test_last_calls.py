@@ -3,8 +3,9 @@
 import anyio
 import pytest
 
-from tests.delivery.spools import drain, spooled
+from tests.delivery.spools import drain, instance_for, spooled
 from tests.support.sinks import (
+    FOR_EVER,
     USER,
     Flags,
     Purchases,
@@ -19,8 +20,6 @@ from tests.support.sinks import (
     track,
 )
 
-#: As a timeout, it makes a test hang if anything waits for it.
-FOR_EVER = 3600
 pytestmark = [pytest.mark.timeout(120), pytest.mark.usefixtures("time_to_answer")]
 
 
@@ -35,13 +34,6 @@ def with_latency(sink, error=None):
 
     sink.answers = 0
     return broken(answer, sink)
-
-
-def instance_for(sink, directory=None, **settings):
-    """Give an instance that has this provider or exporter, and the name of its counts."""
-    if isinstance(sink, Tracker):
-        return spooled(directory, provider=sink, **settings), "provider"
-    return spooled(directory, sink, **settings), "store"
 
 
 @pytest.mark.slow

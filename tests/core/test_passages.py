@@ -12,6 +12,7 @@ from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import ErrorCode, ProviderFatalError
 from tests.delivery.spools import spooled
 from tests.support.sinks import (
+    FOR_EVER,
     USER,
     Flags,
     Slow,
@@ -29,8 +30,6 @@ from tests.support.sinks import (
     warnings,
 )
 
-#: As a timeout, it makes a test hang if anything waits for it.
-FOR_EVER = 3600
 pytestmark = pytest.mark.timeout(120)
 
 

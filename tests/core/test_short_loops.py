@@ -8,8 +8,9 @@ import pytest
 
 from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import BatchRejectedError, RetryableError
-from tests.delivery.spools import leave_backlog, spooled
+from tests.delivery.spools import instance_for, leave_backlog, spooled
 from tests.support.sinks import (
+    FOR_EVER,
     Purchases,
     Store,
     Tracker,
@@ -24,8 +25,6 @@ from tests.support.sinks import (
     track,
 )
 
-#: As a timeout, it makes a test hang if anything waits for it.
-FOR_EVER = 3600
 pytestmark = pytest.mark.timeout(120)
 
 
@@ -44,11 +43,8 @@ class Unreachable(Purchases):
 def test_jobs_do_not_wait_for_a_sink_that_is_down_and_find_out_when_it_is_back(
     backend, directory, kind
 ):
-    sink, name = broken(raising(ConnectionRefusedError), kind()), "store"
-    if kind is Tracker:
-        api, name = spooled(directory, provider=sink, timeout=FOR_EVER), "provider"
-    else:
-        api = spooled(directory, sink, timeout=FOR_EVER)
+    sink = broken(raising(ConnectionRefusedError), kind())
+    api, name = instance_for(sink, directory, timeout=FOR_EVER)
     for number in range(4):
         anyio.run(track, api, number, backend=backend)
     assert (state(api, name), counts(api, name)) == ("down", (0, 0, 0, 4))

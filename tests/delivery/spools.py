@@ -11,12 +11,19 @@ from pathlib import Path
 from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature._delivery.spool_refused import Refused
 from aioopenfeature._delivery.spool_survey import survey
-from tests.support.sinks import Store, track
+from tests.support.sinks import Store, Tracker, track
 
 
 def spooled(directory, *exporters, provider=None, timeout=10, **delivery):
     settings = Delivery(spool=directory, **delivery)
     return OpenFeature(provider, exporters=exporters, delivery=settings, shutdown_timeout=timeout)
+
+
+def instance_for(sink, directory=None, **settings):
+    """Give an instance that has this provider or exporter, and the name of its counts."""
+    if isinstance(sink, Tracker):
+        return spooled(directory, provider=sink, **settings), "provider"
+    return spooled(directory, sink, **settings), "store"
 
 
 async def leave_backlog(directory, names, name="store"):

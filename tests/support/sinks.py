@@ -13,6 +13,8 @@ from aioopenfeature import EvaluationContext, Exporter, FlagResolutionDetails, P
 from tests.support.pages import ROOT
 
 USER = EvaluationContext("user-1")
+#: As a timeout, it makes a test hang if anything waits for it.
+FOR_EVER = 3600
 
 
 class Watched:
