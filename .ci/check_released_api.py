@@ -1,4 +1,4 @@
-"""Fail if a program that was written against the released package could no longer call it."""
+"""Fail if a program that was written against a release could no longer call it."""
 
 import argparse
 import json
@@ -10,7 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-RELEASE = "758714c"
+#: The commit of each release. A new release is added here, and none is ever taken out.
+RELEASES = {"0.1.0": "758714c", "0.2.0": "8dcb70c"}
 ROOT = Path(__file__).resolve().parents[1]
 
 #: Changes that look like breaks, and are not.
@@ -31,6 +32,13 @@ def read(tree: Path) -> dict[str, dict[str, Any]]:
     """Describe a tree in a process of its own, since both packages have the same name."""
     command = [sys.executable, ROOT / ".ci/public_api.py"]
     return json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(tree)}))
+
+
+def read_commit(commit: str) -> dict[str, dict[str, Any]]:
+    with TemporaryDirectory() as folder:
+        files = subprocess.check_output(["git", "archive", commit, "aioopenfeature"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+        return read(Path(folder))
 
 
 def breaks(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]]) -> Iterator[str]:
@@ -71,17 +79,18 @@ def parameter_breaks(old: Parameters, new: Parameters) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--old", type=Path, help=f"a tree to use in place of commit {RELEASE}")
+    parser.add_argument("--old", type=Path, help="a tree to use in place of the releases")
     parser.add_argument("--new", type=Path, default=ROOT, help="a tree to use in place of this one")
     arguments = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        if not arguments.old:
-            files = subprocess.check_output(["git", "archive", RELEASE, "aioopenfeature"], cwd=ROOT)
-            subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
-        old = read(arguments.old or Path(folder))
-    if found := [one for one in breaks(old, read(arguments.new)) if one not in _HARMLESS]:
-        sys.exit("\n  ".join(["These changes break programs written for the release:", *found]))
-    sys.stdout.write(f"All {len(old)} released names and members are there.\n")
+    if arguments.old:
+        releases = {str(arguments.old): read(arguments.old)}
+    else:
+        releases = {version: read_commit(commit) for version, commit in RELEASES.items()}
+    new = read(arguments.new)
+    for version, old in releases.items():
+        if found := [one for one in breaks(old, new) if one not in _HARMLESS]:
+            sys.exit("\n  ".join([f"These changes break programs written for {version}:", *found]))
+        sys.stdout.write(f"All {len(old)} released names and members of {version} are there.\n")
 
 
 if __name__ == "__main__":
