@@ -12,11 +12,11 @@ if TYPE_CHECKING or not _defer_imports(__name__):
     from aioopenfeature._contracts.hook import Hook as Hook
     from aioopenfeature._contracts.hook import HookContext as HookContext
     from aioopenfeature._contracts.provider import Provider as Provider
-    from aioopenfeature._core.client import AsyncClient as AsyncClient
+    from aioopenfeature._core.clients.async_client import AsyncClient as AsyncClient
+    from aioopenfeature._core.clients.sync_client import SyncClient as SyncClient
+    from aioopenfeature._core.config.entry_points import load_exporter as load_exporter
+    from aioopenfeature._core.config.entry_points import load_provider as load_provider
     from aioopenfeature._core.instance import OpenFeature as OpenFeature
-    from aioopenfeature._core.plugins import load_exporter as load_exporter
-    from aioopenfeature._core.plugins import load_provider as load_provider
-    from aioopenfeature._core.sync_client import SyncClient as SyncClient
     from aioopenfeature._model.events import ExposureEvent as ExposureEvent
     from aioopenfeature._model.events import TrackingEvent as TrackingEvent
     from aioopenfeature._model.flags import FlagEvaluationDetails as FlagEvaluationDetails

@@ -12,7 +12,7 @@ def defer_imports(package: str) -> bool:
     The block is the one list of the exports, for type checkers and for `__all__` too::
 
         if TYPE_CHECKING or not _defer_imports(__name__):
-            from aioopenfeature.providers._file import FileProvider as FileProvider
+            from aioopenfeature.providers._file.provider import FileProvider as FileProvider
 
     Returns False if the package came without its source, as in a frozen application. The block
     then runs, and imports everything at once.

@@ -23,7 +23,7 @@ def load_config(path: str | _PathLike[str]) -> None:
 
     Each key that the file has replaces its earlier value; the others stay.
     """
-    from aioopenfeature._core.config import errors_in, read_config
+    from aioopenfeature._core.config.toml import errors_in, read_config
 
     config = read_config(path)
     settings = dict(config.arguments)

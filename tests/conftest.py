@@ -83,14 +83,14 @@ def caplog(caplog):
 def time_to_close(monkeypatch):
     """Keep seconds back for closing from a short timeout, so that a pause cannot use them up."""
     for name in ("LEAST_RESERVE", "MOST_RESERVE"):
-        monkeypatch.setattr(f"aioopenfeature._support.durations.{name}", 2.0)
+        monkeypatch.setattr(f"aioopenfeature._concurrency.durations.{name}", 2.0)
 
 
 @pytest.fixture
 def time_to_answer(monkeypatch):
     """A pause of the machine must not use up the second that a loop's end gives a call."""
-    monkeypatch.setattr("aioopenfeature._support.durations.LAST_ANSWER", 3600.0)
-    monkeypatch.setattr("aioopenfeature._delivery.health.LAST_PROBE", 3600.0)
+    monkeypatch.setattr("aioopenfeature._concurrency.durations.LAST_ANSWER", 3600.0)
+    monkeypatch.setattr("aioopenfeature._delivery.outcomes.sink_health.LAST_PROBE", 3600.0)
 
 
 @pytest.fixture

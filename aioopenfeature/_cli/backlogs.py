@@ -11,11 +11,11 @@ import attrs
 
 from aioopenfeature._cli.instances import build, providers_of
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._core.config import Config
+from aioopenfeature._core.config.toml import Config
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations
-from aioopenfeature._delivery.spool_locks import Locks
-from aioopenfeature._delivery.spool_survey import Backlog, survey
+from aioopenfeature._delivery.spool.locks import Locks
+from aioopenfeature._delivery.spool.survey import Backlog, survey
 
 State = Literal["waiting", "in use", "not configured", "refused", "unreadable", "damaged"]
 NOT_CONFIGURED = "no sink has this name and spool: set an exporter's name to it"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli import eval, flags, plugins, report, spool, track
+from aioopenfeature._cli.commands import eval, flags, plugins, report, spool, track
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
 _COMMANDS = (plugins, eval, flags, track, spool, report)

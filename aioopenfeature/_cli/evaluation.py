@@ -11,9 +11,9 @@ from aioopenfeature._core.operations import Operations
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.snapshot import Snapshot, to_plain
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature._support.failures import describe
+from aioopenfeature._wire.failures import describe
 from aioopenfeature.errors import ErrorCode
-from aioopenfeature.providers._go_feature_flag import GoFeatureFlagProvider
+from aioopenfeature.providers._goff.provider import GoFeatureFlagProvider
 
 _UNSEEN = FlagEvaluationOptions(record_exposure=False)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import anyio
 
+from aioopenfeature._concurrency.durations import HASTY_STOP
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import Provider
-from aioopenfeature._core.config import Config, read_config
+from aioopenfeature._core.config.toml import Config, read_config
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations
 from aioopenfeature._model.log import logger
-from aioopenfeature._support.durations import HASTY_STOP
 from aioopenfeature.exporters._log import LogExporter
 
 #: Seconds between looks at how delivery is going.

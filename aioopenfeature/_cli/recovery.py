@@ -13,8 +13,8 @@ import attrs
 from aioopenfeature._cli.backlogs import NOT_CONFIGURED, Holding, Spools, State
 from aioopenfeature._cli.drain import Drained, drain, refused_all
 from aioopenfeature._cli.progress import showing_progress
-from aioopenfeature._delivery.spool_file import NewerFormatError
-from aioopenfeature._delivery.spool_refused import Refused
+from aioopenfeature._delivery.spool.file import NewerFormatError
+from aioopenfeature._delivery.spool.refused import Refused
 
 
 class Recovery:

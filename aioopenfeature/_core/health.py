@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from aioopenfeature._core.provider_runner import NoProvider
-from aioopenfeature._core.runtime import Runtime
-from aioopenfeature._delivery.health import SinkState
+from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.runners.provider import NoProvider
 from aioopenfeature._delivery.lane import Lane
+from aioopenfeature._delivery.outcomes.sink_health import SinkState
 from aioopenfeature._model.status import ProviderStatus
 
 #: A sink with several lanes, as a MultiProvider has, is in the first state that any of them is in.

@@ -8,6 +8,8 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aioopenfeature._concurrency.durations import HOOK_GRACE
+from aioopenfeature._concurrency.loop import is_stray_cancellation
 from aioopenfeature._contracts.checks import check_instance
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._contracts.provider import overrides
@@ -17,9 +19,7 @@ from aioopenfeature._model.official import is_official
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.status import ClientMetadata, Metadata
 from aioopenfeature._model.structure import EvaluationContext, is_context_like
-from aioopenfeature._support.durations import HOOK_GRACE
-from aioopenfeature._support.failures import describe
-from aioopenfeature._support.loop import is_stray_cancellation
+from aioopenfeature._wire.failures import describe
 from aioopenfeature.errors import GeneralError
 
 _STAGES = ("before", "after", "error", "finally_after")

@@ -8,18 +8,20 @@ from typing import Any, Self
 
 import anyio
 
+from aioopenfeature._concurrency.durations import HASTY_STOP, SWAP_TIMEOUT
 from aioopenfeature._contracts.checks import check_instance, check_text
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
-from aioopenfeature._core import blocking, delivery_calls
-from aioopenfeature._core.client import AsyncClient
-from aioopenfeature._core.handlers import Handler, Subscription
+from aioopenfeature._core.clients import delivery_calls
+from aioopenfeature._core.clients.async_client import AsyncClient
+from aioopenfeature._core.clients.sync_client import SyncClient
+from aioopenfeature._core.cross_loop import blocking
 from aioopenfeature._core.health import health_of
 from aioopenfeature._core.hooks import stages_of
-from aioopenfeature._core.process import new_runtime
-from aioopenfeature._core.runner import CLOSING, PluginRunner
+from aioopenfeature._core.lifetime.fork_and_exit import new_runtime
+from aioopenfeature._core.lifetime.handlers import Handler, Subscription
+from aioopenfeature._core.runners.plugin import CLOSING, PluginRunner
 from aioopenfeature._core.settings import BeforeSend, apply_settings
-from aioopenfeature._core.sync_client import SyncClient
 from aioopenfeature._core.transaction import Propagator, TransactionScope
 from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.lane import Lane
@@ -33,7 +35,6 @@ from aioopenfeature._model.structure import (
     as_context,
     check_context,
 )
-from aioopenfeature._support.durations import HASTY_STOP, SWAP_TIMEOUT
 from aioopenfeature.errors import ProviderNotReadyError
 
 
@@ -96,7 +97,7 @@ class OpenFeature:
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> Self:
         """Build an instance from a TOML file."""
-        from aioopenfeature._core.config import errors_in, read_config
+        from aioopenfeature._core.config.toml import errors_in, read_config
 
         config = read_config(path)
         with errors_in(path):

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._core.provider_runner import NoProvider
-from aioopenfeature._core.runner import OPEN, PluginRunner
-from aioopenfeature._delivery.health import Outage, SinkState
+from aioopenfeature._core.runners.plugin import OPEN, PluginRunner
+from aioopenfeature._core.runners.provider import NoProvider
+from aioopenfeature._delivery.intake.mistakes import Mistakes
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.mistakes import Mistakes
+from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkState
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.flags import FlagResolutionDetails
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature._support.failures import describe
+from aioopenfeature._wire.failures import describe
 
 
 @attrs.frozen

@@ -10,17 +10,17 @@ from aioopenfeature._contracts.composite import CompositeProvider
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import Provider
-from aioopenfeature._core import members
-from aioopenfeature._core.exporter_runner import ExporterRunner, check_exporter, check_together
-from aioopenfeature._core.provider_runner import Listener, NoProvider, ProviderRunner
-from aioopenfeature._core.runner import PluginRunner
+from aioopenfeature._core.evaluation import members
+from aioopenfeature._core.runners.exporter import ExporterRunner, check_exporter, check_together
+from aioopenfeature._core.runners.plugin import PluginRunner
+from aioopenfeature._core.runners.provider import Listener, NoProvider, ProviderRunner
+from aioopenfeature._delivery.counting.ledger import total
+from aioopenfeature._delivery.intake.outlet import Outlet, Tap
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._delivery.ledger import total
-from aioopenfeature._delivery.outlet import Outlet, Tap
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.providers._adapt import as_provider
+from aioopenfeature.bridge._adapt import as_provider
 
 
 class Route(Struct, frozen=True):

@@ -7,15 +7,15 @@ from typing import Any, TypedDict, Unpack
 from aioopenfeature._contracts.checks import check_function, check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
-from aioopenfeature._core.exporter_runner import check_exporter, check_together
 from aioopenfeature._core.hooks import stages_of
-from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.runners.exporter import check_exporter, check_together
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.structure import ContextLike, check_context
-from aioopenfeature.providers._adapt import as_provider
+from aioopenfeature.bridge._adapt import as_provider
 
 #: It is given an event of either kind. `Any` lets a function be annotated for only one.
 BeforeSend = Callable[[Any], Event | None]

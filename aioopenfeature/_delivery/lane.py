@@ -12,17 +12,17 @@ from time import time
 from anyio.lowlevel import checkpoint
 from msgspec import Struct, field
 
+from aioopenfeature._concurrency.signal import Signal
+from aioopenfeature._concurrency.states import checked_move
+from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
-from aioopenfeature._delivery.decision import Policy
+from aioopenfeature._delivery.counting.ledger import Ledger, Loss, Watch
 from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, events_of, flat_entry
-from aioopenfeature._delivery.health import SinkHealth
-from aioopenfeature._delivery.ledger import Ledger, Loss, Watch
+from aioopenfeature._delivery.outcomes.decision import Policy
+from aioopenfeature._delivery.outcomes.sink_health import SinkHealth
 from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.lazy_events import LazyEvents, is_lazy_reader
-from aioopenfeature._support.signal import Signal
-from aioopenfeature._support.states import checked_move
-from aioopenfeature._support.threads import ThreadPool, awaitable
+from aioopenfeature._wire.lazy_events import LazyEvents, is_lazy_reader
 
 #: No queue is this long. Python compares it faster than a larger number.
 NEVER = 2**30 - 1
@@ -101,7 +101,7 @@ def _make_store(
 ) -> Store:
     if settings.spool is None:
         return MemoryStore(settings)
-    from aioopenfeature._delivery.spool_store import SpoolStore
+    from aioopenfeature._delivery.spool.store import SpoolStore
 
     return SpoolStore(settings, ledger, lock, changed)
 

@@ -7,9 +7,9 @@ from itertools import islice, repeat
 from operator import attrgetter
 from pathlib import Path
 
+from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.entries import Entry
-from aioopenfeature._support.signal import Signal
 
 by_number, _size_of = attrgetter("number"), attrgetter("size")
 

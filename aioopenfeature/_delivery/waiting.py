@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from aioopenfeature._delivery.callers import asking_caller
+from aioopenfeature._concurrency.signal import Signal
+from aioopenfeature._delivery.counting.callers import asking_caller
 from aioopenfeature._delivery.lane import Lane
-from aioopenfeature._support.signal import Signal
 
 
 async def loaded(lane: Lane) -> None:

@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from aioopenfeature._contracts.checks import check_instance, check_text
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.snapshot import as_name
-from aioopenfeature._support.extras import needs_extra
 
 if TYPE_CHECKING:
     from openfeature.provider import FeatureProvider

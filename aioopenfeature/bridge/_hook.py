@@ -7,11 +7,11 @@ from inspect import isawaitable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.hook import Hook, HookContext
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature._support.extras import needs_extra
-from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.bridge._methods import Method, call, call_plain, is_plain, own_method
 
 _UNSET = object()

@@ -11,8 +11,8 @@ from openfeature import event, exception
 from openfeature.flag_evaluation import FlagResolutionDetails
 from openfeature.provider import AbstractProvider, Metadata
 
+from aioopenfeature._concurrency.loop import running
 from aioopenfeature._model.status import EventDetails, ProviderEvent, ProviderStatus
-from aioopenfeature._support.loop import running
 from aioopenfeature.bridge._convert import to_official_event, to_official_resolution
 
 Answer = FlagResolutionDetails[Any]

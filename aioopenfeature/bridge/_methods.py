@@ -4,8 +4,8 @@ from collections.abc import Callable
 from inspect import isawaitable, iscoroutinefunction, signature, unwrap
 from typing import Any, NoReturn
 
+from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._model.official import is_official_default
-from aioopenfeature._support.threads import ThreadPool, awaitable
 
 Method = Callable[..., Any]
 

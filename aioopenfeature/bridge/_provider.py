@@ -7,17 +7,17 @@ from inspect import iscoroutinefunction
 from typing import Any
 from weakref import WeakValueDictionary
 
+from aioopenfeature._concurrency.loop import Loop
+from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.checks import check_instance, check_switch
 from aioopenfeature._contracts.hook import Hook
 from aioopenfeature._contracts.provider import RESOLVERS, OnEmit, Provider
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.official import is_official_provider
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
-from aioopenfeature._support.extras import needs_extra
-from aioopenfeature._support.loop import Loop
-from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.bridge._methods import (
     Method,
     accepts,

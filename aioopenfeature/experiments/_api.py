@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.experiments import _options, _plan
 from aioopenfeature.experiments._metric import Metric
 from aioopenfeature.experiments._report import Report

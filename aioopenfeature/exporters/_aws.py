@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, urlsplit
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import Accept
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 from aioopenfeature.exporters._client import CredentialsError, SetupError, check_client
 from aioopenfeature.exporters._requests import RequestExporter

@@ -11,9 +11,9 @@ from typing import Any
 from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import encode
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._wire.encoding import encode
 from aioopenfeature.exporters._bigquery_schema import (
     ASSIGNMENT,
     COLUMNS,

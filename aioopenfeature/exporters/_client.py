@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
+from aioopenfeature._concurrency.fork import abandon, after_fork
+from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import Accept, Exporter
-from aioopenfeature._support.process import abandon, after_fork
-from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import (
     BatchRejectedError,
     BatchTooLargeError,

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from pathlib import Path
 
+from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.checks import check_count, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.lazy_events import reads_lazily
-from aioopenfeature._support.threads import ThreadPool
+from aioopenfeature._wire.lazy_events import reads_lazily
 from aioopenfeature.errors import RetryableError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format
 from aioopenfeature.exporters._files.names import Names

@@ -9,8 +9,8 @@ from typing import Any
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 from aioopenfeature.exporters._client import SetupError, check_client
 from aioopenfeature.exporters._requests import Message, RequestExporter, Unstored, user_key

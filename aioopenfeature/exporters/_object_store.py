@@ -6,10 +6,10 @@ from typing import Any
 
 import anyio
 
+from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.threads import ThreadPool
 from aioopenfeature.errors import BatchTooLargeError
 from aioopenfeature.exporters._files.bucket import Bucket, StoreError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format

@@ -7,9 +7,9 @@ from typing import Any
 
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event, ExposureEvent
-from aioopenfeature._support import semconv
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._wire import semconv
 from aioopenfeature.errors import RetryableError
 from aioopenfeature.exporters._requests import (
     LocalExporter,

@@ -10,8 +10,8 @@ from typing import Any
 from aioopenfeature._contracts.checks import check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.errors import BatchRejectedError, PartialError, RetryableError
 from aioopenfeature.exporters._client import ClientExporter, SetupError
 from aioopenfeature.exporters._postgres_pool import Connection, Link, Pool, interrupting

@@ -9,8 +9,8 @@ from typing import Any
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.extras import needs_extra
 from aioopenfeature.exporters._client import check_client
 from aioopenfeature.exporters._google import translate
 from aioopenfeature.exporters._requests import Message, RequestExporter

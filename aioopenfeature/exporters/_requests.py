@@ -11,7 +11,7 @@ import anyio
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import clean_text
-from aioopenfeature._support.encoding import encode_each, split
+from aioopenfeature._wire.encoding import encode_each, split
 from aioopenfeature.errors import PartialError, RetryableError
 from aioopenfeature.exporters._client import ClientExporter
 

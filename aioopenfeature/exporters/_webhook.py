@@ -8,16 +8,16 @@ from typing import Any
 import anyio
 from anyio.lowlevel import checkpoint
 
+from aioopenfeature._concurrency.durations import WORKER_TURN
+from aioopenfeature._concurrency.signal import Turn
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import freeze_mapping
-from aioopenfeature._support.durations import WORKER_TURN
-from aioopenfeature._support.encoding import encode, encode_in_steps
-from aioopenfeature._support.http import HttpClient
-from aioopenfeature._support.http_headers import Headers
-from aioopenfeature._support.lazy_events import reads_lazily
-from aioopenfeature._support.signal import Turn
+from aioopenfeature._wire.encoding import encode, encode_in_steps
+from aioopenfeature._wire.http import HttpClient
+from aioopenfeature._wire.http_headers import Headers
+from aioopenfeature._wire.lazy_events import reads_lazily
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 
 _SIGNATURE = "X-Hub-Signature-256"

@@ -11,7 +11,7 @@ from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import value_warnings
 from aioopenfeature._model.snapshot import plain_copy
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
-from aioopenfeature._support.encoding import encode
+from aioopenfeature._wire.encoding import encode
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 from aioopenfeature.hooks._safe import masked
 

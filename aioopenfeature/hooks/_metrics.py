@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakSet
 
 from aioopenfeature._contracts.checks import check_instance, check_text
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.hooks._series import METRICS, Instance, Metric, count_evaluations
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from aioopenfeature._contracts.checks import check_items, check_switch, check_text
 from aioopenfeature._contracts.hook import Hook, HookContext
+from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.snapshot import plain_copy
-from aioopenfeature._support import semconv
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._wire import semconv
 from aioopenfeature.hooks._safe import masked
 
 AttributeMapper = Callable[[HookContext, FlagEvaluationDetails[Any]], Mapping[str, Any] | None]

@@ -1,7 +1,7 @@
 """Making what an evaluation holds fit for logs and traces."""
 
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
-from aioopenfeature._support.redact import redact, scalars
+from aioopenfeature._wire.redact import redact, scalars
 
 
 def masked(message: object, context: EvaluationContext = NO_CONTEXT) -> str:

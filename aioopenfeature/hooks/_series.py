@@ -6,10 +6,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 
+from aioopenfeature._concurrency.fork import after_fork
 from aioopenfeature._contracts.delivery import DeliveryStats
 from aioopenfeature._model.flags import FlagEvaluationDetails, Reason
 from aioopenfeature._model.status import ProviderStatus
-from aioopenfeature._support.process import after_fork
 
 Points: TypeAlias = Iterator[tuple[dict[str, str], float]]
 

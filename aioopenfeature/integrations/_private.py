@@ -2,7 +2,7 @@
 
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature import api as process_wide
-from aioopenfeature._core.process import deliver_before_exit
+from aioopenfeature._core.lifetime.fork_and_exit import deliver_before_exit
 
 __all__ = ["allow_start", "deliver_before_exit", "run_in_background", "without_private_attributes"]
 

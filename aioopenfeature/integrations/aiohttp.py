@@ -2,7 +2,7 @@
 
 from collections import abc as _abc
 
-from aioopenfeature._support.extras import needs_extra as _needs_extra
+from aioopenfeature._extras import needs_extra as _needs_extra
 from aioopenfeature.integrations import _shared
 
 with _needs_extra("aiohttp", __name__):

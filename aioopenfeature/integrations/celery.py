@@ -7,7 +7,7 @@ import typing as _t
 from collections import abc as _abc
 
 from aioopenfeature import OpenFeature as _OpenFeature
-from aioopenfeature._support.extras import needs_extra as _needs_extra
+from aioopenfeature._extras import needs_extra as _needs_extra
 from aioopenfeature.integrations import _header, _private, _shared
 
 with _needs_extra("celery", __name__):

@@ -16,7 +16,7 @@ from inspect import isawaitable as _isawaitable
 
 from aioopenfeature import EvaluationContext as _EvaluationContext
 from aioopenfeature import OpenFeature as _OpenFeature
-from aioopenfeature._support.extras import needs_extra as _needs_extra
+from aioopenfeature._extras import needs_extra as _needs_extra
 from aioopenfeature.integrations import _body, _private, _shared
 from aioopenfeature.integrations import asgi as _asgi
 

@@ -4,7 +4,7 @@ from functools import cache as _cache
 from typing import Annotated as _Annotated
 
 from aioopenfeature import AsyncClient as _AsyncClient
-from aioopenfeature._support.extras import needs_extra as _needs_extra
+from aioopenfeature._extras import needs_extra as _needs_extra
 from aioopenfeature.integrations import _shared
 from aioopenfeature.integrations.asgi import OpenFeatureMiddleware
 

@@ -1,6 +1,6 @@
 """Flask. Needs the extra `flask`."""
 
-from aioopenfeature._support.extras import needs_extra as _needs_extra
+from aioopenfeature._extras import needs_extra as _needs_extra
 from aioopenfeature.integrations import _shared
 from aioopenfeature.integrations import wsgi as _wsgi
 

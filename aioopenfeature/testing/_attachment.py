@@ -5,7 +5,7 @@ from typing import Self, TypeAlias
 
 from aioopenfeature import api as process_wide
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._core.lifetime.runtime import Runtime
 
 #: An instance; or, for the process-wide one, the module `aioopenfeature.api` or None.
 Api: TypeAlias = OpenFeature | ModuleType | None

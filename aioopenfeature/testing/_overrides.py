@@ -5,8 +5,8 @@ from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from aioopenfeature._core.provider_runner import Resolve
-from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.runners.provider import Resolve
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.typed import as_flag_value

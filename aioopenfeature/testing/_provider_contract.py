@@ -13,14 +13,14 @@ from uuid import uuid4
 
 import anyio
 
+from aioopenfeature._concurrency.loop import Loop
+from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._model.flags import FlagEvaluationDetails, Reason
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import ContextLike, EvaluationContext, check_context
-from aioopenfeature._support.loop import Loop
-from aioopenfeature._support.threads import ThreadPool, awaitable
 from aioopenfeature.errors import ErrorCode
 from aioopenfeature.testing._blocking import blocking_calls
 from aioopenfeature.testing._checks import (

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack, cast
 from weakref import WeakKeyDictionary
 
 from aioopenfeature._contracts.checks import check_count, check_switch
-from aioopenfeature._core.runtime import Runtime
+from aioopenfeature._core.lifetime.runtime import Runtime
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.structure import ContextLike, DetailsLike
 from aioopenfeature.testing._attachment import Api, Attachment

@@ -4,8 +4,8 @@ import threading
 
 import anyio
 
+from aioopenfeature._concurrency.loop import running
 from aioopenfeature._core.instance import OpenFeature
-from aioopenfeature._support.loop import running
 
 #: A test that left a sink stalled on purpose should not pay the whole `shutdown_timeout`.
 _TIMEOUT = 2.0

@@ -50,7 +50,7 @@ def time_to_disk(directory, events):
                 longest = max(longest, time.perf_counter() - began)
             return longest * 1000
 
-    from aioopenfeature._delivery.spool_store import SpoolStore
+    from aioopenfeature._delivery.spool.store import SpoolStore
 
     def do_not_hurry(store):
         store._hurries = check = store._hurries + 1

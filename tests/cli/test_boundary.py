@@ -8,7 +8,7 @@ from tests.support.pages import ROOT
 
 NODES = [
     node
-    for path in (ROOT / "aioopenfeature/_cli").glob("*.py")
+    for path in (ROOT / "aioopenfeature/_cli").rglob("*.py")
     for node in ast.walk(ast.parse(path.read_bytes()))
 ]
 
@@ -34,5 +34,6 @@ def test_of_the_core_it_imports_only_the_instance_its_operations_and_the_set_up(
     modules = {node.module for node in NODES if isinstance(node, ast.ImportFrom)}
     modules |= {one.name for node in NODES if isinstance(node, ast.Import) for one in node.names}
     assert {name for name in modules if name.startswith("aioopenfeature._core")} == {
-        f"aioopenfeature._core.{name}" for name in ("config", "instance", "operations", "plugins")
+        f"aioopenfeature._core.{name}"
+        for name in ("config.toml", "config.entry_points", "instance", "operations")
     }

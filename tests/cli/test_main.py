@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from aioopenfeature._cli import entry, plugins
+from aioopenfeature._cli import entry
+from aioopenfeature._cli.commands import plugins
 from aioopenfeature.errors import PermanentError, ProviderFatalError
 from tests.cli.support import COMMAND, FLAGS
 

@@ -119,7 +119,9 @@ def leave_hanging(monkeypatch, time_to_close):
         return api
 
     instances = []
-    monkeypatch.setattr("aioopenfeature._delivery.health._REST_FOR_EACH_WAIT", FOR_EVER)
+    monkeypatch.setattr(
+        "aioopenfeature._delivery.outcomes.sink_health._REST_FOR_EACH_WAIT", FOR_EVER
+    )
     yield leave
     for api, sink in instances:
         sink.fault = None

@@ -148,7 +148,7 @@ def test_an_exit_from_a_signal_handler_is_not_taken_for_a_sinks_failure():
 def test_a_sink_hung_in_a_thread_does_not_keep_the_process_from_exiting(backend):
     _, log = run_script(
         """
-        from aioopenfeature._support import durations
+        from aioopenfeature._concurrency import durations
         durations.LEAST_RESERVE = durations.MOST_RESERVE = 2.0  # As `time_to_close` does.
 
         class Hung(Flags):

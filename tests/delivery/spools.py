@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aioopenfeature import Delivery, OpenFeature
-from aioopenfeature._delivery.spool_refused import Refused
-from aioopenfeature._delivery.spool_survey import survey
+from aioopenfeature._delivery.spool.refused import Refused
+from aioopenfeature._delivery.spool.survey import survey
 from tests.support.sinks import Store, Tracker, track
 
 

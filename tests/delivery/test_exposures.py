@@ -74,7 +74,9 @@ async def test_a_repeat_is_recorded_once_the_window_has_passed(monkeypatch):
     async with OpenFeature(Flags(), exporters=[Store()], exposure_window=60) as api:
         recorded = []
         for now in (1000, 1059, 1061, 1120):
-            monkeypatch.setattr("aioopenfeature._delivery.dispatcher.monotonic", lambda n=now: n)
+            monkeypatch.setattr(
+                "aioopenfeature._delivery.intake.dispatcher.monotonic", lambda n=now: n
+            )
             await evaluate(api)
             recorded.append(api.stats()["store"].submitted)
     assert recorded == [1, 1, 2, 2]

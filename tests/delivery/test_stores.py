@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from aioopenfeature import Delivery, TrackingEvent, TrackingEventDetails
+from aioopenfeature._delivery.counting.ledger import Ledger
 from aioopenfeature._delivery.entries import WholeEntry
-from aioopenfeature._delivery.ledger import Ledger
-from aioopenfeature._delivery.spool_store import SpoolStore
+from aioopenfeature._delivery.spool.store import SpoolStore
 from aioopenfeature._delivery.store import MemoryStore
 from tests.support.sinks import USER
 

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
-from aioopenfeature._delivery import pacing
+from aioopenfeature._delivery.intake import pacing
 from aioopenfeature.errors import RetryableError
 from tests.delivery.spools import spooled
 from tests.support.sinks import (

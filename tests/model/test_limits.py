@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
-from aioopenfeature._support import encoding
+from aioopenfeature._wire import encoding
 from aioopenfeature.exporters import FileExporter
 from tests.spec.support import Collector, lines_in
 from tests.support.pages import run

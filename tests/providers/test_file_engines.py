@@ -15,7 +15,7 @@ import pytest
 from tests.providers import engines
 from tests.providers.engines.generate import VARIANTS, FlagdGenerator, GoffGenerator
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = [pytest.mark.asyncio, pytest.mark.slow]
 
 SEEDS = range(int(os.environ.get("AIOOPENFEATURE_TEST_SEEDS", "2")))

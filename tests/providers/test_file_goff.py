@@ -9,7 +9,7 @@ from aioopenfeature.providers import FileProvider
 from tests.providers.flag_files import refusal, save, serving
 from tests.providers.support import Signals
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = pytest.mark.asyncio
 
 USERS = [{"targetingKey": f"user-{number}"} for number in range(40)]

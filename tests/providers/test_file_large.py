@@ -7,7 +7,7 @@ import pytest
 
 from tests.providers.flag_files import SPLIT, flag, serving
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 USER = {"targetingKey": "user-1"}
@@ -29,7 +29,7 @@ async def test_a_load_never_holds_more_than_a_few_objects_for_each_flag(tmp_path
     flags = {f"flag-{number}": form({"a": "A", "b": "B"}) for number in range(2_000)}
     text = json.dumps({"flags": flags} if form is in_flagd else flags)
     async with serving(tmp_path / name, {"flags": {"first": flag(targeting=SPLIT)}}):
-        import aioopenfeature.providers._engine.goff  # noqa: F401
+        import aioopenfeature.providers._engine.goff.compiler  # noqa: F401
     gc.collect()
     counts = [len(gc.get_objects())]
 

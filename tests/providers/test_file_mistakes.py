@@ -7,7 +7,7 @@ import pytest
 from tests.providers.flag_files import SPLIT, document, flag, save, serving
 from tests.providers.support import Signals
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = pytest.mark.anyio
 
 ARMS = SPLIT["fractional"]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.providers.flag_files import document, flag, refusal, save, serving
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 yaml = pytest.importorskip("yaml")
 pytestmark = pytest.mark.asyncio
 

@@ -12,7 +12,7 @@ from aioopenfeature.providers import FileProvider
 from tests.providers.flag_files import document, flag, save, serving
 from tests.providers.support import Signals, client_of
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = pytest.mark.anyio
 
 

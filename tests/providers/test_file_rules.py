@@ -10,7 +10,7 @@ from aioopenfeature import EvaluationContext, FlagType, Split
 from aioopenfeature.providers import FileProvider
 from tests.providers.flag_files import SPLIT, document, flag, refusal, save, serving
 
-pytest.importorskip("aioopenfeature.providers._file_formats")
+pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = pytest.mark.asyncio
 
 X = {"var": "x"}

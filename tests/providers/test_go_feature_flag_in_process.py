@@ -143,11 +143,11 @@ def test_a_loop_for_each_job_fetches_only_when_a_poll_is_due(relay, anyio_backen
     unseen = FlagEvaluationOptions(record_exposure=False)
 
     def job(seconds):
-        monkeypatch.setattr("aioopenfeature.providers._relay_flags.monotonic", lambda: seconds)
+        monkeypatch.setattr("aioopenfeature.providers._goff.relay_flags.monotonic", lambda: seconds)
         arguments = ("banner", None, USER, unseen)
         return anyio.run(client.get_boolean_details, *arguments, backend=anyio_backend).variant
 
-    monkeypatch.setattr("aioopenfeature.providers._relay_flags._RESTART_SECONDS", 60)
+    monkeypatch.setattr("aioopenfeature.providers._goff.relay_flags._RESTART_SECONDS", 60)
     assert job(0) == "on"
     relay.configuration = {"flags": {"banner": flag("off")}}
     assert (job(599), len(relay.polls)) == ("on", 1)

@@ -6,7 +6,8 @@ import anyio
 import pytest
 
 from aioopenfeature import OpenFeature
-from aioopenfeature.providers import GoFeatureFlagProvider, OFREPProvider, _ofrep_health
+from aioopenfeature.providers import GoFeatureFlagProvider, OFREPProvider
+from aioopenfeature.providers._ofrep import health as _ofrep_health
 from tests.providers.support import FLAGS, Signals, client_of
 from tests.support.http import Response
 

@@ -10,7 +10,7 @@ import ibis
 from ibis import Table
 from ibis.common.exceptions import TableNotFound
 
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._reading.files import open_files
 from aioopenfeature.experiments._reading.log import ReadingLog

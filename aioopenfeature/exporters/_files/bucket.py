@@ -9,7 +9,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from aioopenfeature._contracts.checks import check_text
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.exporters._files import uploader
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO, Protocol
 
 from aioopenfeature._contracts.checks import check_text
-from aioopenfeature._support.extras import needs_extra
+from aioopenfeature._extras import needs_extra
 from aioopenfeature.exporters._files.csv import ColumnChoice, Csv
 from aioopenfeature.exporters._files.steps import steps
 

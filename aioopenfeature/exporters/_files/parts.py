@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aioopenfeature._model.events import Event
-from aioopenfeature._support.encoding import UnsentError, encode_each, reject
+from aioopenfeature._wire.encoding import UnsentError, encode_each, reject
 from aioopenfeature.errors import BatchTooLargeError, PartialError, RetryableError
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.steps import steps

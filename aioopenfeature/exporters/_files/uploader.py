@@ -19,7 +19,7 @@ import threading
 from contextlib import suppress
 from functools import lru_cache
 
-from aioopenfeature._support.process import abandon, after_fork
+from aioopenfeature._concurrency.fork import abandon, after_fork
 
 
 class _Helper:

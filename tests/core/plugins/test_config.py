@@ -7,7 +7,7 @@ import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, OpenFeature
 from aioopenfeature import api as process_wide
-from aioopenfeature._core.config import read_config
+from aioopenfeature._core.config.toml import read_config
 
 FULL = """
 private_attributes = ["email"]

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from aioopenfeature import exporters, load_exporter, load_provider, providers
-from aioopenfeature._core.plugins import InstalledPlugin, installed_plugins
+from aioopenfeature._core.config.entry_points import InstalledPlugin, installed_plugins
 from tests.support.pages import ROOT, run
 
 GOOD = """

@@ -1,0 +1,1 @@
+"""Loops, threads, forks and waiting, with no knowledge of flags or events."""

@@ -1,0 +1,1 @@
+"""The async and sync clients, and the calls that they share."""

@@ -1,0 +1,1 @@
+"""Building an instance from a TOML file and from entry points."""

@@ -1,0 +1,1 @@
+"""Calls from sync code, or from a loop that does not own the instance."""

@@ -1,0 +1,1 @@
+"""One evaluation of a flag, from the merged context to the checked answer."""

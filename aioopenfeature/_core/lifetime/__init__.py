@@ -1,0 +1,1 @@
+"""An instance's states: starting, stopping, changing loops, forking and exiting."""

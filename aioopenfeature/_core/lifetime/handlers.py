@@ -1,0 +1,167 @@
+"""Event handlers, and the queue that takes provider events from any thread to the loop."""
+
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeAlias
+
+import anyio
+import attrs
+
+from aioopenfeature._concurrency.fork import is_interrupt
+from aioopenfeature._concurrency.signal import Signal
+from aioopenfeature._core.hosting.host import Host
+from aioopenfeature._core.runners.provider import ProviderRunner
+from aioopenfeature._model.log import Throttle, logger
+from aioopenfeature._model.status import (
+    EventDetails,
+    ProviderEvent,
+    ProviderEventDetails,
+    ProviderStatus,
+)
+from aioopenfeature._wire.failures import describe, is_failure
+
+Handler: TypeAlias = Callable[[EventDetails], object]
+
+#: Calls that may wait for a loop, and async handlers that may run at once.
+_LIMIT = 10_000
+_EVENT_FOR = {
+    ProviderStatus.READY: ProviderEvent.PROVIDER_READY,
+    ProviderStatus.STALE: ProviderEvent.PROVIDER_STALE,
+    ProviderStatus.ERROR: ProviderEvent.PROVIDER_ERROR,
+    ProviderStatus.FATAL: ProviderEvent.PROVIDER_ERROR,
+}
+
+
+def _event(given: Any) -> ProviderEvent:
+    return ProviderEvent(getattr(given, "value", given))  # The official SDK's members work too.
+
+
+@attrs.frozen
+class Subscription:
+    event: ProviderEvent = attrs.field(converter=_event)
+    handler: Handler = attrs.field()
+    #: The client that added it, and that client's domain; None for the API.
+    client: object = None
+    domain: str | None = None
+
+    @handler.validator
+    def _check(self, _: object, handler: object) -> None:
+        if not callable(handler):
+            raise TypeError(f"a handler must be a function, not a {type(handler).__name__}")
+
+
+class Handlers:
+    """A status changes, and its handlers are chosen, in one step: so each runs exactly once."""
+
+    def __init__(self, providers_for: Callable[[Subscription], list[ProviderRunner]]) -> None:
+        self.host: Host | None = None
+        self.subscriptions: list[Subscription] = []
+        self._providers_for = providers_for
+        self.reset_state()
+
+    def reset_state(self) -> None:
+        self._throttle = Throttle(kinds=100)
+        self.lock = threading.RLock()
+        self._calls: deque[tuple[Handler, EventDetails]] = deque(maxlen=_LIMIT)
+        self._running: dict[Awaitable[Any], anyio.CancelScope | None] = {}
+        self._finished = Signal()
+
+    def add(self, subscription: Subscription) -> None:
+        with self.lock:
+            if subscription in self.subscriptions:
+                return
+            self.subscriptions = [*self.subscriptions, subscription]
+            self.catch_up(subscription, self._providers_for(subscription))
+        self.run_due()
+
+    def remove(self, subscription: Subscription) -> None:
+        with self.lock:
+            self.subscriptions = [one for one in self.subscriptions if one != subscription]
+
+    def catch_up(self, subscription: Subscription, providers: list[ProviderRunner]) -> None:
+        """Queue the handler for each of these providers that is already in its state."""
+        for provider in providers:
+            if _EVENT_FOR.get(provider.status) is subscription.event:
+                self._queue(subscription, provider, provider.status_details)
+
+    def on_event(
+        self, provider: ProviderRunner, event: ProviderEvent, details: ProviderEventDetails
+    ) -> None:
+        with self.lock:
+            provider.apply(event, details)
+            for one in self.subscriptions:
+                if one.event is event and provider in self._providers_for(one):
+                    self._queue(one, provider, details)
+
+    def _queue(
+        self, to: Subscription, provider: ProviderRunner, what: ProviderEventDetails
+    ) -> None:
+        changed = None if what.flags_changed is None else list(what.flags_changed)
+        name = provider.metadata.name
+        details = EventDetails(changed, what.message, what.error_code, dict(what.metadata), name)
+        self._calls.append((to.handler, details))
+        if host := self.host:
+            host.loop.call_soon(self.run_due)
+
+    def run_due(self) -> None:
+        """Call the queued handlers. With no loop, the async ones stay queued."""
+        host = self.host
+        if host is not None and not host.loop.is_current():
+            return
+        with self.lock:
+            calls, later = [*self._calls], list[tuple[Handler, EventDetails]]()
+            self._calls.clear()
+        for handler, details in calls:
+            if host is None and iscoroutinefunction(handler):
+                later.append((handler, details))
+            else:
+                self._call(handler, details, host)
+        self._calls.extendleft(reversed(later))
+
+    def _call(self, handler: Handler, details: EventDetails, host: Host | None) -> None:
+        try:
+            result = handler(details)
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
+            self._log(handler, error)
+            return
+        if not isawaitable(result):
+            return
+        if host is None:
+            self._calls.append((lambda _: result, details))
+        elif len(self._running) >= _LIMIT:
+            getattr(result, "close", lambda: None)()
+            self._log(handler, RuntimeError(f"{_LIMIT} earlier calls have not returned"))
+        else:
+            self._running[result] = None
+            host.spawn(lambda: self._await(handler, result), "event handler")
+
+    async def _await(self, handler: Handler, result: Awaitable[Any]) -> None:
+        if result not in self._running:
+            return
+        try:
+            with anyio.CancelScope() as self._running[result]:
+                await result
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            if isinstance(error, Exception):
+                self._log(handler, error)
+        finally:
+            self._running.pop(result, None)
+            self._finished.notify()
+
+    async def finish(self, timeout: float) -> None:
+        """Give async handlers a moment to return, and then cancel them."""
+        self.run_due()
+        await self._finished.wait_until(lambda: not self._running, timeout)
+        for scope in filter(None, self._running.values()):
+            scope.cancel()
+
+    def _log(self, handler: Handler, error: BaseException) -> None:
+        name = getattr(handler, "__qualname__", type(handler).__name__)
+        if self._throttle.allows(name):
+            logger.error("The event handler %s failed: %s", name, describe(error), exc_info=error)

@@ -1,0 +1,1 @@
+"""The tasks that open, run, drain and close each plugin."""

@@ -1,0 +1,84 @@
+"""An exporter in use."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import anyio
+
+from aioopenfeature._concurrency.threads import ThreadPool, awaitable
+from aioopenfeature._contracts.checks import check_count, check_instance, check_text
+from aioopenfeature._contracts.delivery import Delivery, check_delivery
+from aioopenfeature._contracts.exporter import Exporter
+from aioopenfeature._contracts.provider import overrides
+from aioopenfeature._core.runners.plugin import PluginRunner
+from aioopenfeature._delivery.lane import Lane, Sink, for_batches
+from aioopenfeature.errors import RetryableError
+
+
+def check_exporter(exporter: object) -> Exporter:
+    check_instance("an exporter", exporter)
+    if not isinstance(exporter, Exporter):
+        raise TypeError(f"an exporter must be an Exporter, not a {type(exporter).__name__}")
+    if not overrides(exporter, Exporter, "export"):
+        raise TypeError(f"{type(exporter).__name__} must define export()")
+    name = check_text("an exporter's name", exporter.name)
+    if name == "provider" or name.startswith(("provider:", "provider/")):
+        raise ValueError(f"an exporter cannot be named {name!r}: providers' lanes are")
+    return exporter
+
+
+def check_together(exporters: Sequence[Exporter], instance: Delivery) -> None:
+    """Refuse what would double events, or hand a backlog to the wrong exporter."""
+    for one, other in combinations(exporters, 2):
+        if one is other:
+            raise ValueError(f"the exporter {one.name!r} has been added already")
+        spooled = any(settings_for(each, instance).spool is not None for each in (one, other))
+        if one.name == other.name and spooled:
+            raise ValueError(
+                f"two exporters are named {one.name!r}, so a spooled backlog could reach the wrong "
+                "one: give each its own name="
+            )
+
+
+def settings_for(exporter: Exporter, instance: Delivery) -> Delivery:
+    settings = instance._over(check_delivery(exporter.default_delivery))
+    if own := check_delivery(exporter.delivery):
+        settings = own._over(settings)
+    caps: dict[str, Any] = {}
+    for field, attribute in (("max_concurrency",) * 2, ("batch_size", "max_batch_size")):
+        if (cap := getattr(exporter, attribute)) is not None:
+            caps[field] = min(check_count(attribute, cap), getattr(settings, field))
+    return Delivery(**caps)._over(settings)
+
+
+class ExporterRunner(PluginRunner):
+    def __init__(self, exporter: Exporter) -> None:
+        super().__init__(exporter.name)
+        self.exporter = exporter
+        self._threads = ThreadPool(exporter.name)
+
+    def make_lane(self, name: str, instance: Delivery) -> Lane:
+        exporter = self.exporter
+        exporter.effective_delivery = settings = settings_for(exporter, instance)
+        threads = ThreadPool(name, settings.max_concurrency)
+        send = for_batches(exporter.export, threads)
+        return Lane(
+            name, name, settings, Sink(send, threads, True, exporter.kinds, exporter._accept)
+        )
+
+    async def _open(self) -> None:
+        timeout = self.exporter.effective_delivery.timeout
+        with anyio.move_on_after(timeout) as scope:
+            await awaitable(self.exporter.open, self._threads)()
+        if scope.cancelled_caught:
+            raise TimeoutError(f"open() took over {timeout:g} s")
+
+    def set_up_error(self) -> BaseException | None:
+        error = self.open_error
+        outage = isinstance(error, RetryableError | ConnectionError | TimeoutError)
+        return error if isinstance(error, Exception) and not outage else None
+
+    async def _close(self, timeout: float, *, was_open: bool) -> None:
+        if was_open:
+            await awaitable(self.exporter.close, self._threads)()

@@ -1,0 +1,1 @@
+"""What became of each event, and which exposures have been recorded already."""

@@ -1,0 +1,1 @@
+"""What the outcome of a call means for its events and for its sink."""

@@ -1,0 +1,1 @@
+"""When a lane's events are sent, and the tasks that send them."""

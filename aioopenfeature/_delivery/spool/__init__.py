@@ -1,0 +1,1 @@
+"""The store that keeps a lane's events on disk."""

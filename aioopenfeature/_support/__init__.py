@@ -1,1 +1,0 @@
-"""What lanes and plugins share."""

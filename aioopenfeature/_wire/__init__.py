@@ -1,0 +1,1 @@
+"""What leaves the process: encodings, HTTP, and errors with their secrets removed."""

@@ -1,0 +1,1 @@
+"""flagd's flag format."""

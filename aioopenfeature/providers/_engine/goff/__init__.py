@@ -1,0 +1,1 @@
+"""GO Feature Flag's flag format."""

@@ -1,0 +1,1 @@
+"""The JsonLogic compiler, and the dialects that other engines speak."""

@@ -1,0 +1,1 @@
+"""The provider for flag files."""

@@ -1,0 +1,1 @@
+"""The provider for GO Feature Flag's relay proxy."""

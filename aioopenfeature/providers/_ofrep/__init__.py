@@ -1,0 +1,1 @@
+"""The provider for the OpenFeature Remote Evaluation Protocol."""
