@@ -134,7 +134,7 @@ def flat_entry(number: int, size: int, event: Event) -> Entry:
         answer = replace(event, context=NO_CONTEXT, flag_metadata=EMPTY)
         metadata = dict(event.flag_metadata) if event.flag_metadata else None
         return _FlatExposure(
-            number, size, answer, metadata, context._primary, context._fields, context._size
+            number, size, answer, metadata, context._targeting_key, context._fields, context._size
         )
     details = event.details
     if context._is_flat and details._is_flat and not details._problem and size <= _PACKED_UP_TO:
@@ -142,10 +142,10 @@ def flat_entry(number: int, size: int, event: Event) -> Entry:
             event.id,
             event._time_ns,
             event.domain,
-            context._primary,
+            context._targeting_key,
             context._fields,
             event.name,
-            details._primary,
+            details._value,
             details._fields,
         )
         try:
@@ -159,10 +159,10 @@ def flat_entry(number: int, size: int, event: Event) -> Entry:
         event.domain,
         event.id,
         event._time_ns,
-        context._primary,
+        context._targeting_key,
         context._fields,
         context._size,
-        details._primary,
+        details._value,
         details._fields,
         details._size,
     )

@@ -254,7 +254,7 @@ class TrackingEvent(_Event, frozen=True, gc=False):
 
     def _measure(self) -> int:
         context = self.context
-        text = len(self.name) + len(context._primary or "")
+        text = len(self.name) + len(context._targeting_key or "")
         return text + context._size + self.details._size + _EVENT_BYTES
 
     def _bare(self) -> Self:
@@ -262,10 +262,10 @@ class TrackingEvent(_Event, frozen=True, gc=False):
 
     def _wire(self) -> _TrackingWire:
         context = self.context
-        attributes, user = context._fields.copy(), context._primary or ""
+        attributes, user = context._fields.copy(), context._targeting_key or ""
         attributes["targetingKey"] = user
         details = self.details._fields
-        if (value := self.details._primary) is not None:
+        if (value := self.details._value) is not None:
             details = details.copy()
             details["value"] = value
         milliseconds = self._time_ns // 1_000_000
@@ -309,7 +309,7 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
     def _measure(self) -> int:
         context = self.context
         text = len(self.flag_key) + len(self.variant or "") + len(self.reason or "")
-        size = _EVENT_BYTES + text + len(context._primary or "") + context._size
+        size = _EVENT_BYTES + text + len(context._targeting_key or "") + context._size
         if self.flag_metadata:
             size += size_of(self.flag_metadata)
         if (split := self.split) is not None:
@@ -335,7 +335,7 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
         return ExposureWire(
             "feature",
             "anonymousUser" if anonymous else "user",
-            self.context._primary or "",
+            self.context._targeting_key or "",
             milliseconds // 1000,
             self.flag_key,
             self._variation,

@@ -143,6 +143,7 @@ class EvaluationContext(_Structure):
     """Who or what a flag is evaluated for: a targeting key and custom attributes."""
 
     __slots__ = ()
+    _targeting_key: Any = vars(_Structure)["_primary"]
     _PRIMARY_NAME = "targetingKey"
     _LABEL = "an evaluation context"
 
@@ -196,6 +197,7 @@ class TrackingEventDetails(_Structure):
     """What a tracked action was worth: an optional number and custom attributes."""
 
     __slots__ = ()
+    _value: Any = vars(_Structure)["_primary"]
     _PRIMARY_NAME = "value"
     _LABEL = "tracking event details"
 

@@ -108,6 +108,8 @@ def describe(error: BaseException, events: Iterable[Event] = ()) -> str:
 def _contents(event: Event) -> Iterable[object]:
     context = event.context
     if event.kind == "tracking" and context._is_flat and event.details._is_flat:
-        return chain((context._primary,), context._fields.values(), event.details._fields.values())
+        return chain(
+            (context._targeting_key,), context._fields.values(), event.details._fields.values()
+        )
     rest = event.details._fields if event.kind == "tracking" else event.value
-    return scalars((context._primary, context._fields, rest))
+    return scalars((context._targeting_key, context._fields, rest))

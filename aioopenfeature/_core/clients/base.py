@@ -273,7 +273,7 @@ class BaseClient:
         if (
             type(name) is not str
             or not name
-            or not context._primary
+            or not context._targeting_key
             or context._problem
             or details._problem
         ) and (event := dispatcher.vet(event, lanes)) is None:

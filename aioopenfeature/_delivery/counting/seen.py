@@ -12,7 +12,7 @@ Answer = tuple[object, ...]
 
 
 def answer_of(event: ExposureEvent) -> Answer:
-    user, version = event.context._primary, event.flag_metadata.get("version")
+    user, version = event.context._targeting_key, event.flag_metadata.get("version")
     return event.domain, event.flag_key, user, event._variation, event.split, version, event.reason
 
 

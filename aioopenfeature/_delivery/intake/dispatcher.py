@@ -60,7 +60,7 @@ class Dispatcher:
         if problem or event.context._problem:
             message = "Event %.100r holds NaN or an infinity, which is written as null"
             self.throttle.warn(name[:100], message, name)
-        if not event.context._primary:
+        if not event.context._targeting_key:
             self.mistakes.no_targeting_key(name)
         return event
 
@@ -120,7 +120,7 @@ class Dispatcher:
                 return ()
             version = metadata.get("version")
         # What `answer_of` gives, without the cost of an event: most exposures are repeats.
-        user = context._primary
+        user = context._targeting_key
         answer: Answer = domain, details.flag_key, user, variation, details.split, version, reason
         key = hash(answer)
         now = monotonic()
@@ -156,7 +156,7 @@ class Dispatcher:
             if lane.accept is None or self.accepts(lane, event):
                 if self.exposure_window:
                     lane.seen.add(key, now + self.exposure_window, event.reason)
-                if not event.context._primary:
+                if not event.context._targeting_key:
                     self.mistakes.no_targeting_key(event.flag_key)
                 if hold := lane.offer(event):
                     holds += (hold,)

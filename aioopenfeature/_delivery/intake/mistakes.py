@@ -63,7 +63,7 @@ class Mistakes:
         key = details.flag_key
         name = repr(key[:100]) if isinstance(key, str) else f"<{type(key).__name__}>"
         if self._is_new((name, details.error_code, stopped)):
-            why = without_values(details.error_message, context._primary, context._fields)
+            why = without_values(details.error_message, context._targeting_key, context._fields)
             logger.warning(
                 "Flag %s gave its default value: %s: %s. This is said once for each flag and code.",
                 name,
@@ -73,5 +73,8 @@ class Mistakes:
 
     def failed_listing(self, provider: str, error: Exception, context: EvaluationContext) -> None:
         if self._is_new((provider, type(error))):
-            why = without_values(error, context._primary, context._fields) or type(error).__name__
+            why = (
+                without_values(error, context._targeting_key, context._fields)
+                or type(error).__name__
+            )
             logger.warning("get_all_details got no flags from %r: %s", provider, why)

@@ -75,9 +75,9 @@ def unpack(chunk: bytes, shift: int) -> list[Entry]:
 
 def _record(number: int, event: Event) -> tuple[Any, ...]:
     context = event.context
-    head = number, event.id, event._time_ns, event.domain, context._primary, context._fields
+    head = number, event.id, event._time_ns, event.domain, context._targeting_key, context._fields
     if event.kind == "tracking":
-        return *head, event.name, event.details._primary, event.details._fields
+        return *head, event.name, event.details._value, event.details._fields
     answer = event.flag_key, event.value, event.variant, event.reason, event.error_code
     metadata, split = event.flag_metadata, event.split
     if split is not None or event._attribute_names:

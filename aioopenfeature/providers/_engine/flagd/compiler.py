@@ -42,7 +42,7 @@ _VERSION_TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "^": lambda a, b: a[0] == b[0],
     "~": lambda a, b: a[:2] == b[:2],
 }
-_targeting_key = operator.attrgetter("_primary")
+_targeting_key = operator.attrgetter("_targeting_key")
 
 
 def compile_flagd(

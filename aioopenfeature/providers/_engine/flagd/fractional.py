@@ -203,7 +203,7 @@ class _Prepared(Part, frozen=True):
     general: _General
 
     def answer(self, context: EvaluationContext) -> Answer:
-        value = (context._primary or None) if self.read is None else self.read(context)
+        value = (context._targeting_key or None) if self.read is None else self.read(context)
         if type(value) is str and value.isascii() and (size := len(value)) < 256:
             hashed = self.prefix + self.heads[size] + value.encode()
         elif type(value) is str or (type(value) is int and self.heads is _TEXT_HEADS):
@@ -221,7 +221,7 @@ def _input_and_arms(operands: list[Any]) -> tuple[list[Any], list[Any]]:
 
 def _targeting_key(context: EvaluationContext) -> str | None:
     """An empty key names nobody."""
-    return context._primary or None
+    return context._targeting_key or None
 
 
 def _attributes(rule: Any) -> list[Any]:

@@ -60,7 +60,7 @@ def compile_goff(
         return Pair(enrich, evaluate).piped if enrichment else evaluate
 
     def enrich(context: EvaluationContext) -> EvaluationContext:
-        return EvaluationContext._of(context._primary, context._fields | enrichment, None, 0)
+        return EvaluationContext._of(context._targeting_key, context._fields | enrichment, None, 0)
 
     return FlagSet(read_flags(), compile_flag, strict=strict, shared=added, previous=previous)
 
@@ -140,7 +140,7 @@ class _Stage(Part, frozen=True):
 
     def evaluate(self, context: EvaluationContext) -> Answer:
         path = self.bucketing_key
-        key = (context._primary or "") if path is None else self._read(context, path)
+        key = (context._targeting_key or "") if path is None else self._read(context, path)
         if key is None or (not key and self.hashes):
             by = repr(path) if path else "targeting key"
             message = f"Flag {self.key!r} splits users by {by}, and the context has no such text"

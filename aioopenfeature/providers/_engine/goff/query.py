@@ -29,7 +29,7 @@ from aioopenfeature.providers._engine.versions import precedence
 
 
 def _key(context: EvaluationContext) -> str:
-    return context._primary or ""
+    return context._targeting_key or ""
 
 
 _BUILTINS: dict[str, Node] = {
