@@ -1,44 +1,34 @@
-"""Package exports that are imported at first use, so that nobody pays for what they skip."""
+"""Package exports that are imported at first use, so that nobody pays for what they skip.
 
-import ast
-import inspect
+A package names each export three times: in its imports under `if TYPE_CHECKING`, for type checkers
+and editors; in the table that it gives to `lazy_exports`, for a running program; and in `__all__`.
+tests/model/test_lazy_exports.py checks that the three lists agree.
+"""
+
 import sys
+from collections.abc import Callable, Mapping
 from importlib import import_module
 
 
-def defer_imports(package: str) -> bool:
-    """Export the names that `package` imports in its `if` block, and import each at first use.
+def lazy_exports(
+    package: str, homes: Mapping[str, str]
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """Return the `__getattr__` and `__dir__` of a package, as PEP 562 describes them.
 
-    The block is the one list of the exports, for type checkers and for `__all__` too::
-
-        if TYPE_CHECKING or not _defer_imports(__name__):
-            from aioopenfeature.providers._file.provider import FileProvider as FileProvider
-
-    Returns False if the package came without its source, as in a frozen application. The block
-    then runs, and imports everything at once.
+    Args:
+        package: The package's `__name__`.
+        homes: For each exported name, the module that defines it, relative to the package.
     """
-    # The library `lazy-loader` does this from a stub file, but would be a required dependency.
     module = sys.modules[package]
-    try:
-        source = inspect.getsource(module)
-    except OSError:
-        return False
-    [block] = [node for node in ast.parse(source).body if isinstance(node, ast.If)]
-    homes = {
-        alias.name: "." * line.level + (line.module or "")
-        for line in block.body
-        if isinstance(line, ast.ImportFrom)
-        for alias in line.names
-    }
-    namespace = vars(module)
 
-    def get(name: str) -> object:
+    def import_name(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        namespace[name] = getattr(import_module(homes[name], package), name)
-        return namespace[name]
+        value = getattr(import_module(homes[name], package), name)
+        setattr(module, name, value)  # From now on, Python finds it without asking here.
+        return value
 
-    namespace.update(
-        __getattr__=get, __dir__=lambda: sorted({*homes, *namespace}), __all__=sorted(homes)
-    )
-    return True
+    def list_names() -> list[str]:
+        return sorted({*homes, *vars(module)})
+
+    return import_name, list_names

@@ -2,8 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import defer_imports as _defer_imports
+from aioopenfeature._lazy import lazy_exports as _lazy_exports
 
-if TYPE_CHECKING or not _defer_imports(__name__):
-    from aioopenfeature.bridge._export import as_official_provider as as_official_provider
-    from aioopenfeature.bridge._provider import BridgedProvider as BridgedProvider
+if TYPE_CHECKING:
+    from aioopenfeature.bridge._export import as_official_provider
+    from aioopenfeature.bridge._provider import BridgedProvider
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "BridgedProvider": "._provider",
+            "as_official_provider": "._export",
+        },
+    )
+
+__all__ = [
+    "BridgedProvider",
+    "as_official_provider",
+]

@@ -2,9 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import defer_imports as _defer_imports
+from aioopenfeature._lazy import lazy_exports as _lazy_exports
 
-if TYPE_CHECKING or not _defer_imports(__name__):
-    from aioopenfeature.experiments._api import report as report
-    from aioopenfeature.experiments._metric import Metric as Metric
-    from aioopenfeature.experiments._report import Report as Report
+if TYPE_CHECKING:
+    from aioopenfeature.experiments._api import report
+    from aioopenfeature.experiments._metric import Metric
+    from aioopenfeature.experiments._report import Report
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "Metric": "._metric",
+            "Report": "._report",
+            "report": "._api",
+        },
+    )
+
+__all__ = [
+    "Metric",
+    "Report",
+    "report",
+]

@@ -2,9 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import defer_imports as _defer_imports
+from aioopenfeature._lazy import lazy_exports as _lazy_exports
 
-if TYPE_CHECKING or not _defer_imports(__name__):
-    from aioopenfeature.hooks._logging import LoggingHook as LoggingHook
-    from aioopenfeature.hooks._metrics import publish_metrics as publish_metrics
-    from aioopenfeature.hooks._opentelemetry import OpenTelemetryHook as OpenTelemetryHook
+if TYPE_CHECKING:
+    from aioopenfeature.hooks._logging import LoggingHook
+    from aioopenfeature.hooks._metrics import publish_metrics
+    from aioopenfeature.hooks._opentelemetry import OpenTelemetryHook
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "LoggingHook": "._logging",
+            "OpenTelemetryHook": "._opentelemetry",
+            "publish_metrics": "._metrics",
+        },
+    )
+
+__all__ = [
+    "LoggingHook",
+    "OpenTelemetryHook",
+    "publish_metrics",
+]

@@ -2,14 +2,32 @@
 
 from typing import TYPE_CHECKING
 
-from aioopenfeature._lazy import defer_imports as _defer_imports
+from aioopenfeature._lazy import lazy_exports as _lazy_exports
 
-if TYPE_CHECKING or not _defer_imports(__name__):
-    from aioopenfeature.providers._file.provider import FileProvider as FileProvider
-    from aioopenfeature.providers._goff.provider import (
-        GoFeatureFlagProvider as GoFeatureFlagProvider,
+if TYPE_CHECKING:
+    from aioopenfeature.providers._file.provider import FileProvider
+    from aioopenfeature.providers._goff.provider import GoFeatureFlagProvider
+    from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
+    from aioopenfeature.providers._multi.provider import MultiProvider
+    from aioopenfeature.providers._ofrep.provider import OFREPProvider
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "FileProvider": "._file.provider",
+            "GoFeatureFlagProvider": "._goff.provider",
+            "InMemoryFlag": "._in_memory",
+            "InMemoryProvider": "._in_memory",
+            "MultiProvider": "._multi.provider",
+            "OFREPProvider": "._ofrep.provider",
+        },
     )
-    from aioopenfeature.providers._in_memory import InMemoryFlag as InMemoryFlag
-    from aioopenfeature.providers._in_memory import InMemoryProvider as InMemoryProvider
-    from aioopenfeature.providers._multi.provider import MultiProvider as MultiProvider
-    from aioopenfeature.providers._ofrep.provider import OFREPProvider as OFREPProvider
+
+__all__ = [
+    "FileProvider",
+    "GoFeatureFlagProvider",
+    "InMemoryFlag",
+    "InMemoryProvider",
+    "MultiProvider",
+    "OFREPProvider",
+]

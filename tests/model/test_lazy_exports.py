@@ -1,6 +1,9 @@
-"""A package lists its exports once, as imports that run at first use."""
+"""A package imports each export at first use, and tools that read its source see them all."""
 
+import ast
 import compileall
+import importlib
+import inspect
 import shutil
 import sys
 
@@ -9,6 +12,26 @@ import pytest
 from tests.support.pages import ROOT, run
 
 PACKAGES = ["bridge", "exporters", "hooks", "providers", "testing"]
+LAZY_PACKAGES = [
+    ".".join(path.parent.relative_to(ROOT).parts)
+    for path in sorted((ROOT / "aioopenfeature").rglob("__init__.py"))
+    if "lazy_exports" in path.read_text(encoding="utf-8")
+]
+
+
+def test_these_packages_are_lazy():
+    assert {"aioopenfeature", *(f"aioopenfeature.{n}" for n in PACKAGES)} <= set(LAZY_PACKAGES)
+
+
+@pytest.mark.parametrize("name", LAZY_PACKAGES)
+def test_the_three_lists_of_exports_agree(name):
+    package = importlib.import_module(name)
+    *_, choice, assignment = ast.parse(inspect.getsource(package)).body
+    for_type_checkers = {alias.name: line.module for line in choice.body for alias in line.names}
+    [call] = choice.orelse
+    table = ast.literal_eval(call.value.args[1])
+    assert {export: name + home for export, home in table.items()} == for_type_checkers
+    assert sorted(ast.literal_eval(assignment.value)) == sorted(package.__all__) == sorted(table)
 
 
 def test_a_package_imports_only_the_name_that_is_used(tmp_path):
@@ -41,10 +64,12 @@ def test_exports_work_without_source_files(form, tmp_path):
         for source in list(site.rglob("*.py")):
             source.unlink()
     script = """
+import sys
 from aioopenfeature import OpenFeature, exporters
 from aioopenfeature.bridge import BridgedProvider
 from aioopenfeature.providers import MultiProvider
 from aioopenfeature.testing import Recorder
+assert "aioopenfeature.exporters._kafka" not in sys.modules
 print(exporters.FileExporter.__name__, exporters.__file__)
 """
     output = run([sys.executable, "-c", script], tmp_path, {"PYTHONPATH": str(site)})

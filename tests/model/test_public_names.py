@@ -1,8 +1,6 @@
 """Whatever is public must keep working, so nothing becomes public by accident."""
 
-import ast
 import importlib
-import inspect
 import pkgutil
 import sys
 
@@ -49,14 +47,6 @@ def test_all_lists_exactly_what_a_module_offers(name):
     assert sorted(module.__all__) == sorted(offered)
     with pytest.raises(AttributeError, match="Nonesuch"):
         _ = module.Nonesuch
-
-
-@pytest.mark.parametrize("name", [MODULES[0], *MODULES[-2:]])
-def test_type_checkers_see_the_names_that_are_loaded_lazily(name):
-    module = importlib.import_module(name)
-    [block] = [n for n in ast.parse(inspect.getsource(module)).body if isinstance(n, ast.If)]
-    homes = {alias.name: line.module for line in block.body for alias in line.names}
-    assert homes == {one: getattr(module, one).__module__ for one in module.__all__}
 
 
 LOAD_EVERY_NAME = """
