@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from aioopenfeature._concurrency.threads import ThreadPool
+from aioopenfeature._contracts.blocking_stage import BlockingStage
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
@@ -81,7 +82,7 @@ class BridgedHook(Hook):
         evaluation = self._evaluation(hook_context)
         stage = partial(method, hook_context=evaluation.official, **arguments)
         if self._threads is not None and is_plain(method):
-            return _BlockingStage(stage, read, partial(evaluation.in_thread, self._threads))
+            return _OfficialStage(stage, read, partial(evaluation.in_thread, self._threads))
         return _run_here(stage, read)
 
     def _evaluation(self, hook_context: HookContext) -> "_Evaluation":
@@ -99,8 +100,8 @@ class BridgedHook(Hook):
         return f"<BridgedHook of {type(self._hook).__name__}>"
 
 
-class _BlockingStage:
-    """Awaiting it runs the stage in a thread. A sync caller may run it in its own instead."""
+class _OfficialStage(BlockingStage):
+    """A call to an official hook's stage, and the function that reads its result."""
 
     def __init__(self, stage: Method, read: Method, in_thread: Method) -> None:
         self._stage, self._read, self._in_thread = stage, read, in_thread
@@ -108,8 +109,10 @@ class _BlockingStage:
     def __await__(self) -> Generator[Any, None, Any]:
         return self._read((yield from self._in_thread(self._stage).__await__()))
 
-    def _run_in_this_thread(self) -> Any:
+    def run_in_this_thread(self) -> Any:
         return _run_here(self._stage, self._read)
+
+    _run_in_this_thread = run_in_this_thread
 
 
 def _run_here(stage: Method, read: Method) -> Any:
