@@ -2,7 +2,7 @@
 
 import ast
 import compileall
-import importlib
+import importlib.util
 import inspect
 import shutil
 import sys
@@ -30,7 +30,8 @@ def test_the_three_lists_of_exports_agree(name):
     for_type_checkers = {alias.name: line.module for line in choice.body for alias in line.names}
     [call] = choice.orelse
     table = ast.literal_eval(call.value.args[1])
-    assert {export: name + home for export, home in table.items()} == for_type_checkers
+    homes = {export: importlib.util.resolve_name(home, name) for export, home in table.items()}
+    assert homes == for_type_checkers
     assert sorted(ast.literal_eval(assignment.value)) == sorted(package.__all__) == sorted(table)
 
 
