@@ -7,10 +7,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
-from time import time
+from pathlib import Path
+from time import monotonic, time
 
 from anyio.lowlevel import checkpoint
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.states import checked_move
@@ -19,7 +21,7 @@ from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.counting.ledger import Ledger, Loss, Watch
 from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, events_of, flat_entry
 from aioopenfeature._delivery.outcomes.decision import Policy
-from aioopenfeature._delivery.outcomes.sink_health import SinkHealth
+from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkHealth, SinkState
 from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
 from aioopenfeature._wire.lazy_events import LazyEvents, is_lazy_reader
@@ -374,6 +376,156 @@ class Lane:
             else:
                 self.ledger.end_watches()
             return bool(entries)
+
+    # Its counts.
+
+    @property
+    def delivered(self) -> int:
+        return self.ledger.delivered
+
+    @property
+    def lost(self) -> int:
+        """The events that were dropped or that failed."""
+        return sum(self.ledger.lost.values())
+
+    @property
+    def last_number(self) -> int:
+        """The number of its newest event. It rises with each one that is offered."""
+        return self.ledger.last_number
+
+    @property
+    def last_delivery(self) -> float | None:
+        """When the sink last accepted an event, in seconds since the epoch."""
+        return self.ledger.last_delivery
+
+    def report_losses(self) -> None:
+        """Log every loss that has not been logged yet. Call it without the lock."""
+        self.ledger.report(everything=True)
+
+    # Its sink. Times are on the scale of `time.monotonic`.
+
+    def note_plugin_state(self, *, is_open: bool, is_fatal: bool) -> None:
+        """Note whether the plugin can be called, and whether it has failed for good."""
+        with self.lock:
+            self.health.set_plugin_state(is_open=is_open, is_fatal=is_fatal)
+
+    def note_open_failure(self, why: str, delay: float) -> None:
+        """Note that the plugin could not be opened, and will be tried again after `delay`."""
+        with self.lock:
+            self.ledger.note_error(why)
+            self.health.note_failure(Outage.CANNOT_OPEN, monotonic(), delay)
+
+    def limit_retries(self, retry_for: float, *, trusts_refusals: bool) -> None:
+        """Before the start: shorten `retry_for`, and perhaps take every refusal as final."""
+        self.policy = replace(
+            self.policy,
+            retry_for=min(retry_for, self.policy.retry_for),
+            doubts_refusals=self.policy.doubts_refusals and not trusts_refusals,
+        )
+
+    @property
+    def reported_state(self) -> SinkState:
+        """The sink's state as `health()` shows it."""
+        return self.health.state
+
+    @property
+    def is_down(self) -> bool:
+        """Whether the sink is in an outage, and so gets only one probe at a time."""
+        return self.health.state is SinkState.DOWN
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.health.state is SinkState.FATAL
+
+    @property
+    def is_hung(self) -> bool:
+        return self.health.outage is Outage.HANGS
+
+    @property
+    def is_refusing_backlog(self) -> bool:
+        """Whether the sink is down because it has refused every spooled event that was tried."""
+        return self.health.outage is Outage.REFUSES_ALL
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a call that was cut short can safely be made again."""
+        return self.policy.repeatable
+
+    @property
+    def failed_at(self) -> float:
+        """When a call, or a round of probes, last failed."""
+        return self.health.failed_at
+
+    @property
+    def probe_at(self) -> float:
+        """When a sink that is down is next tried."""
+        return self.health.probe_at
+
+    @property
+    def paused_until(self) -> float:
+        """When the pause that the sink asked for, as with Retry-After, ends."""
+        return self.health.paused_until
+
+    @property
+    def last_probe_timeout(self) -> float:
+        """How long a loop's end waits for a probe of a sink that is down."""
+        return self.health.last_probe_timeout
+
+    # Its spool. A lane that has none does nothing here, and has nothing to wait for.
+
+    @property
+    def spool_directory(self) -> Path | None:
+        return self.store.directory
+
+    @property
+    def spool_error(self) -> OSError | None:
+        """Why the directory cannot be used, if that is a set-up mistake."""
+        return self.store.error
+
+    @property
+    def spool_changed(self) -> Signal:
+        """Notified when the spool has loaded, saved or closed."""
+        return self.store.changed
+
+    @property
+    def is_spool_open(self) -> bool:
+        return not self.store.is_closed
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether the spool is still looking for a backlog, which will then count as pending."""
+        return self.store.is_loading
+
+    def is_saving(self, through: int) -> bool:
+        """Say whether the spool is closing, or is still writing the events up to this number."""
+        if self.store.is_closing:
+            return True
+        return self.store.is_writing and self.is_saved_through(through, 0) is None
+
+    def open_spool(self) -> None:
+        """Begin to find the events of earlier runs."""
+        self.store.open()
+
+    def pause_spool(self) -> None:
+        """Go on saving, and keep hold of what is saved, but find no more."""
+        self.store.pause()
+
+    def close_spool(self) -> None:
+        """Begin to save what can be saved, and to let go of it."""
+        self.store.close()
+
+    def join_spool(self, timeout: float) -> None:
+        """Block until a close is done, where there is no loop to wait on."""
+        self.store.join(timeout)
+
+    def inherit_backlog(self, gone: Lane) -> int:
+        """Take on what a removed lane of this name left in the same spool, and count it."""
+        if gone.spool_directory != self.spool_directory:
+            return 0
+        count = gone.store.disown()
+        if count:
+            self.store.look_again()
+        return count
 
 
 #: What `offer` gave a caller to wait for, from each lane that did.

@@ -95,7 +95,7 @@ async def test_the_assignment_is_the_last_field(tmp_path, given, assignment):
 async def test_a_repeat_has_the_same_split_version_and_reason(second, recorded):
     provider, store = Stub(), Store()
     async with OpenFeature(provider, exporters=[store]) as api:
-        for provider.answer in [answer(), second] * 3:
+        for provider.answer in [answer()] * 3 + [second] * 3:
             await api.get_client().get_boolean_value("flag", False, USER)
     assert len(store.events) == recorded
 

@@ -3,9 +3,18 @@ import tracemalloc
 import anyio
 import pytest
 
-from aioopenfeature import Delivery, EvaluationContext, Exporter, Hook, OpenFeature
+from aioopenfeature import (
+    Delivery,
+    EvaluationContext,
+    Exporter,
+    FlagResolutionDetails,
+    Hook,
+    OpenFeature,
+    ProviderEvent,
+)
 from aioopenfeature.errors import PermanentError
-from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
+from aioopenfeature.providers import InMemoryFlag, InMemoryProvider, MultiProvider
+from tests.spec.support import Stub
 from tests.support.sinks import USER, Flags, Store, counts, track
 
 pytestmark = pytest.mark.anyio
@@ -53,7 +62,88 @@ async def test_another_domain_flag_user_or_variant_is_no_repeat():
             await evaluate(api, domain="other")
             await evaluate(api, flag="other")
             await evaluate(api, user=EvaluationContext("other"))
-    assert counts(api) == (8, 0, 0, 0)
+    assert counts(api) == (4 * 3, 0, 0, 0)
+
+
+def keep(event):
+    return event
+
+
+@pytest.mark.parametrize("before_send", [None, keep])
+async def test_only_the_last_answer_is_repeated(before_send):
+    provider, store = Flags(), Store()
+    async with OpenFeature(provider, exporters=[store], before_send=before_send) as api:
+        for provider.variant in ("on", "on", "off", "off", "on", "on"):
+            await evaluate(api)
+    assert [event.variant for event in store.events] == ["on", "off", "on"]
+
+
+async def test_people_with_no_key_do_not_replace_one_anothers_answers():
+    provider, store = Flags(), Store()
+    async with OpenFeature(provider, exporters=[store]) as api:
+        for provider.variant in ("on", "off") * 5:
+            await evaluate(api, user=None)
+    assert [event.variant for event in store.events] == ["on", "off"]
+
+
+@pytest.mark.parametrize("before_send", [None, keep])
+@pytest.mark.parametrize("is_a_child", [False, True])
+@pytest.mark.parametrize(("changed", "again"), [(["a"], "a"), (None, "ab"), (["other"], "")])
+async def test_a_change_to_a_flag_makes_the_next_exposure_count(
+    changed, again, is_a_child, before_send
+):
+    provider, store = Flags(), Store()
+    bound = MultiProvider([provider]) if is_a_child else provider
+    async with OpenFeature(bound, exporters=[store], before_send=before_send) as api:
+        for flag in "abab":
+            await evaluate(api, flag)
+        provider.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=changed)
+        for flag in "abab":
+            await evaluate(api, flag)
+    assert "".join(store.names) == "ab" + again
+
+
+async def test_another_provider_makes_the_next_exposure_count():
+    first, store = Flags(), Store()
+    async with OpenFeature(exporters=[store]) as api:
+        for provider in (first, first, Flags()):
+            await api.set_provider(provider)
+            await evaluate(api)
+    assert store.names == ["flag", "flag"]
+
+
+@pytest.mark.parametrize(
+    ("getter", "old", "new"),
+    [
+        ("get_string_value", "prompt 1", "prompt 2"),
+        ("get_integer_value", -1, -2),
+        ("get_object_value", {"a": [1]}, {"a": [2]}),
+        ("get_object_value", {(1,): 1}, {(1,): 2}),
+    ],
+)
+async def test_an_edited_value_is_recorded_though_the_provider_signals_nothing(getter, old, new):
+    provider, store = Stub(), Store()
+    async with OpenFeature(provider, exporters=[store]) as api:
+        for value in (old, old, new, new, old):
+            provider.answer = FlagResolutionDetails(value, variant="on")
+            await getattr(api.get_client(), getter)("flag", value, USER)
+    first, second, third = wire(store, "variation", "value")
+    assert first == third != second
+
+
+async def test_disabling_a_flag_is_recorded_once_whatever_the_callers_default():
+    provider, store = Stub(), Store()
+    live = FlagResolutionDetails(True, variant="on", reason="SPLIT")
+    disabled = FlagResolutionDetails(None, reason="DISABLED")
+    async with OpenFeature(provider, exporters=[store]) as api:
+        for provider.answer in (live, disabled, live):
+            for default in (True, False, True):
+                await api.get_client().get_boolean_value("flag", default, USER)
+    assert wire(store, "variation", "default", "assignment") == [
+        ("on", False, {"reason": "SPLIT"}),
+        ("SdkDefault", False, {"reason": "DISABLED"}),
+        ("on", False, {"reason": "SPLIT"}),
+    ]
 
 
 async def test_with_no_provider_nobody_is_put_in_an_arm():
@@ -155,5 +245,5 @@ async def test_memory_for_repeats_is_bounded_and_recent_users_stay_seen(anyio_ba
         finally:
             tracemalloc.stop()
         await expose(range(195_000, 230_000))
-    assert held < 12e6
+    assert held < 16e6
     assert counts(api, "Discard") == (230_000, 0, 0, 0)

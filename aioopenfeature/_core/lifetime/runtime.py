@@ -28,6 +28,7 @@ from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.events import ids
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.log import logger, value_warnings
+from aioopenfeature._model.status import ProviderEvent, ProviderEventDetails
 from aioopenfeature._model.structure import NO_CONTEXT
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ class Runtime:
         self.on_evaluation: Callable[[FlagEvaluationDetails[Any]], None] | None = None
         self.dispatcher = Dispatcher()
         self.handlers = Handlers(self._providers_for)
-        self.registry = Registry(self.handlers.on_event, lambda: self.context)
+        self.registry = Registry(self._on_provider_event, lambda: self.context)
         self._takeovers = 0
         self.reset()
 
@@ -107,6 +108,13 @@ class Runtime:
 
     # Configuration.
 
+    def _on_provider_event(
+        self, provider: ProviderRunner, event: ProviderEvent, details: ProviderEventDetails
+    ) -> None:
+        if event is ProviderEvent.PROVIDER_CONFIGURATION_CHANGED:
+            self.dispatcher.note_changed_flags(details.flags_changed)
+        self.handlers.on_event(provider, event, details)
+
     def _providers_for(self, subscription: Subscription) -> list[ProviderRunner]:
         if subscription.client is not None:
             return [self.registry.route(subscription.domain).provider]
@@ -115,8 +123,11 @@ class Runtime:
     def bind(self, given: object, domain: str | None) -> None:
         with self.lock, self.handlers.lock:
             before = [(one, self._providers_for(one)) for one in self.handlers.subscriptions]
+            replaced = self.registry.route(domain).provider
             self.registry.bind(given, domain)
             provider = self.registry.route(domain).provider
+            if provider is not replaced:
+                self.dispatcher.note_changed_flags(None)
             for subscription, providers in before:
                 if provider not in providers and provider in self._providers_for(subscription):
                     self.handlers.catch_up(subscription, [provider])

@@ -70,7 +70,7 @@ class Ledger:
     def lose(self, entries: Sequence[Entry], how: Loss, why: str) -> None:
         if len(entries) > _FORGET_ONE_BY_ONE:
             self.seen.clear()
-        elif self.seen.recent:
+        elif not self.seen.is_empty:
             for entry in entries:
                 if (event := entry.event).kind == "feature":
                     self.seen.forget(event)

@@ -3,14 +3,14 @@
 An event passes `before_send`, loses its private attributes, and then meets each lane's `accept`.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import cycle
+from collections.abc import Callable, Collection, Sequence
+from itertools import count, cycle
 from time import monotonic, time_ns
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from aioopenfeature._delivery.counting.seen import Answer, answer_of
+from aioopenfeature._delivery.counting.seen import answer_of, hashable_value, subject_of
 from aioopenfeature._delivery.intake.mistakes import Mistakes, without_values
 from aioopenfeature._delivery.intake.outlet import Outlet
 from aioopenfeature._delivery.intake.pacing import Pacer
@@ -20,12 +20,14 @@ from aioopenfeature._model.flags import TRACK_EVENTS, FlagEvaluationDetails
 from aioopenfeature._model.log import Throttle
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import as_name, plain_copy
-from aioopenfeature._model.structure import NONFINITE, EvaluationContext, TrackingEventDetails
+from aioopenfeature._model.structure import NONFINITE, EvaluationContext
 
 E = TypeVar("E", TrackingEvent, ExposureEvent)
 
-#: The calls between two looks at whether a task is holding the loop.
-_STRIDE = 64
+#: One awaited call in this many looks at whether its task is holding the loop.
+_CALLS_BETWEEN_PACING = 64
+#: Once this many flags have revisions of their own, a change to any counts as a change to all.
+_MOST_REVISED_FLAGS = 10_000
 
 
 class Dispatcher:
@@ -34,7 +36,12 @@ class Dispatcher:
     def __init__(self) -> None:
         self.pacer = Pacer()
         #: Each awaited call takes the next of these, which is cheaper than counting.
-        self.is_time_to_pace = cycle([False] * (_STRIDE - 1) + [True])
+        self.is_time_to_pace = cycle([False] * (_CALLS_BETWEEN_PACING - 1) + [True])
+        # A flag gets a new revision each time that it changes, and an exposure repeats only one
+        # from the same revision. The flags that are not listed share one.
+        self._new_revisions = count(1)
+        self._revisions: dict[str, int] = {}
+        self._shared_revision = 0
         self.reset()
 
     def reset(self) -> None:
@@ -47,20 +54,21 @@ class Dispatcher:
 
     def vet(self, event: TrackingEvent, lanes: Sequence[Outlet]) -> TrackingEvent | None:
         """Look at an unusual event: return it with its name as plain text, or fail it."""
-        name = event.name
-        if type(name) is not str or not name:
-            if not (name := as_name(name) or ""):
+        if type(event.name) is not str or not event.name:
+            text = as_name(event.name)
+            if text is None:
                 for lane in lanes:
                     lane.refuse("invalid event: its name must be a string that is not empty")
                 return None
-            event = replace(event, name=name)
-        if (problem := event.details._problem) not in (None, NONFINITE):
-            self.fail(event, lanes, f"invalid event {name[:100]!r}: {problem}")
+            event = replace(event, name=text)
+        name, context, details = event.name, event.context, event.details
+        if details._problem not in (None, NONFINITE):
+            self.fail(event, lanes, f"invalid event {name[:100]!r}: {details._problem}")
             return None
-        if problem or event.context._problem:
+        if NONFINITE in (details._problem, context._problem):
             message = "Event %.100r holds NaN or an infinity, which is written as null"
             self.throttle.warn(name[:100], message, name)
-        if not event.context._targeting_key:
+        if not context.targeting_key:
             self.mistakes.no_targeting_key(name)
         return event
 
@@ -72,18 +80,20 @@ class Dispatcher:
 
     def screen(self, event: E, lanes: Sequence[Outlet]) -> E | None:
         """Apply `before_send` and `private_attributes`. An event that stops here is counted."""
-        if (before_send := self.before_send) is not None:
+        before_send = self.before_send
+        if before_send is not None:
             try:
                 result = _checked(before_send(event), event)
             except Exception as error:
-                self.fail(event, lanes, _failure("before_send", error, event))
+                self.fail(event, lanes, _describe_failure("before_send", error, event))
                 return None
             if result is None:
                 for lane in lanes:
                     lane.count_filtered()
                 return None
             event = result
-        if (private := self.private_attributes) is None:
+        private = self.private_attributes
+        if private is None:
             return event
         context = private.remove_from(event.context)
         if isinstance(event, TrackingEvent):
@@ -96,10 +106,21 @@ class Dispatcher:
             if lane.accept is None or lane.accept(event):
                 return True
         except Exception as error:
-            lane.refuse(_failure("accept", error, event))
-        else:
-            lane.count_filtered()
+            lane.refuse(_describe_failure("accept", error, event))
+            return False
+        lane.count_filtered()
         return False
+
+    # Exposures.
+
+    def note_changed_flags(self, flag_keys: Collection[str] | None) -> None:
+        """Have each user's next exposure to these flags count. No keys means any flag."""
+        revision = next(self._new_revisions)
+        if flag_keys and len(self._revisions) < _MOST_REVISED_FLAGS:
+            self._revisions.update(dict.fromkeys(flag_keys, revision))
+        else:
+            self._shared_revision = revision
+            self._revisions.clear()
 
     def expose(
         self,
@@ -108,63 +129,85 @@ class Dispatcher:
         domain: str | None,
         provider_name: str,
         outlets: tuple[Outlet, ...],
+        seen_at_ns: int | None = None,
     ) -> Holds:
-        """Queue an exposure for each sink that has not had the same one lately."""
-        variation, reason, metadata = details.variant, details.reason, details.flag_metadata
-        if not variation or reason == "DISABLED":
-            value = plain_copy(details.value)
-            variation = variation_of(value, variation, reason, details.error_code)
+        """Queue an exposure for each sink, unless it repeats the user's last one there.
+
+        `seen_at_ns` is when the user saw it, if that was not now.
+        """
         version = None
-        if metadata:
-            if metadata.get(TRACK_EVENTS) is False:
+        if details.flag_metadata:
+            if details.flag_metadata.get(TRACK_EVENTS) is False:
                 return ()
-            version = metadata.get("version")
-        # What `answer_of` gives, without the cost of an event: most exposures are repeats.
-        user = context._targeting_key
-        answer: Answer = domain, details.flag_key, user, variation, details.split, version, reason
-        key = hash(answer)
+            version = details.flag_metadata.get("version")
+
+        # Most exposures are repeats, so this works out what `subject_of` and `answer_of` would
+        # give without the cost of making an event.
+        variation, value, reason = details.variant, details.value, details.reason
+        if not variation or reason == "DISABLED":
+            variation = variation_of(plain_copy(value), variation, reason, details.error_code)
+            value = None  # It is in the variation already, or it is only the caller's default.
+        elif type(value) is not bool and type(value) is not str:
+            value = hashable_value(value)
+        flag_key = details.flag_key
+        revision = self._revisions.get(flag_key, self._shared_revision)
+        answer = hash((variation, value, details.split, version, revision))
+        if context._targeting_key:
+            subject = hash((domain, flag_key, context._targeting_key))
+        else:
+            subject = hash((domain, flag_key, variation, reason, details.split))
+
         now = monotonic()
-        lanes: tuple[Outlet, ...] = ()
+        lanes: Sequence[Outlet] = ()
         for lane in outlets:
-            if lane.seen.recent.get(key, now) <= now and not lane.seen.has(key, answer, now):
-                lanes += (lane,)
+            if not lane.seen.is_repeat(subject, answer, reason, now):
+                lanes = (*lanes, lane)
         if not lanes:
             return ()
-        event: Any = ExposureEvent(
-            details.flag_key,
+
+        event = ExposureEvent(
+            flag_key,
             plain_copy(details.value),
             details.variant,
             reason,
             details.error_code,
-            metadata,
+            details.flag_metadata,
             provider_name,
             context=context,
             domain=domain,
             id=next(ids.stream),
-            _time_ns=time_ns(),
+            _time_ns=time_ns() if seen_at_ns is None else seen_at_ns,
             split=details.split,
             _attribute_names=self.exposure_attributes,
         )
         if self.before_send is not None or self.private_attributes is not None:
-            if (event := self.screen(event, lanes)) is None:
+            screened = self.screen(event, lanes)
+            if screened is None:
                 return ()
-            if self.before_send is not None:  # It may have changed the user, as a pseudonym does.
-                key = hash(answer := answer_of(event))
-                lanes = _without_repeats(lanes, answer, now)
+            event = screened
+        if self.before_send is not None:
+            # It may have changed the user, as a pseudonym does, so look for a repeat again.
+            subject, answer, reason = subject_of(event), answer_of(event, revision), event.reason
+            lanes = _lanes_without(lanes, subject, answer, reason, now)
+
         holds: Holds = ()
         for lane in lanes:
-            if lane.accept is None or self.accepts(lane, event):
-                if self.exposure_window:
-                    lane.seen.add(key, now + self.exposure_window, event.reason)
-                if not event.context._targeting_key:
-                    self.mistakes.no_targeting_key(event.flag_key)
-                if hold := lane.offer(event):
-                    holds += (hold,)
+            if lane.accept is not None and not self.accepts(lane, event):
+                continue
+            if self.exposure_window:
+                lane.seen.add(subject, answer, reason, now + self.exposure_window)
+            if not event.context._targeting_key:
+                self.mistakes.no_targeting_key(event.flag_key)
+            if hold := lane.offer(event):
+                holds += (hold,)
         return holds
 
 
-def _without_repeats(lanes: Sequence[Outlet], answer: Answer, now: float) -> tuple[Outlet, ...]:
-    return tuple(lane for lane in lanes if not lane.seen.has(hash(answer), answer, now))
+def _lanes_without(
+    lanes: Sequence[Outlet], subject: int, answer: int, reason: str | None, now: float
+) -> list[Outlet]:
+    """Give the lanes for which an exposure is no repeat."""
+    return [lane for lane in lanes if not lane.seen.is_repeat(subject, answer, reason, now)]
 
 
 def _checked(result: object, given: E) -> E | None:
@@ -176,7 +219,9 @@ def _checked(result: object, given: E) -> E | None:
     return given if result is given else result._checked()
 
 
-def _failure(function: str, error: Exception, event: Event) -> str:
-    details: TrackingEventDetails | None = getattr(event, "details", None)
-    held = event.context._as_mapping(), details and details._as_mapping()
-    return f"{function} failed: {type(error).__name__}: {without_values(error, *held)}"
+def _describe_failure(function: str, error: Exception, event: Event) -> str:
+    """Say why a function of the application's failed, without any value from the event."""
+    contents = [event.context._as_mapping()]
+    if isinstance(event, TrackingEvent):
+        contents.append(event.details._as_mapping())
+    return f"{function} failed: {type(error).__name__}: {without_values(error, *contents)}"

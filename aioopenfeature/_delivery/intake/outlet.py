@@ -9,7 +9,7 @@ from aioopenfeature._model.events import Event
 
 
 class _NeverSeen(Seen):
-    def add(self, key: int, until: float, reason: object) -> None:
+    def add(self, subject: int, answer: int, reason: str | None, expires_at: float) -> None:
         pass
 
 
