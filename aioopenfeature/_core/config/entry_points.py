@@ -23,6 +23,7 @@ _ROLES = {PROVIDERS: "provider", EXPORTERS: "exporter"}
 
 #: How a plugin refuses its options. Any other exception is a fault of the plugin itself.
 _REFUSALS = (TypeError, ValueError, OSError, ImportError, OpenFeatureError)
+_PASSED_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 def load_provider(plugin: str, /, **options: Any) -> Provider:
@@ -89,15 +90,15 @@ class Plugin:
             raise
         except (Exception, SystemExit) as error:
             raise ImportError(f"{self.title} is broken: {_describe(error)}") from error
-        if isinstance(built, Provider if self.group == PROVIDERS else Exporter):
+        base = Provider if self.group == PROVIDERS else Exporter
+        if isinstance(built, base):
             return built
         if self.group == PROVIDERS and is_official_provider(built):
             from aioopenfeature.bridge import BridgedProvider
 
             return BridgedProvider(built)
         raise ImportError(
-            f"{self.title} is broken: it gave a {type(built).__name__}, "
-            f"which is no {_ROLES[self.group].title()}"
+            f"{self.title} is broken: it gave a {type(built).__name__}, which is no {base.__name__}"
         )
 
 
@@ -115,12 +116,19 @@ def find(group: str, name: str) -> Plugin:
 
 def parameters_of(factory: Callable[..., Any]) -> Mapping[str, Parameter] | None:
     """Return a factory's parameters, or None if it does not show them."""
-    for evaluate in (True, False):  # An annotation may name what only a type checker imports.
-        try:
-            return signature(factory, eval_str=evaluate).parameters
-        except Exception:
-            continue
+    with suppress(Exception):
+        return signature(factory, eval_str=True).parameters
+    # An annotation may name what only a type checker imports. Then all are left as text.
+    with suppress(Exception):
+        return signature(factory).parameters
     return None
+
+
+def takes_any_option(parameters: Mapping[str, Parameter] | None) -> bool:
+    """Say whether no option can be called unknown: there is a `**options`, or no signature."""
+    if parameters is None:
+        return True
+    return any(one.kind is Parameter.VAR_KEYWORD for one in parameters.values())
 
 
 def check_options(factory: Callable[..., Any], options: Collection[str], title: str) -> None:
@@ -128,9 +136,9 @@ def check_options(factory: Callable[..., Any], options: Collection[str], title: 
     parameters = parameters_of(factory)
     if parameters is None:
         return
-    named = [p for p in parameters.values() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    names = [p.name for p in named]
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+    named = [one for one in parameters.values() if one.kind in _PASSED_BY_NAME]
+    names = [one.name for one in named]
+    if not takes_any_option(parameters):
         for option in options:
             if option not in names:
                 raise TypeError(f"{title}: {unknown('option', option, names)}")
@@ -142,7 +150,7 @@ def check_options(factory: Callable[..., Any], options: Collection[str], title: 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that a name is unknown, with the nearest known one and then all of them."""
     known = list(known)
-    nearest = get_close_matches(name.lower(), known, 1)
+    nearest = get_close_matches(name.lower(), known, n=1)
     guess = f" (did you mean {nearest[0]!r}?)" if nearest else ""
     return f"unknown {what} {name!r}{guess}; known: {', '.join(known) or 'none'}"
 
@@ -173,8 +181,8 @@ def _scan(group: str) -> tuple[EntryPoints, list[str]]:
     for distribution in distributions():
         try:
             if group in (distribution.read_text("entry_points.txt") or ""):
-                # Of two copies of a distribution, the first on the path is the one imported.
-                project = re.sub(r"[-_.]+", "-", _name_of(distribution)).lower()
+                project = _normalised(_name_of(distribution))
+                # Of two copies of a project, Python imports the one that is first on the path.
                 found.setdefault(project, distribution.entry_points.select(group=group))
         except Exception:
             unreadable.append(_name_of(distribution))
@@ -186,6 +194,11 @@ def _name_of(distribution: Distribution | None) -> str:
         if distribution and distribution.name:
             return distribution.name
     return "a nameless distribution"
+
+
+def _normalised(project: str) -> str:
+    """Spell a project's name as PEP 503 does, so that two spellings of it are equal."""
+    return re.sub(r"[-_.]+", "-", project).lower()
 
 
 def _describe(error: BaseException) -> str:

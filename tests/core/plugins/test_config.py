@@ -55,6 +55,7 @@ PROBE = """
             seconds: float = 0,
             on: bool = False,
             bare=None,
+            limit: int | typing.Literal["auto"] = 0,
             {extra}
         ):
             self.options = locals()
@@ -166,6 +167,8 @@ def test_a_spool_is_relative_to_the_file_and_not_to_a_links_target(write, tmp_pa
         ("on", "False", False),
         ("on", "1", True),
         ("bare", "7", "7"),
+        ("limit", "64", 64),
+        ("limit", "auto", "auto"),
         ("text", '"\n[context] ${HOME} \\1', '"\n[context] ${HOME} \\1'),
     ],
 )
@@ -205,6 +208,8 @@ FILE = '[[exporters]]\nplugin = "file"\ndirectory = "events"\n'
         ('[exporters]\nplugin = "file"', "double brackets"),
         ('[context]\nprivate_attributes = ["email"]', "move it above the first table"),
         (FILE + "shutdown_timeout = 1", "move it above the first table"),
+        ('[server]\nprivate_attributes = ["email"]', "server: private_attributes is a setting"),
+        ("server = 1", "server: expected a table"),
         ('private_attributes = "email"', "private_attributes must be a list"),
         ('startup_timeout = "5s"', "startup_timeout must be a number"),
         ("[delivery]\nqueue_size = 0", "delivery: queue_size must be at least 1"),
@@ -334,3 +339,14 @@ def test_numbers_and_booleans_are_read_as_variables_hold_them(options):
     assert (got["count"], got["seconds"], got["on"]) == (7, 0.5, True)
     with pytest.raises(ValueError, match="on must be true or false"):
         options('on = "maybe"')
+
+
+def test_only_a_process_that_serves_needs_the_servers_variables(write, monkeypatch):
+    monkeypatch.delenv("KEY", raising=False)
+    path = write('[server]\napi_keys = ["${KEY}"]\nmax_events_per_minute = "${LIMIT:-60}"')
+    OpenFeature.from_config(path)
+    with pytest.raises(ValueError, match=r"flags\.toml: .*not set: KEY \(for server.api_keys #1"):
+        _ = read_config(path).server
+    monkeypatch.setenv("KEY", "007")
+    assert read_config(path).server == {"api_keys": ["007"], "max_events_per_minute": 60}
+    assert read_config(write(FILE)).server == {}
