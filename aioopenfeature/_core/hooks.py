@@ -49,7 +49,7 @@ def _stages(given: Any) -> Stages:
     check_instance("a hook", given)
     hook = given
     if is_official(given):
-        from aioopenfeature.bridge._hook import BridgedHook
+        from aioopenfeature._bridge.hook import BridgedHook
 
         hook = BridgedHook(given)
     if not isinstance(hook, Hook) and not any(hasattr(hook, name) for name in _STAGES):

@@ -6,6 +6,7 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aioopenfeature._bridge.adapt import as_provider
 from aioopenfeature._contracts.composite import CompositeProvider
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
@@ -20,7 +21,6 @@ from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.bridge._adapt import as_provider
 
 
 class Route(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from aioopenfeature._bridge.adapt import as_provider
 from aioopenfeature._contracts.checks import check_function, check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
@@ -15,7 +16,6 @@ from aioopenfeature._model.log import logger
 from aioopenfeature._model.private import PrivateAttributes
 from aioopenfeature._model.snapshot import EMPTY
 from aioopenfeature._model.structure import ContextLike, check_context
-from aioopenfeature.bridge._adapt import as_provider
 
 #: It is given an event of either kind. `Any` lets a function be annotated for only one.
 BeforeSend = Callable[[Any], Event | None]

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from aioopenfeature._lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
+    from aioopenfeature._bridge.provider import BridgedProvider
     from aioopenfeature.bridge._export import as_official_provider
-    from aioopenfeature.bridge._provider import BridgedProvider
 else:
     __getattr__, __dir__ = _lazy_exports(
         __name__,
         {
-            "BridgedProvider": "._provider",
+            "BridgedProvider": ".._bridge.provider",
             "as_official_provider": "._export",
         },
     )

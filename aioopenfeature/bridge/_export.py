@@ -1,10 +1,10 @@
 """The other way over the bridge: code that calls the official SDK is served by an instance."""
 
 from enum import Enum
-from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from aioopenfeature import api as process_wide
 from aioopenfeature._contracts.checks import check_instance, check_text
 from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.snapshot import as_name
@@ -34,8 +34,7 @@ def as_official_provider(
     """
     with needs_extra("bridge", "as_official_provider"):
         from aioopenfeature.bridge._instance_provider import InstanceProvider
-    # By name, because the bridge is a layer below the instance.
-    instance: object = import_module("aioopenfeature.api") if api is None else api
+    instance: object = process_wide if api is None else api
     check_instance("api", instance)
     if not isinstance(instance, _Instance):
         given = getattr(instance, "__name__", f"a {type(instance).__name__}")

@@ -11,9 +11,9 @@ from openfeature import event, exception
 from openfeature.flag_evaluation import FlagResolutionDetails
 from openfeature.provider import AbstractProvider, Metadata
 
+from aioopenfeature._bridge.convert import to_official_event, to_official_resolution
 from aioopenfeature._concurrency.loop import running
 from aioopenfeature._model.status import EventDetails, ProviderEvent, ProviderStatus
-from aioopenfeature.bridge._convert import to_official_event, to_official_resolution
 
 Answer = FlagResolutionDetails[Any]
 

@@ -94,7 +94,7 @@ class Plugin:
         if isinstance(built, base):
             return built
         if self.group == PROVIDERS and is_official_provider(built):
-            from aioopenfeature.bridge import BridgedProvider
+            from aioopenfeature._bridge.provider import BridgedProvider
 
             return BridgedProvider(built)
         raise ImportError(

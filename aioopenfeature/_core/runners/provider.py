@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from aioopenfeature._bridge.adapt import own_resolvers
 from aioopenfeature._concurrency.inline import never_suspends
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
@@ -32,7 +33,6 @@ from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderEvent, ProviderEventDetails, ProviderStatus
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._wire.failures import describe
-from aioopenfeature.bridge._adapt import own_resolvers
 from aioopenfeature.errors import ErrorCode, OpenFeatureError
 
 Resolve = Callable[[str, Any, EvaluationContext, FlagType], Awaitable[FlagResolutionDetails[Any]]]

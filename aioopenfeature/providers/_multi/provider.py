@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from aioopenfeature._bridge.adapt import as_provider
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.hook import Hook, HookContext
@@ -16,7 +17,6 @@ from aioopenfeature._model.status import (
     ProviderStatus,
 )
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.bridge._adapt import as_provider
 from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.providers._multi.child import Child, current_caller
 from aioopenfeature.providers._multi.listing import list_flags

@@ -7,6 +7,16 @@ from inspect import iscoroutinefunction
 from typing import Any
 from weakref import WeakValueDictionary
 
+from aioopenfeature._bridge.methods import (
+    Method,
+    accepts,
+    call,
+    call_plain,
+    own_method,
+    plain_resolver,
+    resolvers,
+)
+from aioopenfeature._bridge.vendors import quirks_of
 from aioopenfeature._concurrency.loop import Loop
 from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.checks import check_instance, check_switch
@@ -18,16 +28,6 @@ from aioopenfeature._model.log import logger
 from aioopenfeature._model.official import is_official_provider
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._model.structure import EvaluationContext, TrackingEventDetails
-from aioopenfeature.bridge._methods import (
-    Method,
-    accepts,
-    call,
-    call_plain,
-    own_method,
-    plain_resolver,
-    resolvers,
-)
-from aioopenfeature.bridge._vendors import quirks_of
 from aioopenfeature.errors import (
     GeneralError,
     PermanentError,
@@ -56,11 +56,11 @@ class BridgedProvider(Provider):
 
     def __init__(self, provider: Any, *, inline: bool = False) -> None:
         with needs_extra("bridge", "A provider written for openfeature-sdk"):
-            from aioopenfeature.bridge import _convert
+            from aioopenfeature._bridge import convert
         if isinstance(provider, BridgedProvider):
             provider = provider._identity()
         _check(provider, inline)
-        self._convert = _convert
+        self._convert = convert
         self._provider: Any = provider
         self._quirks = quirks_of(provider)
         self._resolvers = {
@@ -100,7 +100,7 @@ class BridgedProvider(Provider):
         return str(self._provider.get_metadata().name)
 
     def get_provider_hooks(self) -> Sequence[Any]:
-        from aioopenfeature.bridge._hook import BridgedHook
+        from aioopenfeature._bridge.hook import BridgedHook
 
         ask = own_method(self._provider, "get_provider_hooks")
         inline = self._resolve_threads is None

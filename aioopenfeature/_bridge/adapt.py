@@ -14,7 +14,7 @@ def as_provider(given: object) -> Provider:
     if not isinstance(given, Provider):
         if not is_official_provider(given):
             raise TypeError(f"a provider must be a Provider, not a {type(given).__name__}")
-        from aioopenfeature.bridge._provider import BridgedProvider
+        from aioopenfeature._bridge.provider import BridgedProvider
 
         return BridgedProvider(given)
     if not (methods := own_resolvers(given)):

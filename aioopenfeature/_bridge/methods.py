@@ -79,6 +79,6 @@ def call_plain(method: Method, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _raise_as_ours(error: Exception) -> NoReturn:
-    from aioopenfeature.bridge._convert import from_official_error
+    from aioopenfeature._bridge.convert import from_official_error
 
     raise from_official_error(error)

@@ -7,13 +7,13 @@ from inspect import isawaitable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from aioopenfeature._bridge.methods import Method, call, call_plain, is_plain, own_method
 from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.blocking_stage import BlockingStage
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.bridge._methods import Method, call, call_plain, is_plain, own_method
 
 _UNSET = object()
 
@@ -29,8 +29,8 @@ class BridgedHook(Hook):
 
     def __init__(self, hook: Any, *, inline: bool = False) -> None:
         with needs_extra("bridge", "A hook written for openfeature-sdk"):
-            from aioopenfeature.bridge import _convert
-        self._convert = _convert
+            from aioopenfeature._bridge import convert
+        self._convert = convert
         self._hook = hook
         self._threads = None if inline else _pool_for(type(hook))
         stages: dict[str, Method] = {
