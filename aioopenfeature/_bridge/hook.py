@@ -112,8 +112,6 @@ class _OfficialStage(BlockingStage):
     def run_in_this_thread(self) -> Any:
         return _run_here(self._stage, self._read)
 
-    _run_in_this_thread = run_in_this_thread
-
 
 def _run_here(stage: Method, read: Method) -> Any:
     result = call_plain(stage)

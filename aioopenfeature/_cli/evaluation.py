@@ -6,6 +6,7 @@ from typing import Any
 from aioopenfeature._cli.instances import build, load, provider_for, running
 from aioopenfeature._cli.output import Failure
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
+from aioopenfeature._contracts.provider import Provider
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations
 from aioopenfeature._model.flags import FlagEvaluationDetails
@@ -13,7 +14,6 @@ from aioopenfeature._model.snapshot import Snapshot, to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature._wire.failures import describe
 from aioopenfeature.errors import ErrorCode
-from aioopenfeature.providers._goff.provider import GoFeatureFlagProvider
 
 _UNSEEN = FlagEvaluationOptions(record_exposure=False)
 
@@ -37,8 +37,8 @@ async def evaluate(
 ) -> tuple[str, FlagEvaluationDetails[Any]]:
     """Try each type of `defaults` until one fits, and return it with the answer."""
     operations, client = Operations(api), api.get_client(domain)
-    if isinstance(provider := api.get_provider(domain), GoFeatureFlagProvider):
-        provider._in_bulk = True  # The relay records an exposure for any other evaluation.
+    if isinstance(provider := api.get_provider(domain), Provider):
+        provider._stop_remote_exposures()
     async with running(api):
         if why := await operations.provider_trouble(domain):
             raise Failure(why)

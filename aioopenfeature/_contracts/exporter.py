@@ -48,6 +48,7 @@ class Exporter:
     delivery: Delivery | None = None
     #: The settings that its lane came to, such as its timeout. They are set before `open`.
     effective_delivery: Delivery = Delivery()
+    #: The `accept` argument as a function. The lane asks it about each event.
     _accept: Callable[[Event], object] | None = None
 
     def __init__(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from aioopenfeature._model.events import Event
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.status import Metadata, ProviderEvent, ProviderEventDetails
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
@@ -28,7 +29,15 @@ class Provider:
     #: True if the provider keeps state for one domain, and so cannot be bound to a second.
     domain_scoped: bool = False
 
+    #: True promises that the resolvers never wait and are safe in any thread, so a sync caller
+    #: asks them in its own. A subclass that overrides a resolver must make the promise again. False
+    #: keeps them on the instance's loop. With None, a resolver that has no `await` is tried in the
+    #: caller's thread; if it raises there and works on the loop, it stays on the loop.
+    answers_from_memory: bool | None = None
+
     _on_emit: OnEmit | None = None
+    #: For a provider whose `track_batch` takes exposures too: it says which events it takes.
+    _accept: Callable[[Event], object] | None = None
     #: For a provider that cannot start twice and is bound to no loop: a blocking shutdown. A loop's
     #: end then leaves the provider open, and this is called if the process exits without a stop.
     _final_shutdown: Callable[[], object] | None = None
@@ -162,6 +171,9 @@ class Provider:
     def emit_provider_stale(self, details: ProviderEventDetails | None = None) -> None:
         """Signal `PROVIDER_STALE`, as `emit` does."""
         self.emit(ProviderEvent.PROVIDER_STALE, details)
+
+    def _stop_remote_exposures(self) -> None:
+        """For the command line: evaluate in a way that the provider's service does not record."""
 
     def _identity(self) -> object:
         """The object whose life this one stands for. Two wrappers of one provider are one."""

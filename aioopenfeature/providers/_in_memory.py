@@ -131,9 +131,10 @@ class InMemoryProvider(Provider):
         self._flags = _checked(flags)
 
     @property
-    def _answers_from_memory(self) -> bool:
+    def answers_from_memory(self) -> bool | None:  # type: ignore[override]
+        """True, unless a flag's `context_evaluator` is an `async def`."""
         evaluators = [f.context_evaluator for f in self._flags.values() if f.context_evaluator]
-        return not any(map(iscoroutinefunction, evaluators))
+        return None if any(map(iscoroutinefunction, evaluators)) else True
 
     async def resolve(
         self,

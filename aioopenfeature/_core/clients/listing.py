@@ -31,7 +31,11 @@ async def evaluate_all(
         answers = await pending
     except BaseException as raised:
         error = as_failure(raised)
-        runtime.dispatcher.mistakes.failed_listing(provider.metadata.name, error, context)
+        listeners = [one.on_listing_error for one in runtime.interceptors if one.on_listing_error]
+        for listener in listeners:
+            listener(error)
+        if not listeners:
+            runtime.dispatcher.mistakes.failed_listing(provider.metadata.name, error, context)
         answers = {}
     found = {key: await _details(provider, key, answer) for key, answer in answers.items()}
     for key, override in runtime.overrides.items():

@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 import anyio
 
 from aioopenfeature._concurrency.durations import OWNER_TIMEOUT
-from aioopenfeature._concurrency.inline import in_context, never_suspends
+from aioopenfeature._concurrency.inline import in_context
 from aioopenfeature._concurrency.loop import running
+from aioopenfeature._contracts.blocking_stage import BlockingStage
 from aioopenfeature._core.cross_loop.handover import Method, on_owner, until_usable, use_variables
 from aioopenfeature._core.hooks import HookRun
 from aioopenfeature._core.hosting.background import background_loop
 from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.runners.placement import never_waits
 from aioopenfeature._core.runners.provider import ProviderRunner
 from aioopenfeature.errors import GeneralError
 
@@ -106,11 +108,7 @@ def reach(
         return None
     if not (provider.is_usable or _until_usable(runtime, provider, wait_by)):
         return None
-    if (
-        provider.answers_from_memory
-        if method is provider.resolve
-        else provider.is_from_memory(method)
-    ):
+    if provider.answers_from_memory if method is provider.resolve else provider.lists_from_memory:
         return method
 
     async def call(*arguments: Any) -> Any:
@@ -147,16 +145,15 @@ class _Stages:
 
     async def wait(self, run: HookRun, result: Awaitable[T]) -> T:
         # A bridged hook's stage is a blocking call. Another thread only adds a way to time out.
-        run_here: Callable[[], T] | None = getattr(result, "_run_in_this_thread", None)
-        if run_here and (self._wait_by is None or running() is not None):
-            return run_here()
+        if isinstance(result, BlockingStage) and (self._wait_by is None or running() is not None):
+            return result.run_in_this_thread()  # type: ignore[no-any-return]
 
         async def await_it() -> T:
             self._variables.run(use_variables, copy_context())
             return await in_context(self._variables, result)
 
         try:
-            if never_suspends(result):
+            if never_waits(result):
                 return await await_it()
             wait_by = self._wait_by and self._wait_by + run.grace
             return _run(self._runtime, partial(on_owner, self._runtime, None, await_it), wait_by)  # type: ignore[no-any-return]

@@ -35,11 +35,7 @@ class _Member(Struct, frozen=True, eq=False):
     @property
     def answers_from_memory(self) -> bool:
         runner = self._runner
-        return (
-            runner.answers_from_memory
-            and runner.is_from_memory(runner.provider.resolve_all)
-            and not runner.hooks
-        )
+        return runner.answers_from_memory and runner.lists_from_memory and not runner.hooks
 
     async def settle(self) -> BaseException | None:
         await self._runner.changed.wait_until(self._runner.is_settled)

@@ -14,9 +14,11 @@ from aioopenfeature._concurrency.loop import Loop, defer_ctrl_c_in, running
 from aioopenfeature._concurrency.signal import Signal, never
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.tasks import Helpers
+from aioopenfeature._contracts.faults import PluginFault
 from aioopenfeature._core.hooks import Stages
 from aioopenfeature._core.hosting.background import background_loop, is_background
 from aioopenfeature._core.hosting.host import Deadline, Ending, Host
+from aioopenfeature._core.interceptor import Interceptor
 from aioopenfeature._core.lifetime.handlers import Handlers, Subscription
 from aioopenfeature._core.lifetime.leftovers import Leftovers, report_orphans
 from aioopenfeature._core.registry import Registry
@@ -69,6 +71,8 @@ class Runtime:
         self.backend = "asyncio"
         #: For the test helpers: flags that are answered in place of every provider.
         self.overrides: dict[str, Resolve] = {}
+        #: The test helpers and commands that are at work, oldest first. `Operations` writes it.
+        self.interceptors: tuple[Interceptor, ...] = ()
         #: For `publish_metrics`: sees the details of every evaluation.
         self.on_evaluation: Callable[[FlagEvaluationDetails[Any]], None] | None = None
         self.dispatcher = Dispatcher()
@@ -328,6 +332,7 @@ class Runtime:
             logger.warning(
                 "%s has not ended although it was cancelled, and may keep the loop from ending",
                 name,
+                extra=PluginFault.IGNORED_CANCELLATION.of(name),
             )
         is_handed_over = host.next_owner and host.next_owner.call_soon(self._resume)
         if deadline.ending is Ending.LOOP_END and not is_handed_over:

@@ -13,6 +13,7 @@ from aioopenfeature._concurrency.durations import CLOSING_DELAY, LAST_MOMENT, UR
 from aioopenfeature._concurrency.signal import Signal, never
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.tasks import Helpers
+from aioopenfeature._contracts.faults import PluginFault
 from aioopenfeature._core.hosting.host import Ending, Host
 from aioopenfeature._delivery import waiting
 from aioopenfeature._delivery.lane import Lane, LaneState
@@ -167,7 +168,11 @@ class PluginRunner:
             try:
                 return await self._work()
             except BaseException as error:
-                await self._warn(error, "failed in the background, and will be restarted")
+                await self._warn(
+                    error,
+                    "failed in the background, and will be restarted",
+                    PluginFault.BACKGROUND_WORK_FAILED,
+                )
                 failures += 1
                 await anyio.sleep(backoff(failures, jitter()))
 
@@ -230,13 +235,26 @@ class PluginRunner:
             except BaseException as error:
                 if not is_failure(error):
                     raise
-                logger.warning("%s failed to close: %s", self.label, describe(error))
+                logger.warning(
+                    "%s failed to close: %s",
+                    self.label,
+                    describe(error),
+                    extra=PluginFault.CLOSE_FAILED.of(self.label),
+                )
         if scope.cancelled_caught:
-            logger.warning("%s did not close in time", self.label)
+            logger.warning(
+                "%s did not close in time",
+                self.label,
+                extra=PluginFault.CLOSE_TIMED_OUT.of(self.label),
+            )
 
-    async def _warn(self, error: BaseException, what: str) -> None:
+    async def _warn(
+        self, error: BaseException, what: str, fault: PluginFault | None = None
+    ) -> None:
         await confirm_failure(error)
-        self._throttle.warn(what, "%s %s: %s", self.label, what, describe(error))
+        if self._throttle.allows(what):
+            extra = fault.of(self.label) if fault else None
+            logger.warning("%s %s: %s", self.label, what, describe(error), extra=extra)
 
     # A lane's task.
 

@@ -8,14 +8,18 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from aioopenfeature._bridge.adapt import own_resolvers
-from aioopenfeature._concurrency.inline import never_suspends
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.exporter import KINDS
 from aioopenfeature._contracts.provider import RESOLVERS, Provider, overrides
 from aioopenfeature._core.hooks import Stages, stages_of
+from aioopenfeature._core.runners.placement import (
+    Placement,
+    placement_of_listing,
+    placement_of_resolvers,
+)
 from aioopenfeature._core.runners.plugin import (
     CLOSED,
     CLOSING,
@@ -41,7 +45,6 @@ Listener = Callable[["ProviderRunner", ProviderEvent, ProviderEventDetails], Non
 #: The providers that a loop's end has left open. An exit shuts them down.
 suspended: set["ProviderRunner"] = set()
 
-_OUR_PROVIDERS = "aioopenfeature.providers."
 _STATUS_AFTER = {
     ProviderEvent.PROVIDER_READY: ProviderStatus.READY,
     ProviderEvent.PROVIDER_ERROR: ProviderStatus.ERROR,
@@ -135,21 +138,17 @@ class ProviderRunner(PluginRunner):
                 can_answer and self.state is not CLOSING
             )
             self.can_answer = can_answer or self.state is SUSPENDED
-        #: Whether `resolve` can run with no loop, and whether it may use what is bound to one.
-        self.answers_from_memory = all(map(self.is_from_memory, own_resolvers(provider).values()))
-        is_own_start = getattr(provider.initialize, "__module__", "").startswith(_OUR_PROVIDERS)
-        is_promised = is_own_start and self._is_promised(self.resolve) and not self.members
-        self.is_loop_bound = self._needs_initialize and not is_promised
+        self.placement = placement_of_resolvers(provider)
+        self.answers_from_memory = self.placement is not Placement.ON_LOOP
+        is_promised = self.placement is Placement.ANY_THREAD and not self.members
+        self.is_loop_bound = provider.answers_from_memory is False or (
+            self._needs_initialize and not is_promised
+        )
         super().refresh()
 
-    def is_from_memory(self, method: Callable[..., object]) -> bool:
-        """Say whether one of the provider's methods can run with no loop."""
-        return self._is_promised(method) or never_suspends(method)
-
-    def _is_promised(self, method: Callable[..., object]) -> bool:
-        # Only our own methods keep our promise: a subclass may have added a wait.
-        is_ours = getattr(method, "__module__", "").startswith(_OUR_PROVIDERS)
-        return is_ours and getattr(self.provider, "_answers_from_memory", False)
+    @property
+    def lists_from_memory(self) -> bool:
+        return placement_of_listing(self.provider) is not Placement.ON_LOOP
 
     def is_settled(self) -> bool:
         # Another thread can see it open a moment before it has its status.
@@ -186,15 +185,8 @@ class ProviderRunner(PluginRunner):
             return
         threads = ThreadPool(name, settings.max_concurrency)
         if callable(method := getattr(provider, "track_batch", None)):
-            accept = getattr(provider, "_accept", None)  # With this, it says what kinds it takes.
-            kinds = provider.kinds if accept and hasattr(provider, "kinds") else ("tracking",)
-            sink = Sink(
-                for_batches(method, threads),
-                threads,
-                True,
-                kinds,
-                accept if "feature" in kinds else None,
-            )
+            kinds = ("tracking",) if provider._accept is None else KINDS
+            sink = Sink(for_batches(method, threads), threads, True, kinds, provider._accept)
         elif callable(method := getattr(provider, "track", None)):
             track = awaitable(method, threads)
 

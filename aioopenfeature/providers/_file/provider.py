@@ -40,7 +40,7 @@ class FileProvider(Provider):
     """
 
     name = "File Provider"
-    _answers_from_memory = True
+    answers_from_memory = True
 
     def __init__(
         self,

@@ -39,6 +39,8 @@ class GoFeatureFlagProvider(OFREPProvider):
     """
 
     name = "GO Feature Flag Provider"
+    #: True with `in_process`.
+    answers_from_memory = False
 
     _EXTRA = "go-feature-flag"
     _URL_SETTING = "endpoint"
@@ -71,9 +73,9 @@ class GoFeatureFlagProvider(OFREPProvider):
             with needs_extra(self._EXTRA, "GoFeatureFlagProvider(in_process=True)"):
                 from aioopenfeature.providers._goff import relay_flags as _relay_flags
             self._local = _relay_flags.RelayFlags(self, self._http, self._timeout, interval)
-            self.kinds = KINDS  # So `track_batch` gets exposures too.
+            self.kinds = KINDS
             self._accept = self._is_for_the_relay
-            self._answers_from_memory = True
+            self.answers_from_memory = True
 
     @property
     def effective_delivery(self) -> Delivery:
@@ -121,6 +123,9 @@ class GoFeatureFlagProvider(OFREPProvider):
     async def track_batch(self, events: Sequence[Event]) -> None:
         """Post a batch to the relay's collector."""
         await self._collector.export(events)
+
+    def _stop_remote_exposures(self) -> None:
+        self._in_bulk = True  # The relay records an exposure for any other evaluation.
 
     def _not_ready(self) -> NoReturn:
         raise ProviderNotReadyError(f"{self.name} has no flags from {self._http.origin} yet")

@@ -100,7 +100,8 @@ class MultiProvider(CompositeProvider):
         self._members = members
 
     @property
-    def _answers_from_memory(self) -> bool:
+    def answers_from_memory(self) -> bool:  # type: ignore[override]
+        """True if neither a child nor the strategy ever waits."""
         return not self._may_wait and self._are_instant()
 
     def _are_instant(self) -> bool:

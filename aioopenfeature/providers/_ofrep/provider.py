@@ -45,6 +45,7 @@ class OFREPProvider(Provider):
     """
 
     name = "OFREP Provider"
+    answers_from_memory: bool | None = False
 
     _EXTRA = "ofrep"
     _URL_SETTING = "base_url"
