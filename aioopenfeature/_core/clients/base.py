@@ -297,12 +297,17 @@ class BaseClient:
         return holds
 
     def record_exposure(
-        self, details: FlagEvaluationDetails[Any], evaluation_context: ContextLike | None = None
+        self,
+        details: FlagEvaluationDetails[Any],
+        evaluation_context: ContextLike | None = None,
+        *,
+        timestamp: datetime | None = None,
     ) -> None:
-        """Record now that a user saw what an earlier evaluation gave. It never waits.
+        """Record that a user saw what an earlier evaluation gave. It never waits.
 
         Use it after `get_all_details`, or `FlagEvaluationOptions(record_exposure=False)`. Pass the
-        context that the evaluation had.
+        context that the evaluation had. `timestamp` is when the user saw it, if that was not now,
+        and a naive one is in UTC.
         """
         runtime = self._runtime
         if not runtime.is_running():
@@ -310,13 +315,15 @@ class BaseClient:
         dispatcher, route = runtime.dispatcher, runtime.registry.route(self._domain)
         try:
             details = read_answer(details)
+            seen_at_ns = None if timestamp is None else read_time(timestamp)
         except (TypeError, ValueError) as error:
             for lane in route.exposure_lanes:
                 lane.refuse(f"invalid exposure: {error}")
             return
         if route.exposure_lanes:
             context, name = self._merged_context(evaluation_context), route.provider.metadata.name
-            dispatcher.expose(details, context, self._domain, name, route.exposure_lanes)
+            lanes = route.exposure_lanes
+            dispatcher.expose(details, context, self._domain, name, lanes, seen_at_ns)
 
     # Its context, hooks and handlers.
 
