@@ -10,7 +10,6 @@ from enum import Enum, auto
 from pathlib import Path
 from time import monotonic, time
 
-from anyio.lowlevel import checkpoint
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -19,19 +18,16 @@ from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.counting.ledger import Ledger, Loss, Watch
-from aioopenfeature._delivery.entries import FLAT_FROM, Entry, WholeEntry, events_of, flat_entry
+from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.outcomes.decision import Policy
 from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkHealth, SinkState
 from aioopenfeature._delivery.store import MemoryStore, Store, by_number
 from aioopenfeature._model.events import Event
-from aioopenfeature._wire.lazy_events import LazyEvents, is_lazy_reader
 
 #: No queue is this long. Python compares it faster than a larger number.
 NEVER = 2**30 - 1
 #: Freeing more events than this at once would hold up the loop.
 FREE_AT_ONCE = 2500
-#: So would building more than this from their flat entries.
-_BUILD_AT_ONCE = 1000
 
 
 class Sink(Struct, frozen=True):
@@ -52,17 +48,7 @@ def for_batches(
 ) -> Callable[[list[Entry]], Awaitable[object]]:
     """Make a `Sink.send` of a plugin's `def` or `async def` that takes a list of events."""
     call = awaitable(method, threads)
-    if is_lazy_reader(method):
-        return lambda entries: call(LazyEvents(entries))
-
-    async def send(entries: list[Entry]) -> object:
-        events = events_of(entries[:_BUILD_AT_ONCE])
-        while len(events) < len(entries):
-            await checkpoint()
-            events += events_of(entries[len(events) : len(events) + _BUILD_AT_ONCE])
-        return await call(events)
-
-    return send
+    return lambda entries: call([entry.event for entry in entries])
 
 
 class LaneState(Enum):
@@ -159,9 +145,9 @@ class Lane:
             if self.policy.durable:
                 ledger.note_caller()
             ledger.last_number = number = ledger.last_number + 1
-            if not (pending := store.pending):
+            if not store.pending:
                 ledger.pending_since = time()
-            entry = (WholeEntry if pending < FLAT_FROM else flat_entry)(number, size, event)
+            entry = Entry(number, size, event)
             if self._is_accepting and not self._waiters and store.append(entry):
                 if not store.is_crowded:
                     if len(store.ready) >= self.wake_at:

@@ -8,7 +8,7 @@ from itertools import chain, product, repeat
 from numbers import Integral
 from operator import add
 from time import time_ns
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from uuid import UUID
 
 from msgspec import Struct, field, structs
@@ -32,6 +32,7 @@ from aioopenfeature._model.structure import (
     as_details,
     check_context,
 )
+from aioopenfeature._model.text import known_text, lazy_text
 from aioopenfeature.errors import ErrorCode
 
 #: The variation of an evaluation that put the user in no arm: a failure, or a disabled flag.
@@ -54,11 +55,16 @@ class _Ids:
         self.renew()
 
     def renew(self) -> None:
-        # Counting by joining ready-made digits takes a third of the time of formatting a number.
-        digits = [f"{byte:02x}" for byte in range(256)]
-        # Only the last pair of digits is added for each id. No step of this runs Python code.
-        heads = map("".join, product([os.urandom(10).hex()], *[digits] * 5))
-        self.stream = chain.from_iterable(map(map, repeat(add), map(repeat, heads), repeat(digits)))
+        """Begin a new series of ids. A forked child does this, so as not to repeat its parent's."""
+        # Joining ready-made pairs of digits takes a third of the time of formatting a number. The
+        # stream is made of built-in iterators, because two threads cannot share a generator.
+        pairs = [f"{byte:02x}" for byte in range(256)]
+        random_part = os.urandom(10).hex()
+        # A head is an id without its last pair of digits, and so it begins a run of 256 ids.
+        heads = map("".join, product([random_part], pairs, pairs, pairs, pairs, pairs))
+        # Each run is `map(add, repeat(head), pairs)`.
+        runs = map(map, repeat(add), map(repeat, heads), repeat(pairs))
+        self.stream = chain.from_iterable(runs)
 
 
 ids = _Ids()
@@ -70,19 +76,30 @@ def _new_id() -> str:
 
 def read_id(given: object) -> str:
     """Give a caller's own event id as text. Raises `ValueError`, which names the cause."""
-    if isinstance(given, str):
-        text = str.__str__(given)
-    elif isinstance(given, UUID):
-        text = str(given)
-    elif isinstance(given, Integral) and not isinstance(given, bool):
-        text = str(min(abs(int(given)), 10**MAX_ID_LENGTH) * (-1 if int(given) < 0 else 1))
-    else:
+    try:
+        text = _id_text(given)
+    except Exception as error:  # A lazy object runs the application's code when it is read.
+        raise ValueError(f"its event_id raised {type(error).__name__}") from None
+    if text is None:
         raise ValueError(f"its event_id is a {type(given).__name__}, not text, an int or a UUID")
     if len(text) > MAX_ID_LENGTH:
         raise ValueError(f"its event_id is too long: the limit is {MAX_ID_LENGTH} characters")
     if not text.strip():
         raise ValueError("its event_id is empty")
     return clean_text(text)
+
+
+def _id_text(given: object) -> str | None:
+    if type(given) is str:
+        return given
+    if isinstance(given, UUID):
+        return str(given)
+    if isinstance(given, Integral) and not isinstance(given, bool):
+        # Python refuses to write a vast integer, so one that is too long anyway is capped first.
+        too_long = 10**MAX_ID_LENGTH
+        return str(max(-too_long, min(int(given), too_long)))
+    text = known_text(given)
+    return lazy_text(given) if text is None else text
 
 
 def read_time(given: object) -> int:
@@ -92,20 +109,24 @@ def read_time(given: object) -> int:
     try:
         aware = given.replace(tzinfo=UTC) if given.utcoffset() is None else given.astimezone(UTC)
         return int((aware - _EPOCH) // timedelta(microseconds=1)) * 1000
-    except Exception:  # Such as pandas' NaT, or a time that is before the year 1 in UTC.
+    except Exception:  # It may be pandas' NaT, or a time that is before the year 1 in UTC.
         raise ValueError("its timestamp is not a time that UTC can express") from None
 
 
 def _name(given: object) -> str:
     if type(given) is str and given:
         return given
-    if (name := as_name(given)) is None:
+    name = as_name(given)
+    if name is None:
         raise TypeError("it must be a string that is not empty")
     return name
 
 
 def _text(given: object) -> str:
-    return given if isinstance(given, str) else _name(given)
+    # `isinstance` would let a proxy for a string through, which no encoder can write.
+    if issubclass(type(given), str):
+        return cast(str, given)
+    return _name(given)
 
 
 def _details(given: object) -> TrackingEventDetails:
@@ -198,12 +219,8 @@ class _Event(Struct, frozen=True, gc=False, kw_only=True):
         """Estimate its bytes in memory. A shared part counts each time that it appears."""
         raise NotImplementedError
 
-    @property
-    def _size(self) -> int:
-        return self._measure()
-
     def _bare(self) -> Self:
-        """Return this event without what the garbage collector tracks: its context and details."""
+        """Return this event without its context and details, for code that has encoded those."""
         return structs.replace(self, context=NO_CONTEXT)
 
     def _wire(self) -> Struct:
@@ -262,12 +279,13 @@ class TrackingEvent(_Event, frozen=True, gc=False):
 
     def _wire(self) -> _TrackingWire:
         context = self.context
-        attributes, user = context._fields.copy(), context._targeting_key or ""
+        user = context._targeting_key or ""
+        attributes = context._fields.copy()
         attributes["targetingKey"] = user
         details = self.details._fields
-        if (value := self.details._value) is not None:
+        if self.details._value is not None:
             details = details.copy()
-            details["value"] = value
+            details["value"] = self.details._value
         milliseconds = self._time_ns // 1_000_000
         return _TrackingWire(
             "tracking",
@@ -283,7 +301,7 @@ class TrackingEvent(_Event, frozen=True, gc=False):
 
 
 class _Assigned(_Event, frozen=True, gc=False, kw_only=True):
-    # A class of its own, because that is how msgspec makes only some fields keyword-only.
+    # This is a class of its own, because that is how msgspec makes only some fields keyword-only.
     split: Split | None = None
     #: The instance's `exposure_attributes`: those of the context that the wire form holds.
     _attribute_names: tuple[str, ...] = ()
@@ -312,40 +330,45 @@ class ExposureEvent(_Assigned, frozen=True, gc=False):
         size = _EVENT_BYTES + text + len(context._targeting_key or "") + context._size
         if self.flag_metadata:
             size += size_of(self.flag_metadata)
-        if (split := self.split) is not None:
-            size += split.weights.size + len(split.unit or "")  # type: ignore[attr-defined]
-        return size if type(self.value) is bool else size + size_of(self.value)
+        if self.split is not None:
+            size += self.split._measure()
+        if type(self.value) is not bool:
+            size += size_of(self.value)
+        return size
 
     def _assignment(self) -> dict[str, Any]:
-        assignment: dict[str, Any] = {"reason": str(self.reason)} if self.reason else {}
-        if (split := self.split) is not None:
-            assignment["weights"] = split.weights
-            if split.unit is not None:
-                assignment["unit"] = split.unit
+        assignment: dict[str, Any] = {}
+        if self.reason:
+            assignment["reason"] = str(self.reason)
+        if self.split is not None:
+            assignment["weights"] = self.split.weights
+            if self.split.unit is not None:
+                assignment["unit"] = self.split.unit
         if self._attribute_names:
             fields = self.context._fields
-            if found := {name: fields[name] for name in self._attribute_names if name in fields}:
-                assignment["attributes"] = found
+            attributes = {name: fields[name] for name in self._attribute_names if name in fields}
+            if attributes:
+                assignment["attributes"] = attributes
         return assignment
 
     def _wire(self) -> ExposureWire:
-        anonymous = self.context._fields.get("anonymous") is True
+        is_anonymous = self.context._fields.get("anonymous") is True
         version = self.flag_metadata.get("version")
         milliseconds = self._time_ns // 1_000_000
         return ExposureWire(
-            "feature",
-            "anonymousUser" if anonymous else "user",
-            self.context._targeting_key or "",
-            milliseconds // 1000,
-            self.flag_key,
-            self._variation,
-            self.value,
-            self.error_code is not None,
-            "" if version is None else str(version),
-            "SERVER",
-            self.id,
-            milliseconds,
-            self._assignment(),
+            kind="feature",
+            contextKind="anonymousUser" if is_anonymous else "user",
+            userKey=self.context._targeting_key or "",
+            creationDate=milliseconds // 1000,
+            key=self.flag_key,
+            variation=self._variation,
+            value=self.value,
+            default=self.error_code is not None,
+            version="" if version is None else str(version),
+            source="SERVER",
+            eventId=self.id,
+            creationDateMs=milliseconds,
+            assignment=self._assignment(),
         )
 
 

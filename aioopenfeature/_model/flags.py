@@ -61,18 +61,22 @@ def no_metadata() -> Mapping[str, Any]:
 
 
 class _Details(Struct, frozen=True, kw_only=True):
-    #: Set if chance chose the variant. It is the last field, and takes no part in equality.
+    #: Set if chance chose the variant. It takes no part in equality.
     split: Split | None = None
+
+    def _compared_fields(self) -> tuple[Any, ...]:
+        return astuple(self)[:-1]  # `split` is keyword-only, so msgspec puts it last.
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return astuple(self)[:-1] == astuple(other)[:-1]
+        return self._compared_fields() == other._compared_fields()
 
+    # A struct's own `!=` would compare every field. This one gives the opposite of `==`.
     __ne__ = object.__ne__
 
     def __hash__(self) -> int:
-        return hash(astuple(self)[:-1])
+        return hash(self._compared_fields())
 
 
 class FlagEvaluationDetails(_Details, Generic[T_co], frozen=True):

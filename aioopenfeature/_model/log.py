@@ -8,32 +8,40 @@ logger = logging.getLogger("aioopenfeature")
 
 
 class Throttle:
-    """Lets each kind of message through once in `interval` seconds, in bounded memory."""
+    """Lets each kind of message through once in `interval` seconds, in bounded memory.
 
-    __slots__ = ("_interval", "_kinds", "_next")
+    While as many as `kinds` different kinds are being held back, no new kind gets through.
+    """
+
+    __slots__ = ("_allowed_at", "_interval", "_most_kinds")
 
     def __init__(self, interval: float = 60.0, kinds: int = 32) -> None:
         self._interval = interval
-        self._kinds = kinds
-        self._next: dict[Hashable, float] = {}
+        self._most_kinds = kinds
+        #: When each kind that has been let through may come again.
+        self._allowed_at: dict[Hashable, float] = {}
 
     def allows(self, kind: Hashable) -> bool:
         now = monotonic()
-        if self._next.get(kind, now) > now:
+        if self._allowed_at.get(kind, now) > now:
             return False
-        if len(self._next) >= self._kinds:
-            self._next = {k: due for k, due in self._next.copy().items() if due > now}
-            if len(self._next) >= self._kinds:
+        if len(self._allowed_at) >= self._most_kinds:
+            self._forget_expired(now)
+            if len(self._allowed_at) >= self._most_kinds:
                 return False
-        self._next[kind] = now + self._interval
+        self._allowed_at[kind] = now + self._interval
         return True
+
+    def _forget_expired(self, now: float) -> None:
+        known = self._allowed_at.copy()  # Another thread may add to it meanwhile.
+        self._allowed_at = {kind: when for kind, when in known.items() if when > now}
 
     def warn(self, kind: Hashable, message: str, *args: object) -> None:
         if self.allows(kind):
             logger.warning(message, *args)
 
     def reset(self) -> None:
-        self._next = {}
+        self._allowed_at = {}
 
 
 #: For odd values, which are met while a context is built, before any instance sees it.

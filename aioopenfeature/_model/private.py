@@ -16,12 +16,16 @@ class PrivateAttributes:
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = frozenset(names)
-        paths: dict[str, list[str]] = {}
+        # "a.b.c" may be the key "b.c" inside "a", or the key "c" inside "a.b".
+        names_inside: dict[str, list[str]] = {}
         for name in self._names:
-            for dot in (index for index, character in enumerate(name) if character == "."):
-                paths.setdefault(name[:dot], []).append(name[dot + 1 :])
-        self._inner = {key: PrivateAttributes(rest) for key, rest in paths.items()}
-        self._keys = self._names.union(paths)
+            for index, character in enumerate(name):
+                if character == ".":
+                    names_inside.setdefault(name[:index], []).append(name[index + 1 :])
+        #: What to remove from the value of each key that a dotted name leads into.
+        self._inner = {key: PrivateAttributes(names) for key, names in names_inside.items()}
+        #: The keys that are removed or led into. A mapping that has none of them is left alone.
+        self._keys = self._names.union(names_inside)
 
     def paths(self) -> "PrivateAttributes":
         """Return only the names that have a dot."""
@@ -30,17 +34,18 @@ class PrivateAttributes:
     def remove_from(self, structure: S) -> S:
         if self._keys.isdisjoint(structure._fields):
             return structure
-        sizes: list[int] = []
-        kept = self._from_mapping(structure._fields, sizes)
-        size = max(structure._size - sum(sizes), 0)
-        return structure._of(structure._primary, kept, structure._problem, size, structure._is_flat)
+        removed_sizes: list[int] = []
+        kept = self._from_mapping(structure._fields, removed_sizes)
+        size = max(structure._size - sum(removed_sizes), 0)
+        return structure._of(structure._special, kept, structure._problem, size, structure._is_flat)
 
     def _from_mapping(self, mapping: dict[str, Any], sizes: list[int]) -> dict[str, Any]:
         """Copy a mapping without these names, adding the size of each removed field to `sizes`."""
         kept = dict(mapping)
         for key in self._keys.intersection(mapping):
             if key in self._names:
-                sizes.append(ITEM_BYTES + len(key) + size_of(kept.pop(key)))
+                removed = kept.pop(key)
+                sizes.append(ITEM_BYTES + len(key) + size_of(removed))
             else:
                 kept[key] = self._inner[key]._from_value(kept[key], sizes)
         return kept

@@ -19,8 +19,9 @@ class _Weights(FrozenDict):
         if not isinstance(given, Mapping):
             raise TypeError(f"a split's weights must be a mapping, not a {type(given).__name__}")
         super().__init__(freeze_mapping(given, "a split's weights"))
-        numbers = all(type(weight) in (int, float) for weight in self.values())
-        if not numbers or len(self) != len(given):
+        are_numbers = all(type(weight) in (int, float) for weight in self.values())
+        are_all_kept = len(self) == len(given)  # A snapshot leaves out what it cannot carry.
+        if not (are_numbers and are_all_kept):
             raise TypeError("a split's weights must give each variant one number")
         if not any(self.values()) or not all(0 <= weight < inf for weight in self.values()):
             raise ValueError("a split's weights must be finite, 0 or more, and not all 0")
@@ -51,3 +52,9 @@ class Split(Struct, frozen=True, gc=False):
             force_setattr(self, "weights", _Weights(self.weights))
         if self.unit is not None and type(self.unit) is not str:
             raise TypeError(f"a split's unit must be text, not a {type(self.unit).__name__}")
+
+    def _measure(self) -> int:
+        """Estimate its bytes in memory."""
+        weights: Any = self.weights  # `__post_init__` has made them `_Weights`.
+        size: int = weights.size
+        return size + len(self.unit or "")

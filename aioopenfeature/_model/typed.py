@@ -29,6 +29,10 @@ def _is_record(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or attrs.has(kind) or issubclass(kind, msgspec.Struct)
 
 
+def _is_enum_with_floats(kind: type) -> bool:
+    return issubclass(kind, Enum) and any(type(member.value) is float for member in kind)
+
+
 def as_flag_value(value: Any) -> Any:
     """Give an `Enum` or a model as the data that a provider would serve. The rest is unchanged."""
     kind = type(value)
@@ -42,16 +46,21 @@ def as_flag_value(value: Any) -> Any:
 
 
 def _build(kind: Any, value: Any) -> Any:
+    """Make an instance of an `Enum` or a model from a provider's value."""
     if issubclass(kind, Enum):
         return kind(value)
     data = plain_copy(value)
-    if _is_pydantic(kind):  # As JSON, or a strict model would take no date, tuple or Enum.
+    if _is_pydantic(kind):
+        # A strict model takes text for a date, or a list for a tuple, only when it reads JSON.
         return kind.__pydantic_validator__.validate_json(msgspec.json.encode(data))
-    return kind.parse_obj(data) if _is_pydantic_1(kind) else msgspec.convert(data, kind)
+    if _is_pydantic_1(kind):
+        return kind.parse_obj(data)
+    return msgspec.convert(data, kind)
 
 
 def _key(given: str | Enum) -> str:
-    if (key := as_name(given)) is None:
+    key = as_name(given)
+    if key is None:
         raise TypeError(f"a flag's key must be a string that is not empty, not {given!r}")
     return key
 
@@ -87,9 +96,8 @@ class Flag(Generic[T_co]):
                 f"Enum of those, or an instance of a model, not a {type(plain).__name__}"
             )
         flag_type = type_of(plain)
-        if issubclass(kind, Enum) and type(plain) is int:
-            has_floats = any(type(member.value) is float for member in kind)
-            flag_type = FlagType.FLOAT if has_floats else flag_type
+        if type(plain) is int and _is_enum_with_floats(kind):
+            flag_type = FlagType.FLOAT  # The provider may serve any member, not only the default.
         object.__setattr__(self, "_type", flag_type)
         object.__setattr__(self, "_plain_default", plain)
 

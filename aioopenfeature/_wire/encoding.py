@@ -7,7 +7,6 @@ import msgspec
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.snapshot import to_plain
-from aioopenfeature._wire.lazy_events import LazyEvents
 from aioopenfeature.errors import BatchTooLargeError, PartialError
 
 #: Events in one call of msgspec, which holds the GIL throughout. Their dicts also stay below the
@@ -46,8 +45,8 @@ def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
 
 def encode_in_steps(events: Sequence[Event], max_bytes: int) -> Iterator[bytes]:
     """Give what `encode_lines` does, a few events at a time. Any step may raise as that does."""
-    are_small = isinstance(events, LazyEvents) and events.largest_size() <= max_bytes
-    if not are_small and (unfit := [one for one in events if is_plainly_over(one, max_bytes)]):
+    unfit = [event for event in events if is_plainly_over(event, max_bytes)]
+    if unfit:
         raise _too_large(events, unfit, max_bytes)
     too_large: list[Event] = []
     for start in range(0, len(events), _STEP):

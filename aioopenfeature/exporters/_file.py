@@ -12,7 +12,6 @@ from aioopenfeature._contracts.checks import check_count, check_seconds, check_t
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
-from aioopenfeature._wire.lazy_events import reads_lazily
 from aioopenfeature.errors import RetryableError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format
 from aioopenfeature.exporters._files.names import Names
@@ -91,7 +90,6 @@ class FileExporter(Exporter):
             raise OSError(error.errno, self._explain(error)) from error
         self._checked = True
 
-    @reads_lazily
     async def export(self, events: Sequence[Event]) -> None:
         stored: list[bytes] = []
         await self._thread.run(self._write, events, stored)

@@ -17,7 +17,6 @@ from aioopenfeature._model.snapshot import freeze_mapping
 from aioopenfeature._wire.encoding import encode, encode_in_steps
 from aioopenfeature._wire.http import HttpClient
 from aioopenfeature._wire.http_headers import Headers
-from aioopenfeature._wire.lazy_events import reads_lazily
 from aioopenfeature.errors import BatchRejectedError, BatchTooLargeError, RetryableError
 
 _SIGNATURE = "X-Hub-Signature-256"
@@ -73,7 +72,6 @@ class WebhookExporter(Exporter):
     async def close(self) -> None:
         await self._http.close()
 
-    @reads_lazily
     async def export(self, events: Sequence[Event]) -> None:
         async with self._encoding:  # One batch at a time, so that the first leaves soonest.
             body, headers = await self._request(events)

@@ -1,17 +1,16 @@
-"""A long queue packs its events. They must not change, and the collector must skip them."""
+"""Events come out of a queue, or a spool, exactly as they went in."""
 
-import gc
 import json
 from datetime import UTC, date, datetime
 
 import pytest
 
 from aioopenfeature import Delivery, EvaluationContext, Exporter, OpenFeature, TrackingEventDetails
-from aioopenfeature._delivery.entries import FLAT_FROM
 from aioopenfeature.exporters import FileExporter
 
 pytestmark = pytest.mark.anyio
 
+LONG = 2000
 VALUES = [
     *(None, True, 0, -(2**63), 2**64 - 1, 10**400, 1.0, -0.0, 1e16, 5e-324, 0.1 + 0.2),
     *(float("nan"), float("inf"), "", "é\n\0\u2028😀", "\ud800", "x" * 20_000, "2026-01-02"),
@@ -38,9 +37,9 @@ def noting(made):
 
 
 def track_odd_events(api):
-    """Queue each value in each place, behind enough events to be packed."""
+    """Queue each value in each place, at the end of a long queue."""
     client = api.get_client("shop")
-    for number in range(FLAT_FROM):
+    for number in range(LONG):
         client.track_nowait("filler", EvaluationContext(number))
     for value in VALUES:
         client.track_nowait("context", EvaluationContext("u", {"k": value}))
@@ -67,17 +66,6 @@ async def test_events_come_out_of_a_spool_as_they_went_in(tmp_path):
     assert sorted(map(repr, sink.events)) == sorted(made)
 
 
-async def test_the_collector_does_not_walk_a_long_queue():
-    async with OpenFeature(exporters=[Keeper()]) as api:
-        client, counts = api.get_client(), []
-        for _ in range(2):
-            for number in range(FLAT_FROM):
-                client.track_nowait("buy", EvaluationContext(number, {"plan": "pro"}), {"value": 1})
-            gc.collect()
-            counts.append(len(gc.get_objects()))
-    assert counts[1] - counts[0] < FLAT_FROM / 10
-
-
 async def test_a_subclass_of_a_built_in_exporter_is_given_a_list(tmp_path):
     kinds = set()
 
@@ -87,10 +75,10 @@ async def test_a_subclass_of_a_built_in_exporter_is_given_a_list(tmp_path):
             await super().export(events)
 
     async with OpenFeature(exporters=[Mine(tmp_path)]) as api:
-        for number in range(FLAT_FROM + 500):
+        for number in range(LONG + 500):
             api.get_client().track_nowait("buy", EvaluationContext(number))
     lines = [line for path in tmp_path.glob("*.jsonl") for line in path.read_text().splitlines()]
-    assert [json.loads(line)["userKey"] for line in lines] == list(map(str, range(FLAT_FROM + 500)))
+    assert [json.loads(line)["userKey"] for line in lines] == list(map(str, range(LONG + 500)))
     assert kinds == {list}
 
 
@@ -115,16 +103,3 @@ async def test_a_repeated_call_sees_each_context_that_has_changed_since():
         {"api": 2, "client": 1, "call": 1},
         {"api": 2, "client": 1, "call": 2},
     ]
-
-
-async def test_the_collector_does_not_walk_the_batches_that_a_sink_holds():
-    async with OpenFeature(exporters=[sink := Keeper()]) as api:
-        client = api.get_client()
-        for number in range(FLAT_FROM + 3):
-            details = {"value": number, "items": [1]} if number % 2 else {"value": number}
-            client.track_nowait("buy", EvaluationContext(number, {"plan": "pro"}), details)
-    rebuilt = sorted(sink.events, key=lambda event: event.details.value)[FLAT_FROM:]
-    parts = [part for event in rebuilt for part in (event.context, event.details)]
-    assert [gc.is_tracked(part) for part in parts] == [False] * 6
-    gc.collect()
-    assert [dict(event.details.attributes) for event in rebuilt] == [{}, {"items": (1,)}, {}]

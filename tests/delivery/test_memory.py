@@ -1,4 +1,4 @@
-"""What queued events cost: their bytes are bounded, and the garbage collector does not see them."""
+"""What queued events cost, in bytes and in work for the garbage collector."""
 
 import gc
 import tracemalloc
@@ -159,23 +159,24 @@ def experiment(**metadata):
 
 
 @on_one_loop
-@pytest.mark.parametrize("metadata", [{}, {"version": 2}])
-async def test_a_long_queue_adds_nothing_for_the_garbage_collector(metadata, anyio_backend):
-    def tracked_objects():
-        provider.contexts.clear()
+async def test_a_queued_event_takes_under_a_kilobyte_and_few_objects(anyio_backend, peak_megabytes):
+    def usage():
         gc.collect()
-        return len(gc.get_objects())
+        return tracemalloc.get_traced_memory()[0], len(gc.get_objects())
 
     store = Store(stalled=True, delivery=Delivery(max_concurrency=1))
-    async with OpenFeature(
-        provider := experiment(**metadata), exporters=[store], shutdown_timeout=0
-    ) as api:
-        for number in range(7000):
-            if number == 2000:
-                before = tracked_objects()
-            await evaluate_and_track(api.get_client(), number, {"plan": "pro", "seats": 3})
-        assert counts(api) == (0, 0, 0, 14_000)
-        assert tracked_objects() - before < 500
+    async with OpenFeature(exporters=[store], shutdown_timeout=0) as api:
+        client = api.get_client()
+        bytes_before, objects_before = usage()
+        for number in range(5000):
+            context = EvaluationContext(f"user-{number}", {"plan": "pro", "country": "DE"})
+            await client.track("buy", context, TrackingEventDetails(9.5, {"currency": "EUR"}))
+        bytes_after, objects_after = usage()
+        assert counts(api) == (0, 0, 0, 5000)
+    assert (bytes_after - bytes_before) / 5000 < 1024
+    # The collector tracks the context and the details, and from Python 3.14 their dicts too.
+    tracked = 4 if gc.is_tracked({"plan": "pro"}) else 2
+    assert (objects_after - objects_before) / 5000 < tracked + 0.5
 
 
 @on_one_loop
@@ -191,7 +192,6 @@ async def test_events_from_deep_in_a_queue_equal_those_that_were_made(anyio_back
             await evaluate_and_track(api.get_client("shop"), number, {"plan": "a", "b": [{"c": 1}]})
         store.release()
     by_id = {event.id: event for event in store.events}
-    assert by_id[made[-1].id] is not made[-1]
     for event in made:
         rebuilt = by_id[event.id]
         assert (rebuilt, repr(rebuilt), rebuilt.to_dict()) == (event, repr(event), event.to_dict())

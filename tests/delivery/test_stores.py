@@ -6,7 +6,7 @@ import pytest
 
 from aioopenfeature import Delivery, TrackingEvent, TrackingEventDetails
 from aioopenfeature._delivery.counting.ledger import Ledger
-from aioopenfeature._delivery.entries import WholeEntry
+from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.spool.store import SpoolStore
 from aioopenfeature._delivery.store import MemoryStore
 from tests.support.sinks import USER
@@ -33,7 +33,7 @@ class Driver:
         for name in names:
             self.ledger.last_number += 1
             event = TrackingEvent(name, TrackingEventDetails(1), context=USER)
-            answers.append(self.store.append(WholeEntry(self.ledger.last_number, size, event)))
+            answers.append(self.store.append(Entry(self.ledger.last_number, size, event)))
         return answers
 
     def wait_for(self, count):

@@ -9,5 +9,5 @@ async def record(folder, act, provider=None, **options):
     async with OpenFeature(provider, exporters=[collector, FileExporter(folder)], **options) as api:
         await act(api.get_client())
     written = sorted(lines_in(folder), key=lambda line: line["eventId"])
-    assert written == [event.to_dict() for event in collector.events]
+    assert written == [e.to_dict() for e in sorted(collector.events, key=lambda e: e.id)]
     return collector.events

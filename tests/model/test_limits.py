@@ -89,8 +89,8 @@ async def test_the_size_counts_text_wherever_and_however_often_it_appears(wrap):
         )
         await api.get_client().get_object_value("flag", [wrap(text)] * 3)
     tracked, exposure = sink.events
-    assert 2_030_000 < tracked._size < 2_100_000
-    assert 40_000 < exposure._size < 42_000
+    assert 2_030_000 < tracked._measure() < 2_100_000
+    assert 40_000 < exposure._measure() < 42_000
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ UNFIT = {
     "unknown type complex": 1j,
     "unknown type generator": (n for n in range(2)),
     "unknown type type": Box,
-    "unknown type timedelta": [1, timedelta(1)],
+    "unknown type ellipsis": [1, ...],
     "a cycle": cycle([], list.append),
     "a cycle)": cycle(Box(None), lambda box, item: setattr(box, "item", {"in": item})),
     "nested past 32": nested(500, lambda x: {"k": x}),
