@@ -68,12 +68,14 @@ async def drain(
     with _signals() as interrupted:
         async with running(api):
             settled, moved_at = 0, monotonic()
-            while not interrupted and (
-                busy := [s for s in sinks if not (s.is_done() or refusals[s.name].is_total())]
-            ):
+            while not interrupted:
+                busy = [s for s in sinks if not (s.is_done() or refusals[s.name].is_total())]
+                if not busy:
+                    break
                 stats = api.stats().values()
                 total = sum(one.submitted for one in stats)
-                if settled != (settled := total - sum(one.pending for one in stats)):
+                settled_before, settled = settled, total - sum(one.pending for one in stats)
+                if settled != settled_before:
                     moved_at = monotonic()
                 elif monotonic() - moved_at > timeout:
                     break

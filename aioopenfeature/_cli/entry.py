@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -23,12 +24,16 @@ examples:
 
 `aioopenfeature COMMAND --help` has each command's options.
 """
-_SDK_ERRORS = tuple(
-    kind for kind in map(vars(errors).get, errors.__all__) if kind and issubclass(kind, Exception)
-)
+_NAMED_IN_ERRORS = [getattr(errors, name) for name in errors.__all__]
+_SDK_ERRORS = [kind for kind in _NAMED_IN_ERRORS if issubclass(kind, Exception)]
 #: What a user's mistake raises. Anything else is a bug, and keeps its traceback.
 _MISTAKES = (Failure, ValueError, TypeError, OSError, ImportError, *_SDK_ERRORS)
-_FAILED, _MISUSED, _INTERRUPTED, _READER_GONE = 1, 2, 130, 141
+
+# Exit statuses. The last two are those that a shell gives for SIGINT and SIGPIPE.
+_FAILED = 1
+_MISUSED = 2
+_INTERRUPTED = 130
+_READER_GONE = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,18 +48,11 @@ class _Command(_Parser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         arguments, strays = super().parse_known_args(args, namespace)
         if strays:
-            meant = f"--{strays[0]}"
-            hint = f"; did you mean {meant}?" if self._has_option(meant) else ""
+            meant = f"--{strays[0]}"  # As in `spool drain`, for `spool --drain`.
+            options = re.findall(r"--[\w-]+", self.format_help())
+            hint = f"; did you mean {meant}?" if meant in options else ""
             self.error(f"unrecognized arguments: {' '.join(strays)}{hint}")
         return arguments, strays
-
-    def _has_option(self, option: str) -> bool:
-        """argparse does not list a parser's options, but it refuses to add one twice."""
-        try:
-            self.add_argument(option, dest="unused")
-        except argparse.ArgumentError:
-            return True
-        return False
 
 
 class _Version(argparse.Action):
@@ -86,7 +84,8 @@ def _command_first(argv: Sequence[str]) -> list[str]:
     at = 0
     while at < len(argv) and argv[at].partition("=")[0] in _SHARED:
         at += 2 if argv[at] in ("-c", "--config") else 1
-    return [*argv[at : at + 1], *argv[:at], *argv[at + 1 :]]
+    shared, command, rest = argv[:at], argv[at : at + 1], argv[at + 1 :]
+    return [*command, *shared, *rest]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
