@@ -7,17 +7,16 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from openfeature import event, exception
+from openfeature import exception
 from openfeature.flag_evaluation import FlagResolutionDetails
 from openfeature.provider import AbstractProvider, Metadata
 
-from aioopenfeature._bridge.convert import to_official_event, to_official_resolution
+from aioopenfeature._bridge.convert import to_official_resolution
 from aioopenfeature._concurrency.loop import running
-from aioopenfeature._model.status import EventDetails, ProviderEvent, ProviderStatus
+from aioopenfeature._model.status import ProviderEvent, ProviderStatus
+from aioopenfeature.bridge._official_status import StatusRelay
 
 Answer = FlagResolutionDetails[Any]
-
-_READY = ProviderEvent.PROVIDER_READY
 
 
 def _blocking(method: str) -> Callable[..., Answer]:
@@ -41,17 +40,14 @@ def _awaited(method: str) -> Callable[..., Coroutine[Any, Any, Answer]]:
 
 
 class InstanceProvider(AbstractProvider):
-    """It is never NOT_READY, since the official SDK would then keep back the calls that start an
-    instance, or wait for its start. Other statuses are passed on.
-    """
+    """Answers the official SDK's sync calls with one client, and its async calls with the other."""
 
     def __init__(self, client: Any, sync_client: Any) -> None:
         super().__init__()
         self._client, self._sync_client = client, sync_client
-        self._handlers = {kind: partial(self._relay, kind) for kind in ProviderEvent}
-        #: The last event that told the official SDK of a status.
-        self._status_event: ProviderEvent | None = None
-        self._error_message: str | None = None
+        #: While it is attached: what passes the instance's events on, and its handler for each.
+        self._relay: StatusRelay | None = None
+        self._handlers: dict[ProviderEvent, Callable[..., None]] = {}
 
     resolve_boolean_details = _blocking("get_boolean_details")
     resolve_string_details = _blocking("get_string_details")
@@ -78,18 +74,19 @@ class InstanceProvider(AbstractProvider):
         client.track_nowait(tracking_event_name, evaluation_context, tracking_event_details)
 
     def attach(self, on_emit: Callable[..., None]) -> None:
+        self.detach()  # The official SDK may attach a provider again without detaching it.
         super().attach(on_emit)
-        self._status_event = None
-        # From 0.10, `initialize` runs in a thread, and the first calls would get defaults.
-        if self._client.get_provider_status() is not ProviderStatus.FATAL:
-            self._relay(_READY, EventDetails())
+        self._relay = relay = StatusRelay(self, on_emit, self._client.get_provider_status())
+        relay.start()
+        self._handlers = {kind: partial(relay.relay, kind) for kind in ProviderEvent}
         for kind, handler in self._handlers.items():
             self._client.add_handler(kind, handler)
 
     def initialize(self, evaluation_context: Any) -> None:
         """Raise if the provider has failed, since the official SDK takes a return for READY."""
         status = self._client.get_provider_status()
-        message = self._error_message or f"the instance's provider has the status {status.name}"
+        reason = self._relay.message if self._relay else None
+        message = reason or f"the instance's provider has the status {status.name}"
         if status is ProviderStatus.FATAL:
             raise exception.ProviderFatalError(message)
         if status is ProviderStatus.ERROR:
@@ -98,14 +95,10 @@ class InstanceProvider(AbstractProvider):
     def detach(self) -> None:
         for kind, handler in self._handlers.items():
             self._client.remove_handler(kind, handler)
+        if self._relay is not None:
+            self._relay.stop()
+        self._relay, self._handlers = None, {}
         super().detach()
-
-    def _relay(self, kind: ProviderEvent, details: EventDetails) -> None:
-        if kind is _READY and self._status_event is _READY:
-            return
-        if kind is not ProviderEvent.PROVIDER_CONFIGURATION_CHANGED:
-            self._status_event, self._error_message = kind, details.message
-        self.emit(event.ProviderEvent(kind.value), to_official_event(details))
 
     def __repr__(self) -> str:
         return f"<aioopenfeature as an official provider, domain={self._client.domain!r}>"

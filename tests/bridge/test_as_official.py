@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from functools import partial
 from types import MappingProxyType
 
 import anyio
@@ -54,6 +55,12 @@ def official_sdk():
     yield
     official.shutdown()
     official.clear_providers()
+
+
+def wait_for_the_announcement():
+    for thread in threading.enumerate():  # From 0.10, one reports the initialisation.
+        if "_run_initialize" in thread.name:
+            thread.join()
 
 
 def library(api, domain=None):
@@ -135,9 +142,7 @@ def test_statuses_and_events_are_passed_on():
     with OpenFeature(provider := Memory()) as api:
         client, heard = library(api), {kind: queue.Queue() for kind in ProviderEvent}
         assert client.get_provider_status() is ProviderStatus.READY
-        for thread in threading.enumerate():  # From 0.10, one reports the initialisation.
-            if "_run_initialize" in thread.name:
-                thread.join()
+        wait_for_the_announcement()
         for kind, events in heard.items():
             client.add_handler(kind, events.put)
         heard[ProviderEvent.PROVIDER_READY].get(timeout=PATIENCE)
@@ -160,6 +165,73 @@ async def test_a_provider_that_has_failed_already_is_reported():
     async with OpenFeature(provider := Memory()) as api:
         provider.emit(aioopenfeature.ProviderEvent.PROVIDER_ERROR, message="down")
         assert library(api).get_provider_status() is ProviderStatus.ERROR
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """The events of our provider, with each official handler run at once, as 0.9 runs them."""
+    run_at_once = lambda handler, details: handler(details)  # noqa: E731
+    monkeypatch.setattr("openfeature._event_support._submit_handler", run_at_once, raising=False)
+    names = []
+
+    def note(kind, details):
+        if details.provider_name == "aioopenfeature":
+            names.append(kind.name.removeprefix("PROVIDER_"))
+
+    for kind in ProviderEvent:
+        official.add_handler(kind, partial(note, kind))
+    return names
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("event", "code", "status", "events"),
+    [
+        ("READY", None, "READY", ["READY"]),
+        ("STALE", None, "STALE", ["READY", "STALE"]),
+        ("ERROR", None, "ERROR", ["ERROR"]),
+        ("ERROR", "PROVIDER_FATAL", "FATAL", ["ERROR"]),
+    ],
+)
+async def test_the_first_status_is_heard_once_and_stays(heard, event, code, status, events):
+    async with OpenFeature(provider := Memory()) as api:
+        code = code and aioopenfeature.ErrorCode[code]
+        provider.emit(aioopenfeature.ProviderEvent[f"PROVIDER_{event}"], error_code=code)
+        await anyio.wait_all_tasks_blocked()
+        client = library(api)
+        await run_sync(wait_for_the_announcement)
+        await anyio.wait_all_tasks_blocked()
+        assert (client.get_provider_status().name, heard) == (status, events)
+
+
+@pytest.mark.anyio
+async def test_a_change_during_the_official_start_is_not_overwritten(heard):
+    async with OpenFeature(provider := Memory()) as api:
+        exported, may_return = as_official_provider(api), threading.Event()
+        has_begun = threading.Event()
+        exported.initialize = lambda context: (has_begun.set(), may_return.wait(PATIENCE))
+        official.add_handler(ProviderEvent.PROVIDER_STALE, lambda _: may_return.set())
+        async with anyio.create_task_group() as group:
+            group.start_soon(run_sync, official.set_provider, exported)
+            await run_sync(has_begun.wait)
+            assert official.get_client().get_string_value("string", "") == "b"
+            provider.emit(aioopenfeature.ProviderEvent.PROVIDER_STALE)
+        await run_sync(wait_for_the_announcement)
+        assert official.get_client().get_provider_status() is ProviderStatus.STALE
+        assert heard == ["STALE", "READY", "STALE"]
+
+
+@pytest.mark.anyio
+async def test_a_provider_that_wraps_ours_hears_of_a_status_that_it_cannot_assume():
+    async with OpenFeature(provider := Memory()) as api:
+        provider.emit(aioopenfeature.ProviderEvent.PROVIDER_STALE)
+        await anyio.wait_all_tasks_blocked()
+        exported, events = as_official_provider(api), []
+        exported.attach(lambda provider, event, details: events.append(event))
+        exported.initialize(EvaluationContext())
+        await anyio.wait_all_tasks_blocked()
+        exported.detach()
+        assert events == [ProviderEvent.PROVIDER_STALE]
 
 
 def test_the_official_shutdown_leaves_the_instance_running():
