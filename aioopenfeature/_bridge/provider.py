@@ -42,6 +42,10 @@ _THREADS = 64
 _spent: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+class ServedByAnInstance:
+    """The base of what `as_official_provider` returns, which must never be bridged back."""
+
+
 class BridgedProvider(Provider):
     """Runs a provider that was written for `openfeature-sdk`.
 
@@ -292,7 +296,7 @@ def _check(provider: object, inline: object) -> None:
         raise TypeError(
             f"a {kind} is not a provider: it has no get_metadata() or no resolve_boolean_details()"
         )
-    if type(provider).__module__ == "aioopenfeature.bridge._instance_provider":
+    if isinstance(provider, ServedByAnInstance):
         raise TypeError(
             "as_official_provider() is for openfeature.api.set_provider. Here it would ask an "
             "instance for its own flags, so pass the provider that it stands for"

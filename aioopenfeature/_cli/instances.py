@@ -58,12 +58,18 @@ def build(
     arguments["delivery"] = settings._over(arguments.get("delivery"))
     for exporter in arguments["exporters"]:
         exporter.delivery = settings._over(exporter.delivery)
-        if isinstance(exporter, LogExporter):  # An application would have set its logging up.
-            logging.getLogger(exporter._logger_name).setLevel(exporter._level)
+    show_events_of(arguments["exporters"])
     api = OpenFeature(**arguments)
     for domain, provider in providers.items():
         Operations(api).bind(provider, domain)
     return api
+
+
+def show_events_of(exporters: Iterable[Exporter]) -> None:
+    """Let a `log` exporter's events be seen. An application would have set its logging up."""
+    for exporter in exporters:
+        if isinstance(exporter, LogExporter):
+            logging.getLogger(exporter._logger_name).setLevel(exporter._level)
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ from openfeature.flag_evaluation import FlagResolutionDetails
 from openfeature.provider import AbstractProvider, Metadata
 
 from aioopenfeature._bridge.convert import to_official_resolution
+from aioopenfeature._bridge.provider import ServedByAnInstance
 from aioopenfeature._concurrency.loop import running
 from aioopenfeature._model.status import ProviderEvent, ProviderStatus
 from aioopenfeature.bridge._official_status import StatusRelay
@@ -39,7 +40,7 @@ def _awaited(method: str) -> Callable[..., Coroutine[Any, Any, Answer]]:
     return resolve
 
 
-class InstanceProvider(AbstractProvider):
+class InstanceProvider(AbstractProvider, ServedByAnInstance):
     """Answers the official SDK's sync calls with one client, and its async calls with the other."""
 
     def __init__(self, client: Any, sync_client: Any) -> None:

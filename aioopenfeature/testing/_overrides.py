@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from copy import deepcopy
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.interceptor import Interceptor
 from aioopenfeature._core.runners.provider import Resolve
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
 from aioopenfeature._model.snapshot import EMPTY
@@ -13,10 +12,6 @@ from aioopenfeature._model.typed import as_flag_value
 from aioopenfeature.providers._in_memory import InMemoryFlag, InMemoryProvider
 from aioopenfeature.testing._attachment import Api, Attachment
 from aioopenfeature.testing._matching import FlagKey, key_of
-
-#: The answers of each block that is open on an instance, by the block's id, the newest last.
-#: Blocks in concurrent tasks may end in any order, so none can just put back what it found.
-_layers: WeakKeyDictionary[Runtime, dict[int, dict[str, Resolve]]] = WeakKeyDictionary()
 
 
 class FlagOverrides(Attachment, MutableMapping[Any, Any]):
@@ -35,24 +30,25 @@ class FlagOverrides(Attachment, MutableMapping[Any, Any]):
     def __init__(self, flags: Mapping[Any, Any] = EMPTY, api: Api = None) -> None:
         if not isinstance(flags, Mapping):
             raise TypeError(f"flags must map keys to values, not be a {type(flags).__name__}")
-        super().__init__(api)
+        super().__init__(api, Interceptor())
         self._given: dict[Any, Any] = {}
-        self._answers: dict[str, Resolve] = {}
         self.update(flags)
 
     def __setitem__(self, flag_key: FlagKey, value: Any) -> None:
         key = key_of(flag_key)
         if key is None:
             raise TypeError(f"a flag's key must be a string that is not empty, not {flag_key!r}")
-        self._answers = {**self._answers, key: _resolver(key, value)}
+        # Each change makes a new mapping, because another thread may be reading the old one.
+        self._interceptor.overrides = {**self._interceptor.overrides, key: _resolver(key, value)}
         self._given[key] = value
-        self._update()
+        self._apply()
 
     def __delitem__(self, flag_key: FlagKey) -> None:
         key = key_of(flag_key) or flag_key
         del self._given[key]
-        self._answers = {name: one for name, one in self._answers.items() if name != key}
-        self._update()
+        answers = self._interceptor.overrides
+        self._interceptor.overrides = {name: one for name, one in answers.items() if name != key}
+        self._apply()
 
     def __getitem__(self, flag_key: FlagKey) -> Any:
         return self._given[key_of(flag_key) or flag_key]
@@ -65,14 +61,6 @@ class FlagOverrides(Attachment, MutableMapping[Any, Any]):
 
     def __repr__(self) -> str:
         return f"FlagOverrides({self._given!r})"
-
-    def _apply(self, runtime: Runtime) -> None:
-        layers = _layers.setdefault(runtime, {})
-        if self._is_attached:
-            layers[id(self)] = self._answers
-        else:
-            layers.pop(id(self), None)
-        runtime.overrides = {key: one for layer in layers.values() for key, one in layer.items()}
 
 
 def _resolver(key: str, given: Any) -> Resolve:

@@ -8,7 +8,7 @@ from contextvars import Context
 from copy import deepcopy
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 import anyio
@@ -16,12 +16,22 @@ import anyio
 from aioopenfeature._concurrency.loop import Loop
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.delivery import Delivery
+from aioopenfeature._contracts.faults import is_fault_of
+from aioopenfeature._contracts.provider import Provider, overrides
 from aioopenfeature._core.instance import OpenFeature
+from aioopenfeature._core.operations import Operations
 from aioopenfeature._model.flags import FlagEvaluationDetails, Reason
 from aioopenfeature._model.log import logger
 from aioopenfeature._model.status import ProviderStatus
 from aioopenfeature._model.structure import ContextLike, EvaluationContext, check_context
 from aioopenfeature.errors import ErrorCode
+from aioopenfeature.providers import (
+    FileProvider,
+    GoFeatureFlagProvider,
+    InMemoryProvider,
+    MultiProvider,
+    OFREPProvider,
+)
 from aioopenfeature.testing._blocking import blocking_calls
 from aioopenfeature.testing._checks import (
     AWKWARD,
@@ -36,11 +46,23 @@ from aioopenfeature.testing._checks import (
     typed,
 )
 
+T = TypeVar("T")
 Tracked: TypeAlias = Iterable[tuple[str, str]]
 
 _CALLERS = 25
 #: How an evaluation may fail when its context is poor or strange.
 _CONTEXT_ERRORS = (None, ErrorCode.TARGETING_KEY_MISSING, ErrorCode.INVALID_CONTEXT)
+#: The `resolve_all` of these is checked only on request: it may need a bulk endpoint, which a
+#: test's server need not have.
+_BUILT_IN = (
+    Provider,
+    FileProvider,
+    GoFeatureFlagProvider,
+    InMemoryProvider,
+    MultiProvider,
+    OFREPProvider,
+)
+_NO_SUCH_FLAG = "no-such-flag"
 
 
 async def check_provider(
@@ -65,9 +87,9 @@ async def check_provider(
             Without it the checks `outage` and `outage_at_start` are left out.
         reports_missing: False for a provider that cannot tell that a flag does not exist.
         only: The checks to run, of `values`, `unknown_flag`, `wrong_type`, `awkward_context`,
-            `concurrency`, `cancellation`, `reopening`, `new_loop`, `no_blocking`, `tracking`,
-            `outage`, `outage_at_start` and `resolve_all`. Unless it is named, the last runs only
-            if the provider defines that method itself.
+            `concurrency`, `cancellation`, `reopening`, `new_loop`, `no_blocking`, `sync_client`,
+            `tracking`, `outage`, `outage_at_start` and `resolve_all`. Unless it is named, the last
+            runs only if the provider defines that method itself.
     """
     if not isinstance(flags, Mapping) or not flags:
         raise ValueError("flags must give the value of at least one flag that the provider serves")
@@ -85,6 +107,7 @@ async def check_provider(
         "reopening": subject.reopening,
         "new_loop": subject.new_loop,
         "no_blocking": subject.no_blocking,
+        "sync_client": subject.sync_client,
         "tracking": lambda: subject.tracking(read),
     }
     if only is not None or subject.has_own_listing:
@@ -109,19 +132,27 @@ def _other_than(key: str, value: Any) -> tuple[str, Any]:
 
 
 class _Complaints(logging.Handler):
-    """Collects what the SDK logs about a provider that it cannot close or keep running."""
+    """Collects what the SDK logs about a provider's faults, which it otherwise survives."""
 
     def __init__(self, label: str) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
-        self._starts = tuple(f"{label} {verb}" for verb in ("failed", "did not", "has not"))
+        self._label = label
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage().startswith(self._starts):
+        if is_fault_of(self._label, record):
             self.messages.append(record.getMessage())
 
 
+async def _without_a_loop(function: Callable[[], T]) -> T:
+    """Call a function in another thread, where nothing shows that a loop is running."""
+    # The caller's context variables would tell anyio of this loop, so the thread gets none.
+    return await ThreadPool("provider-contract").run(lambda: Context().run(function))
+
+
 class _Subject:
+    """The provider under test, inside an instance. Each public method is one check."""
+
     def __init__(
         self, provider: object, flags: dict[str, Any], user: EvaluationContext, misses: bool
     ) -> None:
@@ -135,11 +166,13 @@ class _Subject:
         )
         self._client = self.api.get_client()
         self._provider = provider
-        self._runner = self.api._runtime.registry.route(None).provider
-        self.label = self._runner.label
-        # A built-in `resolve_all` may need a bulk endpoint, which a test's server need not have.
-        home = getattr(self._runner.provider.resolve_all, "__module__", "")
-        self.has_own_listing = not home.startswith("aioopenfeature.")
+        self._sync_client = self.api.get_sync_client()
+        self._operations = Operations(self.api)
+        self._bound = self._operations.provider(None)
+        self.label = self._bound.label
+        self.has_own_listing = all(
+            overrides(self._bound.provider, base, "resolve_all") for base in _BUILT_IN
+        )
 
     async def _start(self) -> None:
         try:
@@ -153,7 +186,7 @@ class _Subject:
         logger.addHandler(complaints)
         try:
             await self._start()
-            status, error = self._client.get_provider_status(), self._runner.error()
+            status, error = self._client.get_provider_status(), self._bound.error()
             require(status is ProviderStatus.READY, f"it starts as {status}: {error!r}")
             yield
         finally:
@@ -191,7 +224,7 @@ class _Subject:
         return answers
 
     async def values(self) -> None:
-        name = self._runner.metadata.name
+        name = self.api.get_provider_metadata().name
         require(isinstance(name, str) and name.strip(), f"its name is {name!r}")
         async with self._running():
             first = await self._verify()
@@ -209,7 +242,7 @@ class _Subject:
         allowed = {ErrorCode.FLAG_NOT_FOUND} if self._reports_missing else {None, *ErrorCode}
         async with self._running():
             near_misses = [f"{key}{end}" for key in self._flags for end in ("?", "#", "/")]
-            for key in ("no-such-flag", *AWKWARD, *near_misses):
+            for key in (_NO_SUCH_FLAG, *AWKWARD, *near_misses):
                 if key in self._flags:
                     continue
                 kind, default = self._calls.get(key[:-1]) or next(iter(self._calls.values()))
@@ -283,7 +316,7 @@ class _Subject:
             async with self._running():
                 await self._verify()
         try:
-            await awaitable(self._runner.provider.shutdown, ThreadPool("provider-contract"))()
+            await awaitable(self._bound.provider.shutdown, ThreadPool("provider-contract"))()
         except Exception as error:
             raise AssertionError(f"a second shutdown() raises {error!r}") from error
 
@@ -293,9 +326,7 @@ class _Subject:
                 await self._verify()
 
         await once()
-        on_new_loop = partial(anyio.run, once, backend=Loop().backend)
-        # In an empty context: this one tells anyio that a loop is running already.
-        await ThreadPool("provider-contract").run(lambda: Context().run(on_new_loop))
+        await _without_a_loop(partial(anyio.run, once, backend=Loop().backend))
 
     async def no_blocking(self) -> None:
         with blocking_calls(self._provider) as found:
@@ -303,6 +334,40 @@ class _Subject:
                 await self._verify()
                 await self._client.track("contract-check", self._user)
         require(not found, f"it blocks the event loop with {', '.join(sorted(found))}")
+
+    async def sync_client(self) -> None:
+        async with self._running():
+            for key in self._flags:
+                details = await self._ask_from_a_thread(key, self._calls[key], self._user)
+                self._require_of_sync_call(self._fault_in(details))
+            # A cache may wait only for what it has not seen, so the sync client asks these first.
+            calls = {**self._calls, _NO_SUCH_FLAG: next(iter(self._calls.values()))}
+            for key, call in calls.items():
+                stranger = EvaluationContext(f"stranger-{uuid4().hex}", self._user.attributes)
+                in_thread = await self._ask_from_a_thread(key, call, stranger)
+                on_loop = await self._ask(key, *call, stranger)
+                if in_thread.error_code and in_thread.error_code != on_loop.error_code:
+                    self._require_of_sync_call(
+                        f"{key!r} gives {in_thread.error_code}: {in_thread.error_message}"
+                    )
+
+    async def _ask_from_a_thread(
+        self, key: str, call: tuple[str, Any], context: EvaluationContext
+    ) -> FlagEvaluationDetails[Any]:
+        kind, default = call
+        evaluate = getattr(self._sync_client, f"get_{kind}_details")
+        with anyio.move_on_after(PATIENCE):
+            return await _without_a_loop(partial(evaluate, key, default, context))
+        raise AssertionError(f"the sync evaluation of {key!r} did not end")
+
+    def _require_of_sync_call(self, fault: str | None) -> None:
+        if fault is None:
+            return
+        if self._bound.provider.answers_from_memory:
+            advice = "answers_from_memory = True promises that it never waits, in any thread"
+        else:
+            advice = "if it needs its loop or that loop's thread, set answers_from_memory = False"
+        raise AssertionError(f"in a sync caller's thread, {fault} ({advice})")
 
     async def tracking(self, read: Callable[[], Tracked | Awaitable[Tracked]] | None) -> None:
         name = f"contract-check-{uuid4().hex[:8]}"
@@ -324,10 +389,14 @@ class _Subject:
     async def resolve_all(self) -> None:
         async with self._running():
             singly = await self._verify()
-            for _ in range(2):
+            on_loop = partial(self._client.get_all_details, self._user)
+            in_thread = partial(
+                _without_a_loop, partial(self._sync_client.get_all_details, self._user)
+            )
+            for list_all in (on_loop, in_thread):
                 listed: Mapping[str, FlagEvaluationDetails[Any]] = {}
                 with anyio.move_on_after(PATIENCE):
-                    listed = await self._client.get_all_details(self._user)
+                    listed = await list_all()
                 for one in singly:
                     key = one.flag_key
                     require(key in listed, f"{key!r} is not among {show(list(listed))}")
@@ -346,15 +415,14 @@ class _Subject:
             await self._recovers()
 
     async def outage_at_start(self, outage: Fault) -> None:
-        runtime = self.api._runtime
-        runtime.startup_timeout = 1.0  # Its `initialize` may rightly wait for the backend.
+        self._operations.set_startup_timeout(1.0)  # `initialize` may rightly wait for the backend.
         try:
             async with during(outage):
                 await self._start()
                 await self._never_wrong()
             await self._recovers()
         finally:
-            runtime.startup_timeout = PATIENCE / 2
+            self._operations.set_startup_timeout(PATIENCE / 2)
             with anyio.CancelScope(shield=True):
                 await self.api.stop()
 
@@ -364,7 +432,8 @@ class _Subject:
             details = await self._details(key)
             fault = not details.error_code and self._fault_in(details)
             require(not fault, f"in an outage {fault}, with no error code")
-        require(self._runner.status is not ProviderStatus.FATAL, "an outage makes it FATAL")
+        status = self._client.get_provider_status()
+        require(status is not ProviderStatus.FATAL, "an outage makes it FATAL")
 
     async def _recovers(self) -> None:
         fault = None
@@ -376,6 +445,6 @@ class _Subject:
 
     async def _what_is_wrong(self) -> str | None:
         faults = [self._fault_in(await self._details(key)) for key in self._flags]
-        if (status := self._runner.status) is not ProviderStatus.READY:
+        if (status := self._client.get_provider_status()) is not ProviderStatus.READY:
             faults.append(f"its status is {status}")
         return next(filter(None, faults), None)

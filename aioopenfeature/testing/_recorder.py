@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypedDict, Unpack, cast
-from weakref import WeakKeyDictionary
 
 from aioopenfeature._contracts.checks import check_count, check_switch
-from aioopenfeature._core.lifetime.runtime import Runtime
+from aioopenfeature._core.interceptor import Interceptor
 from aioopenfeature._model.events import Event, ExposureEvent, TrackingEvent
 from aioopenfeature._model.structure import ContextLike, DetailsLike
 from aioopenfeature.testing._attachment import Api, Attachment
@@ -14,9 +13,6 @@ from aioopenfeature.testing._matching import FlagKey, Pattern, show
 
 #: The most events that a failure lists.
 _SHOWN = 20
-
-#: The open recorders that keep each instance from sending. They may end in any order.
-_muting: WeakKeyDictionary[Runtime, set["Recorder"]] = WeakKeyDictionary()
 
 
 class _Criteria(TypedDict, total=False):
@@ -53,28 +49,14 @@ class Recorder(Attachment):
     """
 
     def __init__(self, api: Api = None, *, send: bool = True) -> None:
-        super().__init__(api)
-        self._send = check_switch("send", send)
         self._events: list[Event] = []
-        self._has_recorded = False
-
-    def _apply(self, runtime: Runtime) -> None:
-        others = [tap for tap in runtime.registry.taps if tap != self._record]
-        runtime.registry.set_taps([*others, self._record] if self._is_attached else others)
-        self._has_recorded = True
-        if not self._send:
-            muting = _muting.setdefault(runtime, set())
-            (muting.add if self._is_attached else muting.discard)(self)
-            runtime.registry.set_muted(bool(muting))
-            runtime.reconcile()
-
-    def _record(self, event: Event) -> None:
-        self._events.append(event)
+        mutes_sinks = not check_switch("send", send)
+        super().__init__(api, Interceptor(on_event=self._events.append, mutes_sinks=mutes_sinks))
 
     @property
     def events(self) -> list[TrackingEvent | ExposureEvent]:
         """Everything that was recorded, in the order of the calls."""
-        if not self._has_recorded:  # `assert_not_tracked` would pass, whatever had happened.
+        if not self._was_attached:  # `assert_not_tracked` would pass, whatever had happened.
             raise RuntimeError("a Recorder records only inside `with Recorder(api) as recorder:`")
         return list(self._events)
 

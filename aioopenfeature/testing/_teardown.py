@@ -6,6 +6,7 @@ import anyio
 
 from aioopenfeature._concurrency.loop import running
 from aioopenfeature._core.instance import OpenFeature
+from aioopenfeature._core.operations import Operations
 
 #: A test that left a sink stalled on purpose should not pay the whole `shutdown_timeout`.
 _TIMEOUT = 2.0
@@ -17,18 +18,18 @@ def stop_from_outside(api: OpenFeature, anyio_backend: object) -> None:
     async def stop() -> None:
         await api.stop(_TIMEOUT)
 
-    host = api._runtime.host
-    if host is not None and host.loop.thread == threading.get_ident():
-        if host.loop.resume(stop):
+    loop = Operations(api).owning_loop()
+    if loop is not None and loop.thread == threading.get_ident():
+        if loop.resume(stop):
             return
-        if not host.loop.can_pause and anyio_backend is not None:
+        if not loop.can_pause and anyio_backend is not None:
             from anyio.pytest_plugin import extract_backend_and_options, get_runner
 
             with get_runner(*extract_backend_and_options(anyio_backend)) as runner:
                 runner.run_fixture(stop, {})
             return
     has_events = any(one.pending for one in api.stats().values())
-    if (host is not None or has_events) and running() is None:
+    if (loop is not None or has_events) and running() is None:
         # In a thread, because anyio's plugin may have marked this one as running its backend.
         thread = threading.Thread(target=anyio.run, args=[stop], name="aioopenfeature-teardown")
         thread.start()

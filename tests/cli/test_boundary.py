@@ -30,6 +30,12 @@ def test_it_uses_no_private_name_of_an_instance_or_of_what_that_gives_out():
     assert used & private == set()
 
 
+def test_the_test_helpers_do_not_reach_into_the_runtime_either():
+    paths = (ROOT / "aioopenfeature/testing").glob("*.py")
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
+    assert "_runtime" not in {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
 def test_of_the_core_it_imports_only_the_instance_its_operations_and_the_set_up():
     modules = {node.module for node in NODES if isinstance(node, ast.ImportFrom)}
     modules |= {one.name for node in NODES if isinstance(node, ast.Import) for one in node.names}

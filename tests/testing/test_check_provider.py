@@ -1,7 +1,9 @@
 """The built-in providers pass the contract, and each of its checks can fail."""
 
 import json
+import logging
 import socket
+import sqlite3
 import time
 from contextlib import contextmanager
 from urllib.parse import unquote
@@ -196,6 +198,60 @@ class LooksUpAHost(Sound):
         socket.getaddrinfo("localhost", 80)
 
 
+class FromMemory(Sound):
+    answers_from_memory = True
+
+    async def resolve(self, key, *rest):
+        self.look_up(key)
+        if key not in FLAGS:
+            raise FlagNotFoundError(key)
+        return FlagResolutionDetails(json.loads(json.dumps(FLAGS[key])), variant="a")
+
+    def look_up(self, key):
+        pass
+
+
+class TiedToAThread(FromMemory):
+    """SQLite lets only the thread that made a connection use it."""
+
+    async def initialize(self, context):
+        self.database = sqlite3.connect(":memory:")
+
+    async def shutdown(self):
+        self.database.close()
+
+    def look_up(self, key):
+        self.database.execute("SELECT ?", [key])
+
+
+class TiedAndUndeclared(TiedToAThread):
+    answers_from_memory = None
+
+
+class TiedAndDeclared(TiedToAThread):
+    answers_from_memory = False
+
+
+class BreaksItsPromise(Sound):
+    answers_from_memory = True
+
+
+class WaitsForNewUsers(FromMemory):
+    answers_from_memory = True
+    seen = frozenset({"user-1"})
+
+    async def resolve(self, key, default, context, kind):
+        if context.targeting_key not in self.seen:
+            await checkpoint()
+            self.seen |= {context.targeting_key}
+        return await super().resolve(key, default, context, kind)
+
+
+class FailsInTheBackground(Sound):
+    async def run(self):
+        raise RuntimeError("no poll")
+
+
 class FailsToTrack(Sound):
     async def track(self, *event):
         raise RuntimeError("no")
@@ -236,6 +292,21 @@ async def test_a_sound_provider_passes():
     await check(KnowsNoMisses(), reports_missing=False)
 
 
+@pytest.mark.parametrize("kind", [FromMemory, TiedAndDeclared])
+async def test_a_provider_that_says_truly_where_it_can_run_passes(kind):
+    await check(kind(), only=["sync_client"])
+
+
+async def test_a_fault_is_known_by_its_code_and_not_by_its_words(monkeypatch):
+    def reword(record):
+        record.msg, record.args = "reworded", ()
+        return True
+
+    monkeypatch.setattr(logging.getLogger("aioopenfeature"), "filters", [reword])
+    with pytest.raises(AssertionError, match="'values': reworded"):
+        await check(FailsToClose(), only=["values"])
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "message"),
     [
@@ -253,6 +324,11 @@ async def test_a_sound_provider_passes():
         (KeepsItsLoop, "new_loop", "different loop"),
         (Blocks, "no_blocking", "sleep"),
         (LooksUpAHost, "no_blocking", "getaddrinfo"),
+        (TiedToAThread, "sync_client", "same thread.*answers_from_memory = True promises"),
+        (TiedAndUndeclared, "sync_client", "answers_from_memory = False"),
+        (BreaksItsPromise, "sync_client", "answers_from_memory = True promises"),
+        (WaitsForNewUsers, "sync_client", "answers_from_memory = True promises"),
+        (FailsInTheBackground, "values", "no poll"),
         (FailsToTrack, "tracking", "50 events were not delivered"),
         (MergesTwins, "tracking", "25 tracked events are missing"),
         (TracksTwice, "tracking", "50 events are repeated"),
