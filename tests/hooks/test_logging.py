@@ -1,6 +1,7 @@
 import json
 import logging
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 
@@ -104,3 +105,42 @@ def test_set_up_mistakes_raise_at_set_up():
         LoggingHook(logging.getLogger("mine"))
     with pytest.raises(TypeError, match="logger must be"):
         LoggingHook(logger=10)
+
+
+@pytest.fixture
+def structlog():
+    module = pytest.importorskip("structlog")
+    yield module
+    module.reset_defaults()
+
+
+@pytest.mark.parametrize("kind", ["filtering", "stdlib", "generic"])
+async def test_a_structlog_logger_gets_the_fields_as_keys(structlog, kind):
+    hook = LoggingHook(logger=structlog.get_logger(service="shop"))  # Before its configuration.
+    wrappers = {
+        "filtering": structlog.make_filtering_bound_logger(logging.DEBUG),
+        "stdlib": structlog.stdlib.BoundLogger,
+        "generic": structlog.BoundLogger,
+    }
+    capture = structlog.testing.LogCapture()
+    structlog.configure([capture], wrappers[kind], logger_factory=lambda: logging.getLogger(LOGGER))
+    await evaluate(hook, "gone")
+    common = {"event": "Flag evaluation", "service": "shop", **COMMON, "flag_key": "gone"}
+    error = {"error_code": "FLAG_NOT_FOUND", "error_message": "no such flag"}
+    assert capture.entries == [
+        {"log_level": "debug", "stage": "before", **common},
+        {"log_level": "error", "stage": "error", **common, **error},
+    ]
+
+
+async def test_nothing_is_prepared_for_a_level_that_structlog_filters(structlog, monkeypatch):
+    monkeypatch.setattr("aioopenfeature.hooks._logging.plain_copy", copied := mock.Mock())
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.INFO))
+    assert await evaluate(LoggingHook(logger=structlog.get_logger().bind()), "on") is True
+    copied.assert_not_called()
+
+
+async def test_a_broken_processor_of_structlog_does_not_change_the_value(structlog, caplog):
+    structlog.configure([lambda *_: 1 / 0])
+    assert await evaluate(LoggingHook(logger=structlog.get_logger()), "on") is True
+    assert "LoggingHook failed: ZeroDivisionError" in caplog.text
