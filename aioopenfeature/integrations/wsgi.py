@@ -9,6 +9,8 @@ from aioopenfeature.integrations import _body, _private, _shared
 
 __all__ = ["OpenFeatureMiddleware"]
 
+_FILE_WRAPPER = "wsgi.file_wrapper"
+
 
 class OpenFeatureMiddleware:
     """Gives each request its own context, until its response is closed.
@@ -47,11 +49,38 @@ class OpenFeatureMiddleware:
         with api.transaction_context(api.get_transaction_context() if is_nested else None):
             if self._source is not None:
                 self._source.apply_sync(environ)
-            body = self.app(environ, start_response)
-            # Servers know these by their type, to count a list's length or to use `sendfile`.
-            if type(body) in (list, tuple, environ.get("wsgi.file_wrapper")):
+            body, is_file = _call(self.app, environ, start_response)
+            # A server must get these as they are, to use `sendfile` or to count a list's length.
+            if is_file or type(body) in (list, tuple):
                 return body
             return _Body(body, _body.BodyContext(api))
+
+
+def _call(
+    app: _wsgi.WSGIApplication, environ: _wsgi.WSGIEnvironment, start_response: _wsgi.StartResponse
+) -> tuple[_abc.Iterable[bytes], bool]:
+    """Give the application's body, and whether the server's `wsgi.file_wrapper` made it."""
+    file_wrapper = environ.get(_FILE_WRAPPER)
+    if file_wrapper is None:
+        return app(environ, start_response), False
+    if isinstance(file_wrapper, type):
+        body = app(environ, start_response)
+        return body, isinstance(body, file_wrapper)
+
+    # Any callable will do. uWSGI's is a function, and uWSGI knows its result only by identity.
+    files = []
+
+    def note_file(*arguments: object, **options: object) -> object:
+        file = file_wrapper(*arguments, **options)
+        files.append(file)
+        return file
+
+    environ[_FILE_WRAPPER] = note_file
+    try:
+        body = app(environ, start_response)
+    finally:
+        environ[_FILE_WRAPPER] = file_wrapper
+    return body, any(body is file for file in files)
 
 
 class _Body:

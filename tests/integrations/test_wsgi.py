@@ -119,6 +119,31 @@ def test_a_list_or_a_file_reaches_the_server_as_it_is(api, body):
         assert given is body
 
 
+def test_a_subclass_of_the_servers_file_wrapper_reaches_it_as_it_is(api):
+    body = type("Ranged", (FileWrapper,), {})(io.BytesIO(b"text"))
+    with start(wrap(api, lambda: body), **{"wsgi.file_wrapper": FileWrapper}) as given:
+        assert given is body
+
+
+@pytest.mark.parametrize("returns_the_file", [True, False])
+def test_a_file_wrapper_may_be_a_function(api, returns_the_file):
+    file, environs = io.BytesIO(b"text"), []
+
+    def file_wrapper(file, block_size=8192):
+        return file
+
+    def app(environ, start_response):
+        environs.append(environ)
+        wrapped = environ["wsgi.file_wrapper"](file, block_size=2)
+        return wrapped if returns_the_file else (who(api) for _ in wrapped)
+
+    nested = OpenFeatureMiddleware(OpenFeatureMiddleware(app, api), api, user)
+    with start(nested, user="ada", **{"wsgi.file_wrapper": file_wrapper}) as body:
+        assert (body is file) == returns_the_file
+        assert list(body) == [b"text" if returns_the_file else b"ada"]
+    assert environs[0]["wsgi.file_wrapper"] is file_wrapper
+
+
 def test_an_inner_middleware_keeps_the_outer_ones_user(api):
     inner = wrap(api, lambda: (who(api) for _ in range(1)), None)
     assert get(OpenFeatureMiddleware(inner, api, user), "ada") == [b"ada"]
