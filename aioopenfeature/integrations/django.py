@@ -5,12 +5,13 @@ Two optional settings, each an object or its dotted path:
 - `OPENFEATURE_API`: the instance. By default the process-wide one.
 - `OPENFEATURE_CONTEXT`: a `def` or `async def` from the request to an evaluation context, a mapping
   or None. A `def` runs in Django's thread, where it may use `request.user` and the ORM. By default
-  the targeting key is the primary key of the user who is signed in.
+  the targeting key is the primary key of the user who is signed in, or whom the view signs in.
 """
 
 import typing as _t
 from collections import abc as _abc
 from contextlib import AbstractContextManager as _AbstractContextManager
+from contextlib import nullcontext as _nullcontext
 from functools import partial as _partial
 from inspect import isawaitable as _isawaitable
 
@@ -27,6 +28,8 @@ with _needs_extra("django", __name__):
     from django.core.exceptions import ImproperlyConfigured as _ImproperlyConfigured
     from django.http import FileResponse as _FileResponse
     from django.utils.module_loading import import_string as _import_string
+
+    from aioopenfeature.integrations import _sign_in
 
 __all__ = ["OpenFeatureMiddleware", "get_asgi_application"]
 
@@ -50,7 +53,10 @@ class OpenFeatureMiddleware:
         self._get_response = get_response
         self._api = _instance()
         self._has_warned = False
-        function = _setting("OPENFEATURE_CONTEXT", _shared.check_function) or _signed_in_user
+        function = _setting("OPENFEATURE_CONTEXT", _shared.check_function)
+        self._has_default_context = function is None
+        if function is None:
+            function = _sign_in.signed_in_user
         self._respond: _abc.Callable[[_t.Any], _t.Any]
         if _sync.iscoroutinefunction(get_response):
             _sync.markcoroutinefunction(self)
@@ -65,7 +71,8 @@ class OpenFeatureMiddleware:
     def _respond_sync(self, request: _t.Any) -> _t.Any:
         with self._begin(request):
             self._source.apply_sync(request)
-            response = self._keep_context(self._get_response(request))
+            with self._following_sign_ins(request):
+                response = self._keep_context(self._get_response(request))
         if _is_from_sync_test_client(request):
             self._api.get_sync_client().flush()
         return response
@@ -73,7 +80,8 @@ class OpenFeatureMiddleware:
     async def _respond_async(self, request: _t.Any) -> _t.Any:
         with self._begin(request):
             await self._source.apply(request)
-            response = self._keep_context(await self._get_response(request))
+            with self._following_sign_ins(request):
+                response = self._keep_context(await self._get_response(request))
         if _is_from_sync_test_client(request):
             await self._api.flush()
         return response
@@ -93,6 +101,12 @@ class OpenFeatureMiddleware:
             )
         return api.transaction_context(api.get_transaction_context() if is_nested else None)
 
+    def _following_sign_ins(self, request: _t.Any) -> _AbstractContextManager[None]:
+        """A project's own function is not called again: it may need the ORM, or to be awaited."""
+        if self._has_default_context:
+            return _sign_in.following(self._api, request)
+        return _nullcontext()
+
     def _keep_context(self, response: _t.Any) -> _t.Any:
         """A streamed body is generated, and closed, after every middleware has returned."""
         if response.streaming and not isinstance(response, _FileResponse):
@@ -110,11 +124,6 @@ def _is_from_test_client(request: object) -> bool:
 def _is_from_sync_test_client(request: object) -> bool:
     """Such a request's events are delivered at once, because the test may look for them next."""
     return _is_from_test_client(request) and not hasattr(request, "scope")
-
-
-def _signed_in_user(request: _t.Any) -> _EvaluationContext | None:
-    user = getattr(request, "user", None)
-    return _EvaluationContext(user.pk) if user is not None and user.is_authenticated else None
 
 
 def _for_the_loop(function: _shared.ContextFunction[_t.Any]) -> _shared.ContextFunction[_t.Any]:
