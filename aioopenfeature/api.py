@@ -51,6 +51,7 @@ get_evaluation_context = _instance.get_evaluation_context
 transaction_context = _instance.transaction_context
 set_transaction_context = _instance.set_transaction_context
 get_transaction_context = _instance.get_transaction_context
+export_context = _instance.export_context
 set_transaction_context_propagator = _instance.set_transaction_context_propagator
 add_hooks = _instance.add_hooks
 get_hooks = _instance.get_hooks
@@ -64,6 +65,7 @@ __all__ = [
     "add_hooks",
     "clear_hooks",
     "configure",
+    "export_context",
     "flush",
     "get_client",
     "get_evaluation_context",

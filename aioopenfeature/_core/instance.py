@@ -16,6 +16,7 @@ from aioopenfeature._core.clients import delivery_calls
 from aioopenfeature._core.clients.async_client import AsyncClient
 from aioopenfeature._core.clients.sync_client import SyncClient
 from aioopenfeature._core.cross_loop import blocking
+from aioopenfeature._core.export import exportable_context
 from aioopenfeature._core.health import health_of
 from aioopenfeature._core.hooks import stages_of
 from aioopenfeature._core.lifetime.fork_and_exit import new_runtime
@@ -334,6 +335,14 @@ class OpenFeature:
     def get_transaction_context(self) -> EvaluationContext:
         """Return the context of the transaction in progress."""
         return as_context(self._runtime.propagator.get_transaction_context())
+
+    def export_context(self) -> dict[str, Any]:
+        """Return the transaction context, less `private_attributes`, as plain JSON data.
+
+        Put it in a job's message, and have the worker pass it to `transaction_context`. Dates
+        become ISO 8601 text, as they are in events.
+        """
+        return exportable_context(self._runtime).to_dict()
 
     def set_transaction_context_propagator(
         self, transaction_context_propagator: Propagator

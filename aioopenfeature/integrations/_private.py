@@ -2,9 +2,18 @@
 
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature import api as process_wide
+from aioopenfeature._core import export
 from aioopenfeature._core.lifetime.fork_and_exit import deliver_before_exit
+from aioopenfeature._core.rq_warning import silence as silence_rq_warning
 
-__all__ = ["allow_start", "deliver_before_exit", "run_in_background", "without_private_attributes"]
+__all__ = [
+    "allow_start",
+    "deliver_before_exit",
+    "exportable_context",
+    "has_spool",
+    "run_in_background",
+    "silence_rq_warning",
+]
 
 
 def _instance(api: object) -> OpenFeature:
@@ -25,6 +34,11 @@ async def allow_start(api: OpenFeature) -> None:
     await _instance(api)._runtime.allow_start()
 
 
-def without_private_attributes(api: OpenFeature, context: EvaluationContext) -> EvaluationContext:
-    private = _instance(api)._runtime.dispatcher.private_attributes
-    return context if private is None else private.remove_from(context)
+def exportable_context(api: OpenFeature) -> EvaluationContext:
+    """Give what `api.export_context()` does, before its dates are turned into text."""
+    return export.exportable_context(_instance(api)._runtime)
+
+
+def has_spool(api: OpenFeature) -> bool:
+    """Say whether any sink keeps its events on disk, so that a false `persist` is a failure."""
+    return any(lane.spool_directory for lane in _instance(api)._runtime.registry.lanes())

@@ -1,6 +1,7 @@
 """What every framework needs: the instance, its lifetime, and each request's context."""
 
 import logging
+import signal
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
@@ -46,6 +47,18 @@ def instance_of(api: object, name: str = "api") -> OpenFeature:
     return api
 
 
+def deliver_from_child() -> None:
+    """Deliver from a job queue's child process, which is about to end without running `atexit`.
+
+    It is leaving anyway, so a SIGTERM is ignored meanwhile.
+    """
+    handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        _private.deliver_before_exit()
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
 class Lifetime:
     """One application's use of an instance. Of several at once, the last to end stops it."""
 
@@ -59,7 +72,8 @@ class Lifetime:
     async def begin(self) -> None:
         await self._api.start()
         with self._lock:
-            self._users[self._api] += not self._has_begun
+            if not self._has_begun:
+                self._users[self._api] += 1
             self._has_begun = True
 
     async def end(self) -> None:
@@ -77,7 +91,8 @@ class Lifetime:
     def leave(self) -> bool:
         """Give up this use without waiting for anything, and say whether none is left."""
         with self._lock:
-            self._users[self._api] -= self._has_begun
+            if self._has_begun:
+                self._users[self._api] -= 1
             self._has_begun = False
             if self._users[self._api]:
                 return False

@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+import subprocess
 import sys
 from contextlib import contextmanager
 from urllib.request import Request, build_opener
@@ -99,6 +101,19 @@ def serving(arguments, port, folder, **options):
         yield one
         one.send_signal(signal.SIGTERM)
         one.wait(60)
+
+
+def rq_burst(worker_class, redis_url, folder):
+    """Run an RQ worker until its queue is empty, and give its log."""
+    command = [sys.executable, "-m", "rq.cli", "worker", "--burst", "-u", redis_url]
+    return subprocess.check_output(
+        [*command, "-w", worker_class],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=120,
+    )
 
 
 def post(port, path, headers=None, opener=None):

@@ -1,6 +1,8 @@
 """A Celery application for real workers."""
 
 import os
+import signal
+import time
 
 from celery import Celery, signals
 
@@ -16,6 +18,23 @@ setup(app, sync_shop.api)
 def buy(number):
     sync_shop.buy(number)
     app.backend.client.incr("done")
+
+
+@app.task(name="ends")
+def ends(how):
+    sync_shop.api.set_transaction_context({"targeting_key": "eve"})
+    if how == "raises":
+        raise LookupError
+    if how == "hangs":
+        time.sleep(60)
+    if how == "dies":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.task(name="on_error")
+def on_error(request, error, traceback, case):
+    user = sync_shop.api.get_transaction_context().targeting_key
+    app.backend.client.sadd(case, str(user))
 
 
 @signals.worker_process_shutdown.connect

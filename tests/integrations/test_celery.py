@@ -5,6 +5,7 @@ import queue
 import uuid
 from datetime import date, datetime, timedelta, timezone
 from types import SimpleNamespace
+from unittest import mock
 
 import anyio
 import pytest
@@ -55,6 +56,11 @@ def shop(request):
         if then == "fail":
             raise LookupError
 
+    @app.task(name="on_error", shared=False)
+    def on_error(request, error, traceback):
+        """Celery calls a callback with these parameters in place, and not as a task."""
+        seen.put((api.get_transaction_context(), None))
+
     def users(count):
         return [seen.get(timeout=60)[0].targeting_key for _ in range(count)]
 
@@ -62,6 +68,7 @@ def shop(request):
         return seen.get(timeout=60)[0]
 
     parts = SimpleNamespace(api=api, app=app, step=step, seen=seen, users=users, context=context)
+    parts.on_error = on_error
     if is_eager:
         yield parts
     else:
@@ -118,6 +125,50 @@ def test_every_step_has_the_callers_context_each_time_that_a_workflow_is_used(sh
         with shop.api.transaction_context(EvaluationContext(user)):
             workflow.clone().apply_async()
         assert shop.users(count) == [user] * count
+
+
+def test_an_error_callback_that_is_called_in_place_has_the_callers_context(shop):
+    for user in ("ada", None):
+        with shop.api.transaction_context(EvaluationContext(user)):
+            shop.step.apply_async(["fail"], link_error=shop.on_error.s())
+        assert shop.users(2) == [user] * 2
+
+
+def test_a_header_from_an_earlier_release_is_read(shop):
+    header = '{"born":["date","1990-01-02"],"tags":["list","a"],"targetingKey":"ada"}'
+    shop.step.apply_async(headers={HEADER: header})
+    assert shop.context() == EvaluationContext("ada", {"born": date(1990, 1, 2), "tags": ["a"]})
+
+
+def test_a_routes_headers_reach_a_task_its_retries_and_its_callbacks(api):
+    app, seen = application(task_routes={"bill": {"headers": {"region": "eu"}}}), queue.Queue()
+    setup(app, api)
+
+    @app.task(bind=True, name="bill", shared=False)
+    def bill(self, retries=0):
+        seen.put((self.request.headers.get("region"), api.get_transaction_context()))
+        if self.request.retries < retries:
+            raise self.retry(countdown=0)
+
+    with start_worker(app, perform_ping_check=False, shutdown_timeout=60):
+        with api.transaction_context(ADA):
+            (bill.si(1).set(link=bill.si()) | bill.si()).delay()
+        assert [seen.get(timeout=60) for _ in range(4)] == [("eu", ADA)] * 4
+
+
+@pytest.mark.parametrize("autospec", [None, True])
+def test_a_later_patch_of_the_class_sees_the_call_as_it_was_made(api, autospec):
+    setup(app := application(), api)
+    with mock.patch("celery.Celery.send_task", autospec=autospec) as patched:
+        app.send_task("charge", [5])
+    patched.assert_called_once_with(*[app] if autospec else [], "charge", [5])
+
+
+def test_an_earlier_wrapper_on_the_application_is_still_called(api):
+    app = application()
+    app.send_task = wrapper = mock.Mock()
+    setup(app, api)
+    assert app.send_task("charge") is wrapper.return_value
 
 
 def test_a_task_that_queues_another_is_its_caller(shop):

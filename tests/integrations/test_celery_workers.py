@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -20,19 +21,11 @@ from tests.integrations.purchases import assert_stored_once_each, query, wait_fo
 from tests.integrations.support import serving
 from tests.integrations.test_servers import assert_both_users_were_recorded
 from tests.support.pages import ROOT, run
-from tests.support.servers import HOST, free_port, program, server
+from tests.support.servers import HOST
 
 pytestmark = pytest.mark.slow
 
 QUIET = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-
-
-@pytest.fixture
-def broker(tmp_path):
-    port = free_port()
-    command = [program("redis-server", ".ci/setup/celery.sh"), "--bind", HOST, "--port", port]
-    with server([*command, "--save", ""], port, cwd=tmp_path):
-        yield port
 
 
 @pytest.fixture
@@ -109,6 +102,40 @@ def test_a_worker_delivers_before_sighup_restarts_it(shop, postgres_dsn):
         exists = "SELECT 1 FROM pg_tables WHERE tablename = 'openfeature_events'"
         wait_for(lambda: query(postgres_dsn, exists))
         wait_for(lambda: len(query(postgres_dsn, "SELECT 1 FROM openfeature_events")) == 10)
+
+
+def test_error_callbacks_have_the_callers_context_however_a_task_fails(shop, redis_url):
+    api = OpenFeature()
+    with (
+        shop(0, "--concurrency=1"),
+        celery.Celery(broker=redis_url, backend=redis_url, set_as_current=False) as app,
+        redis.Redis.from_url(redis_url) as results,
+    ):
+        setup(app, api)
+
+        def ends(how, **options):
+            return app.signature("ends", [how], immutable=True, **options)
+
+        def chord(*header):
+            return celery.chord(header, ends("well"), app=app)
+
+        workflows = {
+            "raises": ends("raises"),
+            "hangs": ends("hangs", time_limit=0.5),
+            "dies": ends("dies"),
+            "a chord's first part raises": chord(ends("raises"), ends("well")),
+            "a chord's last part hangs": chord(ends("well"), ends("hangs", time_limit=0.5)),
+        }
+        for case, workflow in workflows.items():
+            last = workflow.body if isinstance(workflow, celery.chord) else workflow
+            last.link_error(app.signature("on_error", kwargs={"case": case}))
+            with api.transaction_context({"targeting_key": f"user of {case}"}):
+                result = workflow.apply_async()
+            wait_for(partial(results.exists, case))
+            result.forget()
+        # Celery may call a callback twice for one time limit.
+        for case in workflows:
+            assert results.smembers(case) == {f"user of {case}".encode()}
 
 
 def test_the_example(broker, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.pages import ROOT, run
 
-FRAMEWORKS = ["fastapi", "aiohttp", "django", "flask", "celery"]
+FRAMEWORKS = ["fastapi", "aiohttp", "django", "flask", "celery", "rq"]
 
 
 @pytest.mark.parametrize("name", ["asgi", "wsgi", *FRAMEWORKS])
