@@ -54,22 +54,41 @@ class If(Part, frozen=True):
         return self.then(scope) if self.holds(scope) else self.otherwise(scope)
 
 
-class Pair(Part, frozen=True):
-    first: Node
-    second: Node
+class And(Part, frozen=True):
+    left: Node
+    right: Node
 
-    def both(self, scope: Any) -> Any:
-        return self.first(scope) and self.second(scope)
+    def run(self, scope: Any) -> Any:
+        return self.left(scope) and self.right(scope)
 
-    def either(self, scope: Any) -> Any:
-        return self.first(scope) or self.second(scope)
 
-    def piped(self, scope: Any) -> Any:
-        return self.second(self.first(scope))
+class Or(Part, frozen=True):
+    left: Node
+    right: Node
 
-    def present(self, scope: Any) -> Any:
-        value = self.first(scope)
-        return self.second(scope) if value is None else value
+    def run(self, scope: Any) -> Any:
+        return self.left(scope) or self.right(scope)
+
+
+class Pipe(Part, frozen=True):
+    """Passes a node's value through a function."""
+
+    source: Node
+    function: Callable[[Any], Any]
+
+    def run(self, scope: Any) -> Any:
+        return self.function(self.source(scope))
+
+
+class Default(Part, frozen=True):
+    """Gives a node's value or, if that is absent, the fallback's."""
+
+    preferred: Node
+    fallback: Node
+
+    def run(self, scope: Any) -> Any:
+        value = self.preferred(scope)
+        return self.fallback(scope) if value is None else value
 
 
 class _Operation(Part, frozen=True):

@@ -26,9 +26,10 @@ from aioopenfeature.providers._engine.flagd.format import read_flags
 from aioopenfeature.providers._engine.flagd.fractional import Fractional, Hashing
 from aioopenfeature.providers._engine.flagd.mistakes import likely_mistakes
 from aioopenfeature.providers._engine.jsonlogic.compiler import FORMS, Logic, call_of, is_constant
-from aioopenfeature.providers._engine.jsonlogic.go import EXTENSIONS, RELEASED_FLAGD
+from aioopenfeature.providers._engine.jsonlogic.go import EXTENSIONS
+from aioopenfeature.providers._engine.jsonlogic.javascript import RELEASED_FLAGD
 from aioopenfeature.providers._engine.jsonlogic.python import PYTHON
-from aioopenfeature.providers._engine.nodes import Node, Pair, Part, always
+from aioopenfeature.providers._engine.nodes import Node, Part, Pipe, always
 from aioopenfeature.providers._engine.packing import Pool
 from aioopenfeature.providers._engine.versions import Spelling, precedence
 
@@ -129,7 +130,7 @@ def _outcome(logic: Logic, fractional: Fractional, pool: Pool, rule: Any) -> Eva
             return answer_for(result) if truthy(result) is decisive else last(context)
 
         return decide
-    return Pair(logic.value(rule), answer_for).piped
+    return Pipe(logic.value(rule), answer_for).run
 
 
 def _affix(name: str, holds: Callable[[str, str], bool]) -> Operator:

@@ -29,7 +29,7 @@ from aioopenfeature.providers._engine.flag_set import (
 from aioopenfeature.providers._engine.goff import format as goff_format
 from aioopenfeature.providers._engine.goff.format import Data
 from aioopenfeature.providers._engine.goff.query import QUERY_FAILURES, compile_query
-from aioopenfeature.providers._engine.nodes import Node, Pair, Part
+from aioopenfeature.providers._engine.nodes import Node, Part, Pipe
 from aioopenfeature.providers._engine.packing import Pool, unpack
 
 #: A split has this many buckets for each percent.
@@ -57,7 +57,7 @@ def compile_goff(
 
     def compile_flag(key: str, flag: Data, warn: Warn) -> Evaluator:
         evaluate = _Compiler(key, flag, warn, strict, pool).compile()
-        return Pair(enrich, evaluate).piped if enrichment else evaluate
+        return Pipe(enrich, evaluate).run if enrichment else evaluate
 
     def enrich(context: EvaluationContext) -> EvaluationContext:
         return EvaluationContext._of(context._targeting_key, context._fields | enrichment, None, 0)

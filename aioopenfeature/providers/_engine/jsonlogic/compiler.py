@@ -13,12 +13,15 @@ from aioopenfeature.errors import ParseError
 from aioopenfeature.providers._engine.dialect import Absent, Dialect, Operator
 from aioopenfeature.providers._engine.flag_set import Warn, failing
 from aioopenfeature.providers._engine.nodes import (
+    And,
     Attribute,
     Call,
     Comparison,
+    Default,
     If,
     Node,
-    Pair,
+    Or,
+    Pipe,
     always,
 )
 
@@ -95,7 +98,7 @@ class Logic(Struct, frozen=True):
         operator = self.dialect.operators.get(name or "")
         if truthy is bool or (operator and operator.is_test):
             return node
-        return Pair(node, truthy).piped
+        return Pipe(node, truthy).run
 
     def choice(self, operands: list[Any], branch: Callable[[Any], Node]) -> Node:
         """Compile an `if`, whose branches `branch` compiles."""
@@ -118,9 +121,9 @@ class Logic(Struct, frozen=True):
         parts = [] if name in (None, "") else self.dialect.text(name).split(".")
         read = self._item(parts) if self.outer else self._attribute(parts)
         if default is not None:
-            read = Pair(read, always(default)).present
+            read = Default(read, always(default)).run
         if self.outer and self.sees_outward and parts and parts[0]:
-            read = Pair(self.outer._from_inside(name, default), read).present
+            read = Default(self.outer._from_inside(name, default), read).run
         return read
 
     def _from_inside(self, name: Any, default: Any) -> Node:
@@ -153,7 +156,7 @@ class Logic(Struct, frozen=True):
         if not {list, dict}.isdisjoint(map(type, items)):
             return None
         needle, contains = self.value(operands[0]), self.dialect.index(items)
-        return contains and Pair(needle, contains).piped
+        return contains and Pipe(needle, contains).run
 
     def _call(self, operator: Operator, operands: list[Any], spreads: bool) -> Node:
         if_absent: tuple[bool | None, ...] = ()
@@ -181,7 +184,7 @@ def _attribute(name: str) -> Node:
 def joined(word: str, tests: list[Node]) -> Node:
     """Join tests with `and` or `or`."""
     if len(tests) == 2:
-        return Pair(*tests).both if word == "and" else Pair(*tests).either
+        return And(*tests).run if word == "and" else Or(*tests).run
     decisive = word == "or"
 
     def test(scope: Any) -> bool:

@@ -12,11 +12,8 @@ from functools import reduce
 from math import copysign, fmod, inf, isinf, nan, prod
 from typing import Any
 
-import attrs
-
 from aioopenfeature.providers._engine import dialect
 from aioopenfeature.providers._engine.dialect import Dialect, Operator, derived, predicate
-from aioopenfeature.providers._engine.jsonlogic.python import PYTHON
 
 _NUMBERS = (int, float)
 
@@ -28,7 +25,7 @@ def _parse(text: str, otherwise: float) -> float:
     return otherwise
 
 
-def _coerce(value: Any) -> Any:
+def coerce(value: Any) -> Any:
     """Give the number that a comparison sees."""
     if type(value) is str:
         return _parse(value, nan) if value.strip() else 0
@@ -44,21 +41,21 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if type(value) is str or value is None:
         return value or ""
     return f"{Decimal(repr(_number(value))):f}".removesuffix(".0")
 
 
-def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
-    return (a, b) if type(a) is type(b) is str else (_coerce(a), _coerce(b))
+def comparable(a: Any, b: Any) -> tuple[Any, Any]:
+    return (a, b) if type(a) is type(b) is str else (coerce(a), coerce(b))
 
 
-def _equal(a: Any, b: Any) -> bool:
-    return a is b if a is None or b is None else bool(operator.eq(*_comparable(a, b)))
+def equal(a: Any, b: Any) -> bool:
+    return a is b if a is None or b is None else bool(operator.eq(*comparable(a, b)))
 
 
-def _identical(a: Any, b: Any) -> bool:
+def identical(a: Any, b: Any) -> bool:
     return type(a) not in (list, dict) and (type(a) is bool) == (type(b) is bool) and a == b
 
 
@@ -71,10 +68,10 @@ def _within(needle: Any, haystack: Any = None, *_: Any) -> bool:
 def _is_member(needle: Any, item: Any) -> bool:
     if type(item) is list:  # A pair in the list is a range.
         return bool(_number(item[0]) <= _number(needle) <= _number(item[1]))
-    return bool(_number(item) == needle) if type(needle) in _NUMBERS else _identical(needle, item)
+    return bool(_number(item) == needle) if type(needle) in _NUMBERS else identical(needle, item)
 
 
-def _exact_index(items: list[Any]) -> Callable[[Any], bool]:
+def exact_index(items: list[Any]) -> Callable[[Any], bool]:
     members = frozenset(item for item in items if type(item) is not bool)
     booleans = frozenset(item for item in items if type(item) is bool)
     return lambda needle: (
@@ -86,7 +83,7 @@ def _exact_index(items: list[Any]) -> Callable[[Any], bool]:
 def _index(items: list[Any]) -> Callable[[Any], bool] | None:
     if any(item is None or type(item) is bool for item in items):
         return None
-    numbers, exact = frozenset(map(_number, items)), _exact_index(items)
+    numbers, exact = frozenset(map(_number, items)), exact_index(items)
     return lambda needle: needle in numbers if type(needle) in _NUMBERS else exact(needle)
 
 
@@ -94,31 +91,31 @@ def _contains(quantifier: Callable[[Any], bool]) -> Callable[..., bool]:
     def contains(*lists: Any) -> bool:
         if [type(items) for items in lists] != [list, list]:
             return False
-        return quantifier(any(_identical(own, item) for own in lists[0]) for item in lists[1])
+        return quantifier(any(identical(own, item) for own in lists[0]) for item in lists[1])
 
     return contains
 
 
-def _divide(a: float, b: float) -> float:
+def divide(a: float, b: float) -> float:
     return a / b if b else a * copysign(inf, b)
 
 
-def _remainder(a: Any, b: Any, *_: Any) -> float:
+def remainder(a: Any, b: Any, *_: Any) -> float:
     a, b = _number(a), _number(b)
     return fmod(a, b) if b and not isinf(a) else nan
 
 
-def _minus(*terms: Any) -> Any:
+def minus(*terms: Any) -> Any:
     return reduce(operator.sub, map(_number, terms if len(terms) > 1 else (0, *terms)))
 
 
 def _join(*parts: Any) -> str:
-    joined = "".join(map(_text, parts))
+    joined = "".join(map(as_text, parts))
     return joined.strip() if len(parts) > 1 else joined
 
 
 def _substring(value: Any, start: Any, *length: Any) -> str:
-    text, start = _text(value), int(_number(start))
+    text, start = as_text(value), int(_number(start))
     if abs(start) > len(text):
         return text
     return text[start:][: int(_number(length[0]))] if length else text[start:]
@@ -154,15 +151,15 @@ EXTENSIONS = {
 
 GO = Dialect(
     {
-        **dialect.equalities(_equal, _identical),
-        **dialect.orderings(_comparable),
+        **dialect.equalities(equal, identical),
+        **dialect.orderings(comparable),
         **dialect.negations(bool),
         **EXTENSIONS,
         "+": derived(lambda *terms: sum(map(_number, terms))),
         "*": derived(lambda *factors: prod(map(_number, factors))),
-        "-": derived(_minus),
-        "/": derived(lambda *terms: reduce(_divide, map(_number, terms))),
-        "%": derived(_remainder),
+        "-": derived(minus),
+        "/": derived(lambda *terms: reduce(divide, map(_number, terms))),
+        "%": derived(remainder),
         "min": derived(lambda *values: min(map(_number, values), default=None)),
         "max": derived(lambda *values: max(map(_number, values), default=None)),
         "cat": derived(_join),
@@ -171,54 +168,10 @@ GO = Dialect(
         "merge": Operator(dialect.merge),
     },
     bool,
-    _text,
+    as_text,
     _walk,
     _index,
     blanks=(None,),
     spreads=True,
     sees_outward=True,
-)
-
-
-def _script_text(value: Any) -> str:
-    if type(value) is list:
-        return ",".join(map(_script_text, value))
-    if type(value) is bool:
-        return "true" if value else "false"
-    return PYTHON.text(value) if type(value) is dict else _text(value)
-
-
-def _script_equal(a: Any, b: Any) -> bool:
-    if a is None or b is None:
-        return str not in (type(a), type(b)) and _coerce(a) == _coerce(b)
-    return _equal(a, b)
-
-
-def _script_within(needle: Any = None, haystack: Any = None, *_: Any) -> bool:
-    if type(haystack) is str:
-        return needle is not None and _script_text(needle) in haystack
-    return type(haystack) is list and any(_identical(needle, item) for item in haystack)
-
-
-#: The dialect of `fractional="v2"`. It coerces as flagd's JavaScript engine does. Where that engine
-#: fails on a word that is no number, it does as the flagd server does, and matches nothing.
-RELEASED_FLAGD = attrs.evolve(
-    GO,
-    operators={
-        **PYTHON.operators,
-        **dialect.equalities(_script_equal, _identical),
-        **dialect.orderings(_comparable),
-        **dialect.negations(bool),
-        "+": derived(lambda *terms: sum(map(_coerce, terms))),
-        "*": derived(lambda *factors: prod(map(_coerce, factors))),
-        "-": derived(lambda *terms: _minus(*map(_coerce, terms))),
-        "/": derived(lambda *terms: reduce(_divide, map(_coerce, terms))),
-        "%": derived(lambda *terms: _remainder(*map(_coerce, terms))),
-        "cat": derived(lambda *parts: "".join(map(_script_text, parts))),
-        "in": predicate(_script_within),
-    },
-    text=_script_text,
-    walk=PYTHON.walk,
-    index=_exact_index,
-    sees_outward=False,
 )
