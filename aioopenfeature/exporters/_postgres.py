@@ -38,7 +38,7 @@ class PostgresExporter(ClientExporter[Pool]):
             variables and password file.
         table: `name` or `schema.name`, in the letter case that the database has.
         create_table: Whether to create the table if it is missing, and add the column
-            `assignment` to one that lacks it.
+            `assignment` to one that lacks it and is not published for replication.
         connect: In place of `dsn`, a function that gives a new psycopg connection, for
             credentials that expire. It is called in a thread.
     """

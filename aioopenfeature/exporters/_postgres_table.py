@@ -41,8 +41,19 @@ _STAGE = "pg_temp.aioopenfeature_batch"
 #: Seconds before each try for the table's lock. A few tries find a gap between short transactions.
 _LOCK_PAUSES = (0.0, 0.02, 0.05)
 
+#: A new column in a published table halts every subscriber that lacks it, for all of its tables.
+#: A partitioned table is usually published as its partitions, which would gain the column too.
 _ASSIGNMENT_STATE = """
     SELECT CASE
+        WHEN a.attnum IS NULL AND EXISTS (
+            WITH RECURSIVE family(oid) AS (
+                SELECT c.oid
+                UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+            )
+            SELECT FROM family JOIN pg_class member USING (oid)
+            JOIN pg_namespace n ON n.oid = member.relnamespace
+            JOIN pg_publication_tables ON (schemaname, tablename) = (n.nspname, member.relname)
+        ) THEN 'PUBLISHED'
         WHEN a.attnum IS NULL AND pg_has_role(c.relowner, 'USAGE') AND c.relkind IN ('r', 'p')
             THEN 'ADDABLE'
         WHEN a.attnum IS NULL THEN 'MISSING'
@@ -64,11 +75,15 @@ _REQUIRED_COLUMNS = """
 
 
 class Assignment(Enum):
-    """The state of the column `assignment`, which the tables of release 0.1.0 lack."""
+    """The state of the column `assignment`, which an older table may lack."""
 
     WRITABLE = "is ready"
     ADDABLE = "cannot be added while others use the table, and will be once they pause"
     MISSING = "is missing: have the table's owner ADD COLUMN assignment jsonb"
+    PUBLISHED = (
+        "is missing from a table that is published for replication: ADD COLUMN assignment jsonb "
+        "on each subscriber first, and then here"
+    )
     UNWRITABLE = "is not jsonb, or the role may not insert into it"
 
 

@@ -194,3 +194,37 @@ async def test_a_login_that_pgbouncer_refuses_fails_the_start(postgres_dsn):
             await deliver(PostgresExporter(f"{dsn}x"), [])
         with pytest.raises(PermanentError, match=r"authentication failed|no such user"):
             await deliver(PostgresExporter(dsn.replace("postgres@", "nobody@")), [])
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("published", "is_altered"),
+    [
+        ("ALL TABLES", False),
+        ("TABLE openfeature_events", False),
+        ("TABLE openfeature_events WITH (publish_via_partition_root)", False),
+        ("TABLE one_part", False),
+        ("TABLE orders", True),
+    ],
+)
+@pytest.mark.parametrize("is_partitioned", [False, True])
+async def test_a_published_table_is_never_altered(
+    postgres_dsn, caplog, published, is_altered, is_partitioned
+):
+    """A subscriber that lacks the new column would halt, for the application's tables too."""
+    await deliver(PostgresExporter(postgres_dsn, "one_part"), [])
+    query(
+        postgres_dsn,
+        "ALTER TABLE one_part DROP COLUMN assignment; CREATE TABLE orders (id int);"
+        " CREATE TABLE openfeature_events (LIKE one_part INCLUDING ALL)"
+        + (" PARTITION BY RANGE (event_id);" if is_partitioned else ";"),
+    )
+    if is_partitioned:
+        query(postgres_dsn, "ALTER TABLE openfeature_events ATTACH PARTITION one_part DEFAULT")
+    elif published == "TABLE one_part":
+        query(postgres_dsn, "ALTER TABLE one_part INHERIT openfeature_events")
+    query(postgres_dsn, f"CREATE PUBLICATION shop FOR {published}")
+    await deliver(PostgresExporter(postgres_dsn), ["a"])
+    [row] = query(postgres_dsn, "SELECT * FROM openfeature_events")
+    assert (row["key"], "assignment" in row) == ("a", is_altered)
+    assert ("on each subscriber first" in caplog.text) is not is_altered
