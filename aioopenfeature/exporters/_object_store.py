@@ -6,12 +6,12 @@ from typing import Any
 
 import anyio
 
+from aioopenfeature._buckets.bucket import Bucket, StoreError
 from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS, Accept, Exporter
 from aioopenfeature._model.events import Event
 from aioopenfeature.errors import BatchTooLargeError
-from aioopenfeature.exporters._files.bucket import Bucket, StoreError
 from aioopenfeature.exporters._files.formats import LARGE_RARE_BATCHES, make_format
 from aioopenfeature.exporters._files.names import Names
 from aioopenfeature.exporters._files.objects import Objects, Upload
@@ -69,11 +69,11 @@ class ObjectStoreExporter(Exporter):
         if client is not None:
             if (url, config, client_options) != (None, None, None):
                 raise ValueError("a client has its own url, config and client_options: pass none")
-            self._bucket = Bucket.of_client(client)
+            self._bucket = Bucket.of_client(client, user="ObjectStoreExporter")
         elif url is None:
             raise TypeError("ObjectStoreExporter needs a url, such as 's3://my-bucket/events'")
         else:
-            self._bucket = Bucket.of_url(url, config or {}, client_options or {})
+            self._bucket = Bucket.of_url(url, config, client_options, user="ObjectStoreExporter")
         self._objects = Objects(self._names, self._format)
         self._checked = False
         # More threads that encode would only compete with the loop for the GIL.

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
 
+from aioopenfeature._buckets import helper
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._extras import needs_extra
-from aioopenfeature.exporters._files import uploader
+
+T = TypeVar("T")
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
 #: Answers that show the settings to be wrong. A bare refusal does not: credentials that can only
@@ -29,25 +31,49 @@ _obstore_pid: int | None = None
 class StoreError(Exception):
     """A call failed. The message has no credentials and nothing of the request."""
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the store answered that the object is not there, or is not ours to use."""
+        return bool(re.search(r"status code: 40[0134]", str(self)))
+
+
+class Download(NamedTuple):
+    """An object. `data` is None if it is over the limit."""
+
+    data: bytes | None
+    etag: str | None
+    encoding: str | None
+
 
 class Bucket:
+    """A bucket, or a prefix in one. `user` names whoever needs it, if its extra is missing."""
+
     def __init__(self, store: Any, remake: Callable[[], Any] | None = None) -> None:
         self._store = store
         self._remake = remake
         self._config: Mapping[str, Any] = getattr(store, "config", {})
 
     @classmethod
-    def of_client(cls, client: object) -> Self:
-        with needs_extra("object-store", "ObjectStoreExporter"):
+    def of_client(cls, client: object, *, user: str) -> Self:
+        with needs_extra("object-store", user):
             from obstore.store import ObjectStoreMethods
         if not isinstance(client, ObjectStoreMethods):
             raise TypeError(f"client must be an obstore store, not a {type(client).__name__}")
         return cls(client)
 
     @classmethod
-    def of_url(cls, url: str, config: Mapping[str, Any], client_options: Mapping[str, Any]) -> Self:
-        scheme = _check_url(url)
-        with needs_extra(_EXTRAS[scheme], "ObjectStoreExporter"):
+    def of_url(
+        cls,
+        url: str,
+        config: Mapping[str, Any] | None = None,
+        client_options: Mapping[str, Any] | None = None,
+        *,
+        user: str,
+    ) -> Self:
+        """Make no request yet. What `config` leaves out comes from the environment."""
+        scheme = check_url(url)
+        config, client_options = config or {}, client_options or {}
+        with needs_extra(_EXTRAS[scheme], user):
             import obstore.store
         from_url: Any = obstore.store.from_url
         if any(urlsplit(endpoint).scheme == "http" for endpoint in _check_endpoints(config)):
@@ -58,7 +84,7 @@ class Bucket:
             config=dict(config),
             # Passing any would discard those that obstore takes from the environment.
             client_options=dict(client_options) or None,
-            retry_config={"max_retries": 0},  # Retrying is the lane's job.
+            retry_config={"max_retries": 0},  # Retrying is the caller's job.
         )
         try:
             store = make()
@@ -84,16 +110,48 @@ class Bucket:
 
     def put(self, key: str, data: bytes) -> None:
         """Store an object in one request, so that no unfinished upload is ever left behind."""
+        self.call(_put, key, data)
+
+    def get(self, key: str, etag: str | None, limit: int) -> Download | None:
+        """Read an object of up to `limit` bytes. None says that it still has this ETag."""
+        return self.call(_get, key, etag, limit)
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Run `function(store, *arguments)`, and turn any error into a `StoreError`.
+
+        A forked child has another process run it, so it must be a module's own function, and its
+        arguments and result must pickle.
+        """
         try:
             if _can_call_obstore() or type(self._store).__name__ == "MemoryStore":
-                self._store.put(key, data, use_multipart=False)
-            else:
-                uploader.put(self._store, key, data)
+                return function(self._store, *arguments)
+            return helper.call(function, self._store, *arguments)
         except Exception as error:
-            if self._remake and _can_call_obstore() and uploader.is_refused_login(error):
+            if self._remake and _can_call_obstore() and helper.is_refused_login(error):
                 with suppress(Exception):  # The file may be half written. The next try will tell.
                     self._store = self._remake()
             raise StoreError(_explain(str(error), self._config)) from None
+
+
+def _put(store: Any, key: str, data: bytes) -> None:
+    store.put(key, data, use_multipart=False)
+
+
+def _get(store: Any, key: str, etag: str | None, limit: int) -> Download | None:
+    from obstore.exceptions import NotModifiedError
+
+    try:
+        result = store.get(key, options={"if_none_match": etag} if etag else None)
+    except NotModifiedError:
+        return None
+    meta, encoding = result.meta, result.attributes.get("Content-Encoding")
+    data = bytes(result.bytes()) if meta["size"] <= limit else None
+    return Download(data, meta["e_tag"], encoding)
+
+
+def is_bucket_url(text: str) -> bool:
+    scheme, separator, _ = text.partition("://")
+    return bool(separator) and scheme.lower() in _EXTRAS
 
 
 def _can_call_obstore() -> bool:
@@ -102,8 +160,8 @@ def _can_call_obstore() -> bool:
     return _obstore_pid == os.getpid()
 
 
-def _check_url(url: str) -> str:
-    # No message repeats the URL, which may have credentials in it.
+def check_url(url: str) -> str:
+    """Give a URL's scheme. No error repeats the URL, which may have credentials in it."""
     scheme, _, rest = check_text("url", url).partition("://")
     if scheme.lower() not in _EXTRAS:
         raise ValueError("url must start with s3://, gs:// or az://")

@@ -1,10 +1,10 @@
-"""One helper process that uploads for a forked child, in which obstore would hang.
+"""One helper process that calls obstore for a forked child, in which obstore would hang.
 
 obstore starts its threads once in a process, with no way to start them again after a fork.
 `multiprocessing` will not do for the helper: a daemonic worker may not use it, and it would import
 the application's main module again.
 
-Each upload hands the helper a socket of its own, so uploads overlap and need no numbering. The
+Each call hands the helper a socket of its own, so calls overlap and need no numbering. The
 helper ends when its parent does, however that ends, because its standard input then closes.
 """
 
@@ -16,10 +16,14 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from typing import TypeVar, cast
 
 from aioopenfeature._concurrency.fork import abandon, after_fork
+
+T = TypeVar("T")
 
 
 class _Helper:
@@ -40,9 +44,9 @@ _lock = threading.Lock()
 _helper: _Helper | None = None
 
 
-def put(store: object, key: str, data: bytes) -> None:
-    """Have the helper store an object. This starts it, if it is not running."""
-    request = pickle.dumps(store), key, data
+def call(function: Callable[..., T], store: object, *arguments: object) -> T:
+    """Have the helper run `function(store, *arguments)`. This starts it, if it is not running."""
+    request = function, pickle.dumps(store), arguments
     ours, theirs = socket.socketpair()
     with ours:
         try:
@@ -51,11 +55,12 @@ def put(store: object, key: str, data: bytes) -> None:
             ours.settimeout(None)  # Whatever default the application has set.
             ours.sendall(pickle.dumps(request))
             with ours.makefile("rb") as answer:
-                error = pickle.load(answer)
+                result, error = pickle.load(answer)
         except (EOFError, ConnectionError, pickle.UnpicklingError):
-            error = "the uploading process ended"
+            error = "the process that calls the object store ended"
     if error is not None:
         raise OSError(error)
+    return cast(T, result)
 
 
 def is_refused_login(error: Exception) -> bool:
@@ -90,24 +95,24 @@ def serve() -> None:
     with socket.socket(fileno=sys.stdin.fileno()) as control:
         control.settimeout(None)
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
-            threading.Thread(target=_upload, args=descriptors, daemon=True).start()
-    os._exit(0)  # Nobody waits for the uploads that are under way.
+            threading.Thread(target=_answer, args=descriptors, daemon=True).start()
+    os._exit(0)  # Nobody waits for the calls that are under way.
 
 
 #: The same settings give the same store, and so its connections and credentials are reused.
 _load_store = lru_cache(maxsize=32)(pickle.loads)
 
 
-def _upload(descriptor: int) -> None:
+def _answer(descriptor: int) -> None:
     with socket.socket(fileno=descriptor) as connection, suppress(OSError):
         connection.settimeout(None)
-        why = None
+        result = why = None
         try:
             with connection.makefile("rb") as request:
-                store, key, data = pickle.load(request)
-            _load_store(store).put(key, data, use_multipart=False)
+                function, store, arguments = pickle.load(request)
+            result = function(_load_store(store), *arguments)
         except Exception as error:
             why = str(error) or type(error).__name__
             if is_refused_login(error):
                 _load_store.cache_clear()
-        connection.sendall(pickle.dumps(why))
+        connection.sendall(pickle.dumps((result, why)))

@@ -1,0 +1,1 @@
+"""Object stores, for the exporter, flag files and the report."""
