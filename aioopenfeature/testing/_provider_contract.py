@@ -355,6 +355,7 @@ class _Subject:
         self, key: str, call: tuple[str, Any], context: EvaluationContext
     ) -> FlagEvaluationDetails[Any]:
         kind, default = call
+        evaluate: Callable[..., FlagEvaluationDetails[Any]]
         evaluate = getattr(self._sync_client, f"get_{kind}_details")
         with anyio.move_on_after(PATIENCE):
             return await _without_a_loop(partial(evaluate, key, default, context))
