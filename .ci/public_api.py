@@ -1,8 +1,8 @@
 """What is public in the `aioopenfeature` that is first on the path. As a script, it prints JSON.
 
 griffe reads what only the source shows, such as the attributes that `__init__` sets. The package
-is also imported, for what only exists when it runs: lazy exports, the constructors that attrs and
-msgspec write, and the bound methods of `aioopenfeature.api`.
+is also imported, for what only exists when it runs: the constructors that attrs and msgspec
+write, and the bound methods of `aioopenfeature.api`.
 """
 
 import inspect
