@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli.commands import eval, flags, plugins, report, spool, track
+from aioopenfeature._cli.commands import eval, flags, plugins, report, serve, spool, track
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
-_COMMANDS = (plugins, eval, flags, track, spool, report)
+_COMMANDS = (plugins, eval, flags, track, spool, report, serve)
 _SHARED = ("-c", "--config", "--json", "-v", "--verbose")
 _EXAMPLES = """\
 examples:

@@ -14,7 +14,7 @@ MODULES = [
     *(f"aioopenfeature.{n}" for n in ("api", "errors", "exporters", "providers")),
 ]
 PUBLIC_MODULES = """
-    api bridge errors experiments exporters hooks integrations providers testing
+    api bridge errors experiments exporters hooks integrations providers server testing
 """
 PUBLIC_NAMES = """
     AsyncClient Delivery DeliveryStats ErrorCode EvaluationContext EventDetails Exporter
