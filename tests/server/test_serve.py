@@ -10,11 +10,16 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 
 import pytest
+from starlette.testclient import TestClient
 
+from aioopenfeature import OpenFeature
 from aioopenfeature._cli import main
+from aioopenfeature.server import FlagServer
 from tests.server.support import BULK, COLLECTOR, KEY, SERVICE, shown, tracked
 from tests.spec.support import lines_in
+from tests.support.pages import blocks
 from tests.support.servers import HOST
+from tests.support.sinks import Store
 
 pytest.importorskip("uvicorn")
 
@@ -99,8 +104,9 @@ def test_one_worker_accepts_what_another_answered(flag_file, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_domains_provider_can_be_served(flag_file, tmp_path):
-    config = PROVIDER.replace("provider", "domains.web") + SERVER + 'domain = "web"\n'
+def test_the_manuals_table_serves_a_domains_provider(flag_file, tmp_path):
+    [table] = [block["body"] for block in blocks("docs/server.md") if block["language"] == "toml"]
+    config = PROVIDER.replace("provider", "domains.web") + table + 'domain = "web"\n'
     with serve(tmp_path, config) as (_, post):
         assert post(f"{BULK}/new-size", {"context": {"targetingKey": "cy"}})["value"] == 3
 
@@ -128,3 +134,12 @@ def test_it_refuses_to_start_in_one_line(flag_file, config, cause, monkeypatch, 
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line
     assert KEY not in line
+
+
+def test_under_any_other_asgi_server_it_runs_the_instance_itself():
+    store = Store()
+    api = OpenFeature(exporters=[store])
+    with TestClient(FlagServer(api, flags=[], events=["*"], api_keys=[KEY])) as service:
+        assert store.log == ["open"]
+        service.post(COLLECTOR, json={"events": [tracked(userKey="cy")]}, headers=SERVICE)
+    assert (store.names, store.log) == (["click-buy"], ["open", "close"])
