@@ -1,13 +1,14 @@
 """OFREP's requests and answers, and the stamp by which a browser says which answer it showed."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from math import isfinite
 from typing import Any
 
 import msgspec
 
-from aioopenfeature import ErrorCode, EvaluationContext
+from aioopenfeature import ErrorCode, EvaluationContext, Split
 from aioopenfeature.server._bodies import decode
 from aioopenfeature.server._flags import Details
 
@@ -67,32 +68,26 @@ def stamp_of(details: Details, context: EvaluationContext) -> str:
     it needs no secret and no memory of what it answered. The variant alone would not do: after a
     change of weights, stale reports would be dropped from one arm and kept in the other.
     """
-    answer = (
-        ascii(context.targeting_key),  # A key may hold text that UTF-8 cannot.
-        details.flag_key,
-        _plain(details.value),
-        details.variant,
-        details.reason,
-        details.split,
-        details.flag_metadata.get("version"),
-    )
-    return blake2b(_encode(answer), digest_size=8).hexdigest()
+    return _user_digest(context) + _answer_digest(details, _plain(details.value))
 
 
 def write_one(details: Details, *, explains: bool) -> bytes:
     """Write the answer about one flag. It has no stamp, because its exposure is recorded."""
-    return _encode(_failure(details, explains) if details.error_code else _success(details, None))
+    return _encode(_failure(details, explains) if details.error_code else _success(details))
 
 
 def write_all(flags: Mapping[str, Details], context: EvaluationContext, *, explains: bool) -> bytes:
     """Write a bulk answer. With `explains`, a failure has the provider's own message."""
+    user = _user_digest(context)
     answers: list[_Success | _Failure] = []
     for key in sorted(flags):
         details = flags[key]
         if details.error_code:
             answers.append(_failure(details, explains))
         else:
-            answers.append(_success(details, _Stamp(stamp_of(details, context))))
+            answer = _success(details)
+            answer.metadata = _Stamp(user + _answer_digest(details, answer.value))
+            answers.append(answer)
     return _encode({"flags": answers})
 
 
@@ -101,9 +96,36 @@ def etag_of(body: bytes) -> str:
     return f'"{blake2b(body, digest_size=16).hexdigest()}"'
 
 
-def _success(details: Details, stamp: _Stamp | None) -> _Success:
+def _user_digest(context: EvaluationContext) -> str:
+    return _digest(ascii(context.targeting_key))  # A key may hold text that UTF-8 cannot.
+
+
+def _answer_digest(details: Details, plain_value: Any) -> str:
+    if type(plain_value) in (dict, list):
+        plain_value = (_digest(plain_value),)  # The cache needs something that it can hash.
+    version = details.flag_metadata.get("version")
+    return _cached_digest(
+        details.split, details.flag_key, plain_value, details.variant, details.reason, version
+    )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _cached_digest(split: Split | None, *rest: object) -> str:
+    """A flag has few answers, and all its users share them."""
+    if split is None:
+        return _digest(rest)
+    # Weights of 50 and of 50.0 are one entry in the cache, so they must have one digest.
+    weights = {variant: float(weight) for variant, weight in split.weights.items()}
+    return _digest((weights, split.unit, rest))
+
+
+def _digest(data: object) -> str:
+    return blake2b(_encode(data), digest_size=6).hexdigest()
+
+
+def _success(details: Details) -> _Success:
     reason = _REASONS.get(details.reason, "UNKNOWN")
-    return _Success(details.flag_key, reason, details.variant or "", _plain(details.value), stamp)
+    return _Success(details.flag_key, reason, details.variant or "", _plain(details.value))
 
 
 def _failure(details: Details, explains: bool) -> _Failure:
