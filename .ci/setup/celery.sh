@@ -1,4 +1,4 @@
-# The broker for the tests of the Celery integration. Sourced by .ci/run.
+# Redis, the broker for the tests of Celery and the other job queues. Sourced by .ci/run.
 
 if ! command -v redis-server >/dev/null; then
     apt-get update -qq

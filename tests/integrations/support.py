@@ -93,11 +93,21 @@ def gunicorn(app, port, *options):
     return ["gunicorn", app, "--bind", f"{HOST}:{port}", "--no-control-socket", *options]
 
 
-@contextmanager
+RQ = "tests.integrations.rq_cli"
+#: The options with which a Celery worker does not talk to others.
+QUIET = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+
+
 def serving(arguments, port, folder, **options):
-    """Run a Python module in `folder`. Leaving the block sends SIGTERM to it alone, and waits."""
+    """Run a Python module, as `running` does."""
+    return running([sys.executable, "-m", *arguments], port, folder, **options)
+
+
+@contextmanager
+def running(command, port, folder, **options):
+    """Run a command in `folder`. Leaving the block sends SIGTERM to it alone, and waits."""
     env = {"PYTHONPATH": str(ROOT), **options.pop("env", {})}
-    with server([sys.executable, "-m", *arguments], port, env=env, cwd=folder, **options) as one:
+    with server(command, port, env=env, cwd=folder, **options) as one:
         yield one
         one.send_signal(signal.SIGTERM)
         one.wait(60)
@@ -105,7 +115,7 @@ def serving(arguments, port, folder, **options):
 
 def rq_burst(worker_class, redis_url, folder):
     """Run an RQ worker until its queue is empty, and give its log."""
-    command = [sys.executable, "-m", "rq.cli", "worker", "--burst", "-u", redis_url]
+    command = [sys.executable, "-m", RQ, "worker", "--burst", "-u", redis_url]
     return subprocess.check_output(
         [*command, "-w", worker_class],
         cwd=folder,

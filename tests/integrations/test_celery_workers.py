@@ -18,14 +18,12 @@ import redis
 from aioopenfeature import OpenFeature
 from aioopenfeature.integrations.celery import setup
 from tests.integrations.purchases import assert_stored_once_each, query, wait_for
-from tests.integrations.support import serving
+from tests.integrations.support import QUIET, serving
 from tests.integrations.test_servers import assert_both_users_were_recorded
 from tests.support.pages import ROOT, run
 from tests.support.servers import HOST
 
 pytestmark = pytest.mark.slow
-
-QUIET = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
 
 
 @pytest.fixture
