@@ -1,5 +1,6 @@
 """An event as a lane holds it."""
 
+from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec import Struct
@@ -16,4 +17,8 @@ class Entry(Struct, gc=False):
 
 
 number_of = attrgetter("number")
-size_of = attrgetter("size")
+_size_of = attrgetter("size")
+
+
+def total_size(entries: Iterable[Entry]) -> int:
+    return sum(map(_size_of, entries))

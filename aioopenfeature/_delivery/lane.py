@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
 from time import monotonic, time
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -17,17 +18,23 @@ from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
+from aioopenfeature._delivery.counting.callers import Caller
 from aioopenfeature._delivery.counting.ledger import Ledger, Loss, Watch
-from aioopenfeature._delivery.entries import Entry
+from aioopenfeature._delivery.entries import Entry, number_of
 from aioopenfeature._delivery.outcomes.decision import Policy
 from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkHealth, SinkState
-from aioopenfeature._delivery.store import MemoryStore, Store, by_number
+from aioopenfeature._delivery.store import OLDEST, MemoryStore, Store
 from aioopenfeature._model.events import Event
 
-#: No queue is this long. Python compares it faster than a larger number.
+if TYPE_CHECKING:
+    from aioopenfeature._delivery.spool.writer import SpoolWriter
+
+#: As `wake_at`, this means that new events do not wake the workers, since no queue is so long.
+#: It is not infinity because `offer` compares with it, and a small integer is quicker.
 NEVER = 2**30 - 1
 #: Freeing more events than this at once would hold up the loop.
 FREE_AT_ONCE = 2500
+_FULL = "the queue is full"
 
 
 class Sink(Struct, frozen=True):
@@ -38,8 +45,9 @@ class Sink(Struct, frozen=True):
     threads: ThreadPool
     #: False for a provider's one-event `track`, which is sent again only if it sent nothing.
     repeatable: bool = True
-    #: The kinds of event that it takes, and which of those. None takes all.
+    #: The kinds of event that it takes.
     kinds: tuple[str, ...] = ("tracking",)
+    #: Says which of those events it takes. With None, it takes them all.
     accept: Callable[[Event], object] | None = None
 
 
@@ -57,6 +65,7 @@ class LaneState(Enum):
     RETIRED = auto()
     #: It is retired, and a loop has ended before it was drained.
     CARRIED_OVER = auto()
+    #: It has been drained or given up on, and takes no more events.
     REMOVED = auto()
 
 
@@ -72,11 +81,12 @@ class WaiterState(Enum):
     WAITING = auto()
     #: The caller was cancelled, and its event keeps its place.
     ABANDONED = auto()
+    #: Its event has been queued, or dropped.
     DONE = auto()
 
 
 class Waiter(Struct, eq=False):
-    """An event that waits for room under `overflow="wait"`. The lane grants that once."""
+    """An event that waits for room under `overflow="wait"`, and the signal that it has got it."""
 
     lane: Lane
     entry: Entry
@@ -84,18 +94,28 @@ class Waiter(Struct, eq=False):
     changed: Signal = field(default_factory=Signal)
 
 
-def _make_store(
-    settings: Delivery, ledger: Ledger, lock: threading.RLock, changed: Callable[[bool], None]
-) -> Store:
-    if settings.spool is None:
-        return MemoryStore(settings)
-    from aioopenfeature._delivery.spool.store import SpoolStore
+class InterruptedBatch(Struct, frozen=True):
+    """A batch that was being retried when its loop ended. The next loop carries on from here."""
 
-    return SpoolStore(settings, ledger, lock, changed)
+    size: int
+    #: When it first failed, by the sink's `retry_clock`.
+    failing_since: float
+
+
+class DiskMark(Struct, frozen=True):
+    """What a caller waits to have on disk."""
+
+    last_number: int
+    #: The ticket of a check that the spool's files are still there. With 0, none is waited for.
+    file_check: int = 0
 
 
 class Lane:
-    """Events on their way to one sink. Callers offer them, and a `Schedule` takes them."""
+    """Events on their way to one sink. Callers offer them, and a `Schedule` takes them.
+
+    `lock` guards the lane, its `store`, its `ledger` and its `health`. Those belong to this
+    package: the core uses the lane's methods and properties.
+    """
 
     def __init__(self, name: str, stats_key: str, settings: Delivery, sink: Sink) -> None:
         self.name = name
@@ -103,8 +123,13 @@ class Lane:
         self.settings = settings
         self.sink = sink
         self.accept = sink.accept
-        durable = settings.spool is not None
-        self.policy = Policy(settings.retry_for, sink.repeatable, durable, doubts_refusals=durable)
+        has_spool = settings.spool is not None
+        self.policy = Policy(
+            retry_for=settings.retry_for,
+            repeatable=sink.repeatable,
+            durable=has_spool,
+            doubts_refusals=has_spool,
+        )
         #: This many events leave at once, while there is still room behind them for more. Fewer
         #: wait for `flush_interval`.
         self.full_batch = max(1, min(settings.batch_size, settings.queue_size // 2))
@@ -115,57 +140,93 @@ class Lane:
 
     def reset(self) -> None:
         """Start empty. A forked child does this, and leaves what it inherited to the parent."""
-        self.lock = threading.RLock()  # Re-entrant, for `track_nowait` in a signal handler.
-        #: For the workers: there may be something to do.
+        # The lock is re-entrant because a signal handler may call `track_nowait`.
+        self.lock = threading.RLock()
+        #: Tells the workers that there may be something to do.
         self.changed = Signal()
         self.sink.threads.on_free = self.changed.notify
         self.ledger = Ledger(self.name)
         self.seen = self.ledger.seen
-        self.store = _make_store(self.settings, self.ledger, self.lock, self._on_store_change)
         self.health = SinkHealth(self.changed)
+        #: The thread that keeps the store on disk, if the lane has a spool.
+        self.disk = self._make_disk()
+        self.store: Store = MemoryStore(self.settings) if self.disk is None else self.disk.store
         #: Entries up to this number leave now, whether or not they fill a batch.
         self._due_through = 0
         #: `offer` wakes the workers when this many entries are ready.
         self.wake_at = NEVER
-        #: The batches that have been taken and not settled, each under its first entry's number.
+        #: The first entry of each batch that has been taken and not settled, by its number.
         self.taken: dict[int, Entry] = {}
-        #: The size of each batch that a loop's end cut short, and since when it has been failing.
-        self.retrying: dict[int, tuple[int, float]] = {}
+        #: These are also kept by the number of their first entry.
+        self.interrupted: dict[int, InterruptedBatch] = {}
+        #: The events that wait for room, oldest first.
         self._waiters: deque[Waiter] = deque()
-        self._abandoned = self._abandoned_bytes = 0
+        self._abandoned_count = 0
+        self._abandoned_bytes = 0
 
-    # The caller's side.
+    def _make_disk(self) -> SpoolWriter | None:
+        if self.settings.spool is None:
+            return None
+        # It is imported here so that an application with no spool does not load SQLite.
+        from aioopenfeature._delivery.spool.writer import SpoolWriter
+
+        return SpoolWriter(self.settings, self.ledger, self.lock, self._on_spool_change)
+
+    def _on_spool_change(self, is_full: bool) -> None:
+        if is_full:
+            self.make_due()
+        self._grant_room()
+        self.changed.notify()
+
+    # For callers of `track`.
 
     def offer(self, event: Event, can_wait: bool = False) -> Waiter | Lane | None:
-        """Queue an event. Gives what the caller may wait for: room, or this crowded lane."""
+        """Queue an event, and give what a caller who can wait should wait for.
+
+        That is a `Waiter` if the event needs room, or this lane if it is crowded and a pause would
+        let it catch up. Usually it is nothing.
+        """
         size = event._measure()
         try:
-            self.lock.acquire()  # Half the cost of `with`. It is in the `try` for Ctrl-C's sake.
+            # This costs half as much as `with`. It is inside the `try`, so that a Ctrl-C which
+            # comes just after it still releases the lock.
+            self.lock.acquire()
             ledger, store = self.ledger, self.store
-            if self.policy.durable:
-                ledger.note_caller()
-            ledger.last_number = number = ledger.last_number + 1
+            if self.disk is not None:
+                ledger.persist_losses.note_caller()
+            number = ledger.last_number + 1
+            ledger.last_number = number
             if not store.pending:
                 ledger.pending_since = time()
             entry = Entry(number, size, event)
             if self._is_accepting and not self._waiters and store.append(entry):
-                if not store.is_crowded:
-                    if len(store.ready) >= self.wake_at:
-                        self._wake()
-                    return None
-                self._due_through = number  # A batch must not wait to fill while room runs out.
-                self._wake()
-                will_wait = can_wait and self.settings.overflow == "wait" and not store.is_writing
-                return None if will_wait else self
-            if waiter := self._overflow(entry, can_wait):
+                if store.is_crowded:
+                    return self._hurry_crowded(number, can_wait)
+                if len(store.ready) >= self.wake_at:
+                    self._wake()
+                return None
+            waiter = self._overflow(entry, can_wait)
+            if waiter is not None:
                 return waiter
         finally:
             try:  # noqa: SIM105
                 self.lock.release()
-            except RuntimeError:  # Ctrl-C came while it was waiting for the lock.
+            except RuntimeError:  # A Ctrl-C came while it was still waiting for the lock.
                 pass
         ledger.report()
         return self
+
+    def _hurry_crowded(self, newest_number: int, can_wait: bool) -> Lane | None:
+        """Send without waiting to fill a batch, and give this lane if its caller should pause."""
+        self._send_through(newest_number)
+        # A caller who will wait once the queue is full need not pause before that, unless the
+        # spool's thread needs the processor.
+        will_wait = can_wait and self.settings.overflow == "wait"
+        return None if will_wait and not self.is_writing else self
+
+    def _send_through(self, number: int) -> None:
+        self._due_through = number
+        self._wake()
 
     def _wake(self) -> None:
         if self.wake_at != NEVER:
@@ -173,52 +234,58 @@ class Lane:
             self.changed.notify()
 
     def _overflow(self, entry: Entry, can_wait: bool) -> Waiter | None:
-        policy, lose = self.settings.overflow, self.ledger.lose_unsaved
+        """Deal with an entry that could not be appended."""
         if not self._is_accepting:
-            lose([entry], "dropped", "the instance is stopped")
+            self.ledger.lose_unsaved([entry], "dropped", "the instance is stopped")
             return None
         if entry.size > self.settings.queue_bytes:
-            lose([entry], "failed", "too large: one event is over queue_bytes")
+            self.ledger.lose_unsaved([entry], "failed", "too large: one event is over queue_bytes")
             return None
-        self._due_through = entry.number
-        self._wake()
-        if policy == "wait" and can_wait:
-            self._waiters.append(waiter := Waiter(self, entry))
+        self._send_through(entry.number)
+        if self.settings.overflow == "wait" and can_wait:
+            waiter = Waiter(self, entry)
+            self._waiters.append(waiter)
             return waiter
-        if policy == "drop_oldest" and (oldest := self.store.evict_oldest(entry.size)):
-            lose(oldest, "dropped", "the queue is full")
-            if self.store.append(entry):
-                return None
-        lose([entry], "dropped", "the queue is full")
+        if self.settings.overflow == "drop_oldest":
+            oldest = self.store.evict_oldest(entry.size)
+            if oldest:
+                self.ledger.lose_unsaved(oldest, "dropped", _FULL)
+                if self.store.append(entry):
+                    return None
+        self.ledger.lose_unsaved([entry], "dropped", _FULL)
         return None
 
     def abandon(self, waiter: Waiter) -> None:
-        """A cancelled caller's event stays, unless such events have doubled the queue."""
+        """Keep a cancelled caller's event in line, unless such events have doubled the queue."""
         with self.lock:
             if waiter.state is not WaiterState.WAITING:
                 return
-            count, size = self._abandoned + 1, self._abandoned_bytes + waiter.entry.size
+            count = self._abandoned_count + 1
+            size = self._abandoned_bytes + waiter.entry.size
             if count <= self.settings.queue_size and size <= self.settings.queue_bytes:
                 waiter.state = WaiterState.ABANDONED
-                self._abandoned, self._abandoned_bytes = count, size
+                self._abandoned_count = count
+                self._abandoned_bytes = size
                 return
             self._waiters.remove(waiter)
-            self.ledger.lose_unsaved([self._release(waiter)], "dropped", "the queue is full")
+            self._release(waiter)
+            self.ledger.lose_unsaved([waiter.entry], "dropped", _FULL)
             self._grant_room()
         self.ledger.report()
 
     def _grant_room(self) -> None:
+        """Queue the waiting events, in order, as far as there is room."""
         while self._waiters and self.store.append(self._waiters[0].entry):
-            self._due_through = self._release(self._waiters.popleft()).number
-            self._wake()
+            waiter = self._waiters.popleft()
+            self._release(waiter)
+            self._send_through(waiter.entry.number)
 
-    def _release(self, waiter: Waiter) -> Entry:
+    def _release(self, waiter: Waiter) -> None:
         if waiter.state is WaiterState.ABANDONED:
-            self._abandoned -= 1
+            self._abandoned_count -= 1
             self._abandoned_bytes -= waiter.entry.size
         waiter.state = WaiterState.DONE
         waiter.changed.notify()
-        return waiter.entry
 
     def refuse(self, why: str) -> None:
         """Count an event that is unfit to be queued."""
@@ -231,13 +298,63 @@ class Lane:
         with self.lock:
             self.ledger.filtered += 1
 
-    # The workers' side. They hold the lock.
+    # For callers of `flush` and `persist`.
+
+    @contextmanager
+    def watching(self, changed: Signal) -> Iterator[Watch]:
+        """Have what is pending now leave without waiting to fill a batch, and follow it."""
+        with self.lock:
+            self.make_due()
+            watch = Watch(self.ledger.last_number, self.pending, changed)
+            watches = self.ledger.watches  # After a fork, `self.ledger` would be another one.
+            watches.append(watch)
+            if self.disk is not None:
+                self.disk.hurry()
+        self.changed.notify()
+        try:
+            yield watch
+        finally:
+            with self.lock:
+                watches.remove(watch)
+
+    @property
+    def is_being_flushed(self) -> bool:
+        return bool(self.ledger.watches)
+
+    def begin_persist(self, caller: Caller) -> DiskMark:
+        """Have what is pending now saved at once, and give the mark to wait for."""
+        with self.lock:
+            self.ledger.persist_losses.begin_persist(caller)
+            if self.disk is None:
+                return DiskMark(self.last_number)
+            return DiskMark(self.last_number, self.disk.hurry())
+
+    def is_saved_through(self, mark: DiskMark) -> bool | None:
+        """Say whether the pending events up to a mark are on disk. None if they may yet be."""
+        with self.lock:
+            if self.disk is None:
+                return not self.pending
+            is_saved = self.disk.is_saved_through(mark.last_number, mark.file_check)
+            if is_saved and self._waiters and self._waiters[0].entry.number <= mark.last_number:
+                return None  # One of them is still waiting for room in the store.
+            return is_saved
+
+    def end_persist(self, caller: Caller, mark: DiskMark) -> bool:
+        """Say whether all up to the mark is on disk, and nothing of this caller's was lost."""
+        with self.lock:
+            is_saved = self.is_saved_through(mark) is True
+            losses = self.ledger.persist_losses
+            has_lost_none = losses.end_persist(caller, mark.last_number, is_saved=is_saved)
+            return is_saved and has_lost_none
+
+    # For the workers, which hold the lock.
 
     def has_batch(self) -> bool:
+        """Say whether enough entries are ready to fill a batch, or any that must leave now."""
         ready = self.store.ready
-        return len(ready) >= self.full_batch or (
-            bool(ready) and ready[0].number <= self._due_through
-        )
+        if not ready:
+            return False
+        return len(ready) >= self.full_batch or ready[0].number <= self._due_through
 
     def wake_when(self, count: int) -> None:
         """Have `offer` signal `changed` once this many entries are ready."""
@@ -247,7 +364,8 @@ class Lane:
         """Have all that has been offered leave without waiting to fill a batch."""
         self._due_through = self.ledger.last_number
 
-    def take(self, count: int, start: int = 0) -> list[Entry]:
+    def take(self, count: int, start: int = OLDEST) -> list[Entry]:
+        """Begin a batch of up to `count` entries. At least one must be ready."""
         entries = self.store.take(min(count, len(self.store.ready)), start)
         self.taken[entries[0].number] = entries[0]
         if self._waiters:
@@ -268,17 +386,11 @@ class Lane:
         self.store.give_back(entries)
         self.make_due()
 
-    def end_batch(self, key: int) -> None:
+    def end_batch(self, first_number: int) -> None:
         """Note that every entry of a batch has been settled or given back."""
-        del self.taken[key]
+        del self.taken[first_number]
 
-    def _on_store_change(self, is_full: bool) -> None:
-        if is_full:
-            self.make_due()
-        self._grant_room()
-        self.changed.notify()
-
-    # The owner's side.
+    # For the core: the lane's life.
 
     def set_stopped(self, is_stopped: bool) -> None:
         self._is_accepting = not (is_stopped or self.is_removed)
@@ -301,16 +413,28 @@ class Lane:
     def is_removed(self) -> bool:
         return self.state is LaneState.REMOVED
 
-    def oldest_age(self) -> float | None:
-        """Give the seconds for which the oldest pending event has waited, if one is in memory."""
+    def lose_unsaved(self, how: Loss, why: str) -> bool:
+        """Give up on some events that no disk will keep. Call it until it returns False."""
         with self.lock:
-            entries = [*self.taken.values(), *self.store.oldest()]
+            entries = self.store.evict_unsaved(FREE_AT_ONCE)
+            if not entries and not self._is_accepting:
+                entries = self._release_waiters(FREE_AT_ONCE)
             if not entries:
-                return None
-            # An event may bear any time, but it has not waited since before the lane was empty.
-            made = min(entries, key=by_number).event._time_ns / 1e9
-            since = self.ledger.pending_since
-            return max(time() - (made if since <= made <= time() else since), 0)
+                self.ledger.end_watches()
+                return False
+            self.ledger.lose_unsaved(entries, how, why)
+            self._grant_room()
+            return True
+
+    def _release_waiters(self, most: int) -> list[Entry]:
+        entries: list[Entry] = []
+        while self._waiters and len(entries) < most:
+            waiter = self._waiters.popleft()
+            self._release(waiter)
+            entries.append(waiter.entry)
+        return entries
+
+    # For the core: its counts.
 
     @property
     def pending(self) -> int:
@@ -323,47 +447,23 @@ class Lane:
         with self.lock:
             return self.store.unsaved + len(self._waiters)
 
-    def is_saved_through(self, number: int, check: int) -> bool | None:
-        with self.lock:
-            answer = self.store.is_saved_through(number, check)
-            is_waiting = self._waiters and self._waiters[0].entry.number <= number
-            return None if answer and is_waiting else answer
-
     def stats(self) -> DeliveryStats:
         with self.lock:
             return self.ledger.stats(self.pending)
 
-    @contextmanager
-    def watching(self, changed: Signal) -> Iterator[Watch]:
-        """Have what is pending now leave without waiting to fill a batch, and follow it."""
+    def oldest_age(self) -> float | None:
+        """Give the seconds for which the oldest pending event has waited, if one is in memory."""
         with self.lock:
-            self.make_due()
-            watch = Watch(self.ledger.last_number, self.pending, changed)
-            watches = self.ledger.watches
-            watches.append(watch)
-            self.store.hurry()
-        self.changed.notify()
-        try:
-            yield watch
-        finally:
-            with self.lock:
-                watches.remove(watch)
-
-    def lose_unsaved(self, how: Loss, why: str) -> bool:
-        """Give up on some events that no disk will keep. Call it until it returns False."""
-        with self.lock:
-            entries = self.store.evict_unsaved(FREE_AT_ONCE)
-            if not entries and not self._is_accepting:
-                count = min(len(self._waiters), FREE_AT_ONCE)
-                entries = [self._release(self._waiters.popleft()) for _ in range(count)]
-            if entries:
-                self.ledger.lose_unsaved(entries, how, why)
-                self._grant_room()
-            else:
-                self.ledger.end_watches()
-            return bool(entries)
-
-    # Its counts.
+            entries = [*self.taken.values(), *self.store.oldest()]
+            if not entries:
+                return None
+            now = time()
+            waiting_since = min(entries, key=number_of).event._time_ns / 1e9
+            # A caller may give an event any time. One that is in the future, or from before the
+            # lane was last empty, says nothing of how long it has waited.
+            if not self.ledger.pending_since <= waiting_since <= now:
+                waiting_since = self.ledger.pending_since
+            return max(now - waiting_since, 0)
 
     @property
     def delivered(self) -> int:
@@ -388,7 +488,7 @@ class Lane:
         """Log every loss that has not been logged yet. Call it without the lock."""
         self.ledger.report(everything=True)
 
-    # Its sink. Times are on the scale of `time.monotonic`.
+    # For the core: its sink. Times are on the scale of `time.monotonic`.
 
     def note_plugin_state(self, *, is_open: bool, is_fatal: bool) -> None:
         """Note whether the plugin can be called, and whether it has failed for good."""
@@ -411,8 +511,8 @@ class Lane:
 
     @property
     def reported_state(self) -> SinkState:
-        """The sink's state as `health()` shows it."""
-        return self.health.state
+        """The sink's state as `health()` shows it. One that refuses everything is down."""
+        return self.health.reported_state
 
     @property
     def is_down(self) -> bool:
@@ -457,60 +557,69 @@ class Lane:
         """How long a loop's end waits for a probe of a sink that is down."""
         return self.health.last_probe_timeout
 
-    # Its spool. A lane that has none does nothing here, and has nothing to wait for.
+    # For the core: its spool. A lane that has none does nothing here, and has nothing to wait for.
 
     @property
     def spool_directory(self) -> Path | None:
-        return self.store.directory
+        return None if self.disk is None else self.disk.directory
 
     @property
     def spool_error(self) -> OSError | None:
         """Why the directory cannot be used, if that is a set-up mistake."""
-        return self.store.error
+        return None if self.disk is None else self.disk.error
 
     @property
     def spool_changed(self) -> Signal:
         """Notified when the spool has loaded, saved or closed."""
-        return self.store.changed
+        return Signal() if self.disk is None else self.disk.changed
 
     @property
     def is_spool_open(self) -> bool:
-        return not self.store.is_closed
+        return self.disk is not None and not self.disk.is_closed
 
     @property
     def is_loading(self) -> bool:
         """Whether the spool is still looking for a backlog, which will then count as pending."""
-        return self.store.is_loading
+        return self.disk is not None and self.disk.is_loading
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether the spool's thread is at work, and would go faster if callers paused."""
+        return self.disk is not None and self.disk.is_writing
 
     def is_saving(self, through: int) -> bool:
         """Say whether the spool is closing, or is still writing the events up to this number."""
-        if self.store.is_closing:
+        if self.disk is not None and self.disk.is_closing:
             return True
-        return self.store.is_writing and self.is_saved_through(through, 0) is None
+        return self.is_writing and self.is_saved_through(DiskMark(through)) is None
 
     def open_spool(self) -> None:
         """Begin to find the events of earlier runs."""
-        self.store.open()
+        if self.disk is not None:
+            self.disk.open()
 
     def pause_spool(self) -> None:
         """Go on saving, and keep hold of what is saved, but find no more."""
-        self.store.pause()
+        if self.disk is not None:
+            self.disk.pause()
 
     def close_spool(self) -> None:
         """Begin to save what can be saved, and to let go of it."""
-        self.store.close()
+        if self.disk is not None:
+            self.disk.close()
 
     def join_spool(self, timeout: float) -> None:
         """Block until a close is done, where there is no loop to wait on."""
-        self.store.join(timeout)
+        if self.disk is not None:
+            self.disk.join(timeout)
 
     def inherit_backlog(self, gone: Lane) -> int:
         """Take on what a removed lane of this name left in the same spool, and count it."""
-        if gone.spool_directory != self.spool_directory:
+        if self.disk is None or gone.disk is None or gone.disk.directory != self.disk.directory:
             return 0
-        count = gone.store.disown()
+        count = gone.disk.disown()
         if count:
-            self.store.look_again()
+            self.disk.look_again()
         return count
 
 

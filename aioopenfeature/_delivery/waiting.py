@@ -1,16 +1,17 @@
 """Waiting for events to reach their sinks, or the disk."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._delivery.counting.callers import asking_caller
+from aioopenfeature._delivery.counting.ledger import Watch
 from aioopenfeature._delivery.lane import Lane
 
 
 async def loaded(lane: Lane) -> None:
-    """Wait until a lane's store has found its backlog, which from then on counts as pending."""
-    await lane.store.changed.wait_until(lambda: not lane.store.is_loading)
+    """Wait until a lane's spool has found its backlog, which from then on counts as pending."""
+    await lane.spool_changed.wait_until(lambda: not lane.is_loading)
 
 
 async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
@@ -20,21 +21,33 @@ async def flush(lanes: Sequence[Lane], stall_timeout: float) -> bool:
     """
     for lane in lanes:
         await loaded(lane)
+    changed = Signal()
     with ExitStack() as stack:
-        changed = Signal()
-        watches = {stack.enter_context(lane.watching(changed)): lane for lane in lanes}
-
-        def progress() -> int:
-            return sum(lane.ledger.delivered for watch, lane in watches.items() if watch.left > 0)
-
-        delivered = None
-        while delivered != (delivered := progress()):
-            if await changed.wait_until(lambda: all(w.left <= 0 for w in watches), stall_timeout):
-                break
-        else:
+        watches = {lane: stack.enter_context(lane.watching(changed)) for lane in lanes}
+        if not await _wait_while_delivering(watches, changed, stall_timeout):
             return False
-    # Ending a watch takes its lane's lock, so by now another thread has counted all of its loss.
-    return not any(watch.lost for watch in watches)
+    return not any(watch.lost for watch in watches.values())
+
+
+async def _wait_while_delivering(
+    watches: Mapping[Lane, Watch], changed: Signal, stall_timeout: float
+) -> bool:
+    """Wait until every watch is over, and say whether that came before a stall."""
+
+    def are_over() -> bool:
+        return all(watch.is_over for watch in watches.values())
+
+    def progress() -> int:
+        # A lane that is done may go on delivering later events, which is no progress for the rest.
+        return sum(lane.delivered for lane, watch in watches.items() if not watch.is_over)
+
+    before = progress()
+    while not await changed.wait_until(are_over, stall_timeout):
+        after = progress()
+        if after == before:
+            return False  # Nothing was delivered for a whole `stall_timeout`.
+        before = after
+    return True
 
 
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
@@ -42,22 +55,15 @@ async def persist(lanes: Sequence[Lane], timeout: float) -> bool:
 
     A loss makes the next call false, and that of every caller whose event it may have been.
     """
-    caller, through = asking_caller(), {}
-    for lane in lanes:
-        if lane.policy.durable:
-            with lane.lock:
-                lane.ledger.begin_persist(caller)
-                through[lane] = lane.ledger.last_number, lane.store.hurry()
-    if not through:
+    caller = asking_caller()
+    marks = {lane: lane.begin_persist(caller) for lane in lanes if lane.disk is not None}
+    if not marks:
         return not any(lane.pending for lane in lanes)
-    await Signal.wait_for_any(
-        [lane.store.changed for lane in through],
-        lambda: all(lane.is_saved_through(*mark) is not None for lane, mark in through.items()),
-        timeout,
-    )
-    answers = []
-    for lane, mark in through.items():
-        with lane.lock:
-            is_saved = bool(lane.is_saved_through(*mark))
-            answers.append(lane.ledger.end_persist(caller, mark[0], is_saved) and is_saved)
+
+    def is_decided() -> bool:
+        return all(lane.is_saved_through(mark) is not None for lane, mark in marks.items())
+
+    await Signal.wait_for_any([lane.spool_changed for lane in marks], is_decided, timeout)
+    # This is a list because every lane must end its call, even after one has answered no.
+    answers = [lane.end_persist(caller, mark) for lane, mark in marks.items()]
     return all(answers)

@@ -29,8 +29,10 @@ class _AmbiguousError(BatchTooLargeError, UnsentError):
 def reject(events: Sequence[Event], unfit: set[str], why: str) -> UnsentError:
     """Make the error that fails the events whose ids are in `unfit`, before any is sent."""
     retry = [event.id for event in events if event.id not in unfit]
-    kind = _AmbiguousError if len(events) - len(retry) > len(unfit) else UnsentError
-    return kind(why, retry=retry, rejected=unfit)
+    is_an_id_shared = len(events) - len(retry) > len(unfit)
+    if is_an_id_shared:
+        return _AmbiguousError(why, retry=retry, rejected=unfit)
+    return UnsentError(why, retry=retry, rejected=unfit)
 
 
 def encode(value: Any) -> bytes:
@@ -45,7 +47,9 @@ def encode_lines(events: Sequence[Event], max_bytes: int) -> bytes:
 
 def encode_in_steps(events: Sequence[Event], max_bytes: int) -> Iterator[bytes]:
     """Give what `encode_lines` does, a few events at a time. Any step may raise as that does."""
-    unfit = [event for event in events if is_plainly_over(event, max_bytes)]
+    # Nearly every event is small by its estimate, which spares it a closer look.
+    doubtful = [event for event in events if event._measure() > max_bytes]
+    unfit = [event for event in doubtful if is_plainly_over(event, max_bytes)]
     if unfit:
         raise _too_large(events, unfit, max_bytes)
     too_large: list[Event] = []
@@ -75,9 +79,12 @@ def is_plainly_over(event: Event, max_bytes: int) -> bool:
         if isinstance(part, str):
             left -= len(part) + 1
         elif isinstance(part, dict | tuple | list):
-            left -= 2 * len(part)  # A character for each item, and its separator.
-            if left >= 0:
-                waiting += [*part, *part.values()] if isinstance(part, dict) else part
+            left -= 2 * len(part)  # Each item takes at least a character and a separator.
+            if left < 0:
+                break
+            waiting += part
+            if isinstance(part, dict):
+                waiting += part.values()
         elif isinstance(part, int):
             left -= part.bit_length() // 8
         elif isinstance(part, msgspec.Struct):
@@ -86,8 +93,11 @@ def is_plainly_over(event: Event, max_bytes: int) -> bool:
 
 
 def _too_large(events: Sequence[Event], unfit: list[Event], max_bytes: int) -> UnsentError:
-    name = unfit[0].name if unfit[0].kind == "tracking" else unfit[0].flag_key
-    which = repr(name[:100]) + (f" and {len(unfit) - 1} more" if len(unfit) > 1 else "")
+    first = unfit[0]
+    name = first.name if first.kind == "tracking" else first.flag_key
+    which = repr(name[:100])
+    if len(unfit) > 1:
+        which += f" and {len(unfit) - 1} more"
     why = f"too large: over the limit of {max_bytes} bytes for an event ({which})"
     return reject(events, {event.id for event in unfit}, why)
 
@@ -112,7 +122,7 @@ def split(sizes: Sequence[int], max_count: int, max_bytes: int) -> Iterator[slic
 def _encode_lines(values: list[Any]) -> bytes:
     try:
         data = _encoder.encode_lines(values)
-    except ValueError:  # A lone surrogate or a vast integer, both too rare to look for in advance.
+    except ValueError:  # Lone surrogates and vast integers are too rare to look for in advance.
         data = _encoder.encode_lines(to_plain(values))
     if not data.isascii():
         for raw, escaped in _LINE_BREAKS:

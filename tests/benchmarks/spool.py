@@ -50,14 +50,14 @@ def time_to_disk(directory, events):
                 longest = max(longest, time.perf_counter() - began)
             return longest * 1000
 
-    from aioopenfeature._delivery.spool.store import SpoolStore
+    from aioopenfeature._delivery.spool.writer import SpoolWriter
 
-    def do_not_hurry(store):
-        store._hurries = check = store._hurries + 1
-        store._bell.ring()
-        return check
+    def do_not_hurry(writer):
+        ticket = writer._file_check.ask()
+        writer.store.bell.ring()
+        return ticket
 
-    SpoolStore.hurry = do_not_hurry
+    SpoolWriter.hurry = do_not_hurry
     return asyncio.run(main())
 
 

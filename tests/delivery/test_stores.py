@@ -7,7 +7,7 @@ import pytest
 from aioopenfeature import Delivery, TrackingEvent, TrackingEventDetails
 from aioopenfeature._delivery.counting.ledger import Ledger
 from aioopenfeature._delivery.entries import Entry
-from aioopenfeature._delivery.spool.store import SpoolStore
+from aioopenfeature._delivery.spool.writer import SpoolWriter
 from aioopenfeature._delivery.store import MemoryStore
 from tests.support.sinks import USER
 
@@ -21,11 +21,12 @@ class Driver:
         self.lock, self.ledger = threading.RLock(), Ledger("store")
         self.changed = threading.Condition(self.lock)
         settings = Delivery(queue_size=ROOM, queue_bytes=BYTES, spool=directory)
-        self.store = MemoryStore(settings)
+        self.store, self.disk = MemoryStore(settings), None
         if directory:
-            self.store = SpoolStore(
+            self.disk = SpoolWriter(
                 settings, self.ledger, self.lock, lambda _: self.changed.notify_all()
             )
+            self.store = self.disk.store
 
     def append(self, *names, size=100):
         """Say for each name whether there was room."""
@@ -43,17 +44,22 @@ class Driver:
         self.wait_for(count)
         return self.store.take(count, start)
 
+    def open(self):
+        if self.disk:
+            self.disk.open()
+
     def close(self):
-        self.store.close()
-        while not self.store.is_closed:
-            self.changed.wait(0.005)
+        if self.disk:
+            self.disk.close()
+            while not self.disk.is_closed:
+                self.changed.wait(0.005)
 
 
 @pytest.fixture(params=["memory", "spool"])
 def lane(request, tmp_path):
     lane = Driver(tmp_path if request.param == "spool" else None)
     with lane.lock:
-        lane.store.open()
+        lane.open()
         yield lane
         lane.close()
 
@@ -70,7 +76,8 @@ def test_entries_are_taken_in_order_and_are_pending_until_they_are_settled(lane)
     assert lane.store.pending == 2
     lane.store.settle(first, "refused")
     assert (lane.store.pending, lane.store.unsaved, lane.store.oldest()) == (0, 0, [])
-    assert lane.store.is_saved_through(5, 0)
+    if lane.disk:
+        assert lane.disk.is_saved_through(5, 0)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
@@ -119,9 +126,10 @@ def test_after_a_close_each_pending_entry_is_saved_or_can_be_evicted(lane):
     lane.store.settle(lane.take(1))
     lane.close()
     unsaved = lane.store.unsaved
-    assert lane.store.is_saved_through(4, 0) == (unsaved == 0)
-    assert len(lane.store.evict_unsaved(9)) == unsaved == (0 if lane.store.directory else 3)
-    assert (lane.store.disown(), lane.store.pending) == (3 - unsaved, 0)
+    assert len(lane.store.evict_unsaved(9)) == unsaved == (0 if lane.disk else 3)
+    if lane.disk:
+        assert (lane.disk.is_saved_through(4, 0), lane.disk.disown()) == (True, 3)
+    assert lane.store.pending == 0
 
 
 def test_what_was_given_back_before_a_close_is_there_at_the_next_open(lane):
@@ -130,5 +138,5 @@ def test_what_was_given_back_before_a_close_is_there_at_the_next_open(lane):
     lane.store.settle(second)
     lane.store.give_back(first)
     lane.close()
-    lane.store.open()
+    lane.open()
     assert (names(lane.take(2)), lane.store.pending) == ("ad", 2)

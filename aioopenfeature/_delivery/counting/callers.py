@@ -11,13 +11,16 @@ class Caller:
     """One task or thread. The tasks that it starts stand for it, until they give an event."""
 
     def __init__(self) -> None:
-        self._thread, self._find_task = get_ident(), task_finder()
+        self._thread_id = get_ident()
+        self._find_task = task_finder()
         self._owner = weakref.ref(self._find_task() or current_thread())
 
     def is_running(self) -> bool:
-        if get_ident() != self._thread:
+        """Say whether this code is being run by the task or thread that it stands for."""
+        if get_ident() != self._thread_id:
             return False
-        return (self._find_task() or current_thread()) is self._owner()
+        running = self._find_task() or current_thread()
+        return running is self._owner()
 
 
 _caller = ContextVar[Caller | None]("aioopenfeature caller", default=None)
@@ -27,10 +30,15 @@ def giving_caller() -> Caller:
     """Return the running task's or thread's own `Caller`."""
     caller = _caller.get()
     if caller is None or not caller.is_running():
-        _caller.set(caller := Caller())
+        # A new task inherits its parent's variables, so the one that is set may be the parent's.
+        caller = Caller()
+        _caller.set(caller)
     return caller
 
 
 def asking_caller() -> Caller:
-    """Return the one that it stands for: `wait_for` and `gather` run a call in a new task."""
+    """Return the `Caller` for whom the running task asks, which may be its parent.
+
+    `asyncio.wait_for` and `gather` run a `persist` in a new task, for the one that tracked.
+    """
     return _caller.get() or Caller()

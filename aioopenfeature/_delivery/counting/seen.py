@@ -1,38 +1,43 @@
-"""The last exposure that a sink has had for each user and flag, so that repeats can be skipped.
-
-An exposure has a *subject*, which is the user and the flag, and an *answer*. Both are kept as
-64-bit hashes, so the memory for a user does not depend on the size of their key or their value.
-"""
+"""The last exposure that a sink has had for each user and flag, so that repeats can be skipped."""
 
 from enum import Enum
+from typing import TypeAlias
 
 import msgspec
 
 from aioopenfeature._model.events import SDK_DEFAULT, ExposureEvent
 from aioopenfeature._model.snapshot import plain_copy
 
-#: Subjects in each of the two generations: about 19 MB in all when both are full.
+#: Exposures in each of the two generations: about 20 MB in all when both are full.
 _GENERATION = 50_000
+#: A provider may make reasons up, so only this many are compared with a cached answer.
+_MOST_REASONS = 16
+
+#: All that a repeat has in common with the exposure before it: first its *subject*, which is
+#: `(domain, flag, user)`, and then `variation, value, split, version, revision, reason`. It is a
+#: plain tuple because every evaluation makes one, and a named one costs several times as much.
+Summary: TypeAlias = tuple[object, ...]
+_SUBJECT = slice(3)
+_ALL_BUT_REASON = slice(-1)
+_REASON = -1
 
 _encoder = msgspec.json.Encoder(enc_hook=plain_copy, order="deterministic")
 
 
-def subject_of(event: ExposureEvent) -> int:
-    """Identify whose last answer an exposure is compared with."""
-    if user := event.context._targeting_key:
-        return hash((event.domain, event.flag_key, user))
-    # Contexts with no key are many people, whose answers would keep replacing one another. So each
-    # answer is a subject of its own.
-    return hash((event.domain, event.flag_key, event._variation, event.reason, event.split))
-
-
-def answer_of(event: ExposureEvent, revision: int) -> int:
-    """Identify what a user got from this revision of a flag. The reason is compared separately."""
+def summary_of(event: ExposureEvent, revision: int) -> Summary:
     variation = event._variation
     value = None
     if event.variant and variation != SDK_DEFAULT:
         value = hashable_value(event.value)
-    return hash((variation, value, event.split, event.flag_metadata.get("version"), revision))
+    version = event.flag_metadata.get("version")
+    return (*_subject_of(event), variation, value, event.split, version, revision, event.reason)
+
+
+def _subject_of(event: ExposureEvent) -> tuple[object, ...]:
+    # Contexts with no key are many people, whose answers would keep replacing one another. So the
+    # answer itself stands for the user.
+    user = event.context._targeting_key or (event._variation, event.reason, event.split)
+    return event.domain, event.flag_key, user
 
 
 def hashable_value(value: object) -> object:
@@ -47,59 +52,68 @@ def hashable_value(value: object) -> object:
         return repr(plain_copy(value))
 
 
-class _LastExposure(msgspec.Struct, gc=False):
-    answer: int
-    reason: str | None
-    #: When the same answer is worth recording again, on the scale of `time.monotonic`.
-    expires_at: float
-
-
 class Seen:
     """Each subject's last exposure, in bounded memory.
 
-    When the recent generation is full it becomes the older one, and the one before is forgotten.
-    A subject that is forgotten only has its next exposure recorded again.
+    Only 64-bit hashes are kept, so a user costs the same whatever the size of their key or value.
+    A *key* is the hash of a summary. When the recent generation is full it becomes the older one,
+    and the one before is forgotten. That only has its users' next exposures recorded again.
     """
 
-    __slots__ = ("_older", "_recent")
+    __slots__ = ("_keys", "_older_expiries", "_older_keys", "_reasons", "expiries")
 
     def __init__(self) -> None:
-        self._recent: dict[int, _LastExposure] = {}
-        self._older: dict[int, _LastExposure] = {}
+        #: By key, when each recent exposure is worth recording again, by `time.monotonic`. Callers
+        #: look here first: that settles most repeats, without the cost of calling `is_repeat`.
+        self.expiries: dict[int, float] = {}
+        #: By the hash of its subject, the key of each recent exposure.
+        self._keys: dict[int, int] = {}
+        self._older_expiries: dict[int, float] = {}
+        self._older_keys: dict[int, int] = {}
+        #: The reasons that recent exposures have had.
+        self._reasons: tuple[object, ...] = ()
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self._recent or self._older)
+    def is_repeat(self, key: int, summary: Summary, now: float) -> bool:
+        if key in self._older_expiries:
+            # The user is still active, so their exposure moves to the recent generation.
+            self.add(key, summary, self._older_expiries.get(key, now))
+        if self.expiries.get(key, now) > now:
+            return True
+        return summary[_REASON] == "CACHED" and self._is_cached_repeat(summary, now)
 
-    def is_repeat(self, subject: int, answer: int, reason: str | None, now: float) -> bool:
-        last = self._recent.get(subject)
-        if last is None:
-            last = self._older.pop(subject, None)
-            if last is None:
-                return False
-            self._keep(subject, last)
-        # An answer from a provider's cache has lost its real reason, so it matches any.
-        return (
-            last.answer == answer
-            and now < last.expires_at
-            and (reason == last.reason or reason == "CACHED")
-        )
+    def _is_cached_repeat(self, cached: Summary, now: float) -> bool:
+        """An answer from a provider's cache has lost its real reason, so it matches any."""
+        for reason in self._reasons:
+            if reason != "CACHED":
+                summary = (*cached[_ALL_BUT_REASON], reason)
+                if self.is_repeat(hash(summary), summary, now):
+                    return True
+        return False
 
-    def add(self, subject: int, answer: int, reason: str | None, expires_at: float) -> None:
-        self._keep(subject, _LastExposure(answer, reason, expires_at))
-
-    def _keep(self, subject: int, last: _LastExposure) -> None:
-        if len(self._recent) >= _GENERATION:
-            self._older = self._recent
-            self._recent = {}
-        self._recent[subject] = last
+    def add(self, key: int, summary: Summary, expires_at: float) -> None:
+        """Make this its subject's last exposure."""
+        subject = hash(summary[_SUBJECT])
+        if subject in self._keys or subject in self._older_keys:
+            self._forget_subject(subject)
+        if len(self._keys) >= _GENERATION:
+            self._older_keys, self._older_expiries = self._keys, self.expiries
+            self._keys, self.expiries = {}, {}
+        self._keys[subject] = key
+        self.expiries[key] = expires_at
+        if summary[_REASON] not in self._reasons:
+            self._reasons = (summary[_REASON], *self._reasons)[:_MOST_REASONS]
 
     def forget(self, event: ExposureEvent) -> None:
         """Note that an exposure was lost, so that its user's next one is recorded."""
-        subject = subject_of(event)
-        self._recent.pop(subject, None)
-        self._older.pop(subject, None)
+        self._forget_subject(hash(_subject_of(event)))
+
+    def _forget_subject(self, subject: int) -> None:
+        for keys in (self._keys, self._older_keys):
+            key = keys.pop(subject, None)
+            if key is not None:
+                self.expiries.pop(key, None)
+                self._older_expiries.pop(key, None)
 
     def clear(self) -> None:
-        self._recent = {}
-        self._older = {}
+        self._keys, self.expiries = {}, {}
+        self._older_keys, self._older_expiries = {}, {}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from aioopenfeature._delivery.counting.seen import answer_of, hashable_value, subject_of
+from aioopenfeature._delivery.counting.seen import Summary, hashable_value, summary_of
 from aioopenfeature._delivery.intake.mistakes import Mistakes, without_values
 from aioopenfeature._delivery.intake.outlet import Outlet
 from aioopenfeature._delivery.intake.pacing import Pacer
@@ -141,27 +141,31 @@ class Dispatcher:
                 return ()
             version = details.flag_metadata.get("version")
 
-        # Most exposures are repeats, so this works out what `subject_of` and `answer_of` would
-        # give without the cost of making an event.
-        variation, value, reason = details.variant, details.value, details.reason
+        # Most exposures are repeats, so this works out what `summary_of` would give without the
+        # cost of making an event.
+        flag_key, variation, reason = details.flag_key, details.variant, details.reason
+        value = details.value
         if not variation or reason == "DISABLED":
             variation = variation_of(plain_copy(value), variation, reason, details.error_code)
             value = None  # It is in the variation already, or it is only the caller's default.
         elif type(value) is not bool and type(value) is not str:
             value = hashable_value(value)
-        flag_key = details.flag_key
-        revision = self._revisions.get(flag_key, self._shared_revision)
-        answer = hash((variation, value, details.split, version, revision))
-        if context._targeting_key:
-            subject = hash((domain, flag_key, context._targeting_key))
-        else:
-            subject = hash((domain, flag_key, variation, reason, details.split))
+        split = details.split
+        user = context._targeting_key or (variation, reason, split)
+        revision = self._shared_revision
+        if self._revisions:
+            revision = self._revisions.get(flag_key, revision)
+        summary: Summary
+        summary = domain, flag_key, user, variation, value, split, version, revision, reason
+        key = hash(summary)
 
         now = monotonic()
-        lanes: Sequence[Outlet] = ()
+        lanes: tuple[Outlet, ...] = ()
         for lane in outlets:
-            if not lane.seen.is_repeat(subject, answer, reason, now):
-                lanes = (*lanes, lane)
+            if lane.seen.expiries.get(key, now) > now:
+                continue
+            if not lane.seen.is_repeat(key, summary, now):
+                lanes += (lane,)
         if not lanes:
             return ()
 
@@ -177,7 +181,7 @@ class Dispatcher:
             domain=domain,
             id=next(ids.stream),
             _time_ns=time_ns() if seen_at_ns is None else seen_at_ns,
-            split=details.split,
+            split=split,
             _attribute_names=self.exposure_attributes,
         )
         if self.before_send is not None or self.private_attributes is not None:
@@ -187,15 +191,16 @@ class Dispatcher:
             event = screened
         if self.before_send is not None:
             # It may have changed the user, as a pseudonym does, so look for a repeat again.
-            subject, answer, reason = subject_of(event), answer_of(event, revision), event.reason
-            lanes = _lanes_without(lanes, subject, answer, reason, now)
+            summary = summary_of(event, revision)
+            key = hash(summary)
+            lanes = _lanes_without(summary, lanes, now)
 
         holds: Holds = ()
         for lane in lanes:
             if lane.accept is not None and not self.accepts(lane, event):
                 continue
             if self.exposure_window:
-                lane.seen.add(subject, answer, reason, now + self.exposure_window)
+                lane.seen.add(key, summary, now + self.exposure_window)
             if not event.context._targeting_key:
                 self.mistakes.no_targeting_key(event.flag_key)
             if hold := lane.offer(event):
@@ -203,11 +208,9 @@ class Dispatcher:
         return holds
 
 
-def _lanes_without(
-    lanes: Sequence[Outlet], subject: int, answer: int, reason: str | None, now: float
-) -> list[Outlet]:
+def _lanes_without(summary: Summary, lanes: Sequence[Outlet], now: float) -> tuple[Outlet, ...]:
     """Give the lanes for which an exposure is no repeat."""
-    return [lane for lane in lanes if not lane.seen.is_repeat(subject, answer, reason, now)]
+    return tuple(lane for lane in lanes if not lane.seen.is_repeat(hash(summary), summary, now))
 
 
 def _checked(result: object, given: E) -> E | None:

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from aioopenfeature._delivery.counting.seen import Seen
+from aioopenfeature._delivery.counting.seen import Seen, Summary
 from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.events import Event
 
 
 class _NeverSeen(Seen):
-    def add(self, subject: int, answer: int, reason: str | None, expires_at: float) -> None:
+    """Remembers nothing, so that no exposure is a repeat."""
+
+    def add(self, key: int, summary: Summary, expires_at: float) -> None:
         pass
 
 

@@ -14,7 +14,15 @@ from typing import Any, NamedTuple
 from aioopenfeature._concurrency.fork import abandon
 
 FORMAT_VERSION = 1
+#: SQLite's files grow by pages of this size.
+PAGE_BYTES = 4096
 _SUFFIX = ".sqlite3"
+#: The endings of the write-ahead log and of its index, which SQLite keeps beside a file.
+_LOG, _LOG_INDEX = "-wal", "-shm"
+#: A file's name ends with the time in hexadecimal nanoseconds, and then this many random digits.
+_RANDOM_DIGITS = 8
+#: No row's key is this low.
+_BEFORE_ALL_ROWS = -1
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE sink (name TEXT NOT NULL);
@@ -34,6 +42,8 @@ class NewerFormatError(Exception):
 
 
 class Row(NamedTuple):
+    """One chunk of events. The lowest number in it, `first`, is its key."""
+
     first: int
     last: int
     events: int
@@ -41,25 +51,37 @@ class Row(NamedTuple):
     records: bytes | None
 
 
+class SettledRow(NamedTuple):
+    """A row that waits to be deleted."""
+
+    first: int
+    size: int
+
+
 def is_damage(error: Exception) -> bool:
     """Tell a file that will never read from a disk that is full, failing or busy."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    extended_code = getattr(error, "sqlite_errorcode", 0)
+    primary_code = extended_code & 0xFF
+    return primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 def stem_of(sink: str) -> str:
+    """Give what the names of a sink's files begin with: its name made safe, and a hash of it."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", sink)[:60].strip("-")
     digest = sha256(sink.encode(errors="replace")).hexdigest()[:12]
-    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', sink)[:60].strip('-')}-{digest}"
+    return f"{readable}-{digest}"
 
 
 def new_path(directory: Path, sink: str) -> Path:
     directory.mkdir(0o700, parents=True, exist_ok=True)
-    return directory / f"{stem_of(sink)}.{time.time_ns():x}{os.urandom(4).hex()}{_SUFFIX}"
+    random_digits = os.urandom(_RANDOM_DIGITS // 2).hex()
+    return directory / f"{stem_of(sink)}.{time.time_ns():x}{random_digits}{_SUFFIX}"
 
 
 def files_of(directory: Path, sink: str | None = None) -> list[Path]:
     """List the files of one sink, or of all, each sink's oldest first."""
-    return sorted(directory.glob(f"{'*' if sink is None else stem_of(sink)}.*{_SUFFIX}"))
+    stem = "*" if sink is None else stem_of(sink)
+    return sorted(directory.glob(f"{stem}.*{_SUFFIX}"))
 
 
 def create_private(path: Path) -> None:
@@ -92,40 +114,42 @@ class SpoolFile:
         self.shift = 0
         #: The events that are only on disk.
         self.unread = 0
-        #: The rows that have been read, until they are deleted; and with its size, each of those
-        #: whose events are all settled.
+        #: The keys of the rows that have been read, until they are deleted.
         self.read: set[int] = set()
-        self.settled: list[tuple[int, int]] = []
+        #: Those of the read rows whose events are all settled.
+        self.settled: list[SettledRow] = []
         self.is_damaged = False
+        #: The size to which the write-ahead log is held.
         self._log_bytes = log_bytes
-        self._cursor = -1  # No row up to this one is unread.
+        #: Every row with a key up to this one has been read.
+        self._read_through = _BEFORE_ALL_ROWS
         self._db: sqlite3.Connection | None = None
 
     @property
     def db(self) -> sqlite3.Connection:
         if self._db is None:
             try:
-                self._connect("NORMAL")
+                self._db = self._connect("NORMAL")
             except sqlite3.OperationalError:
                 # A full disk has no room for the log's shared index. This keeps it in memory.
-                self._connect("EXCLUSIVE")
-        assert self._db is not None
+                self._db = self._connect("EXCLUSIVE")
         return self._db
 
-    def _connect(self, locking_mode: str) -> None:
+    def _connect(self, locking_mode: str) -> sqlite3.Connection:
         db = connect(self.path)
         try:
+            # The last statement reads the file, so that any trouble with it is raised here.
             db.executescript(f"""
                 PRAGMA locking_mode = {locking_mode};
                 PRAGMA synchronous = FULL;
-                PRAGMA wal_autocheckpoint = {max(1, self._log_bytes // 4096)};
+                PRAGMA wal_autocheckpoint = {max(1, self._log_bytes // PAGE_BYTES)};
                 PRAGMA journal_size_limit = {self._log_bytes};
                 PRAGMA user_version;
             """)
         except sqlite3.Error:
             db.close()
             raise
-        self._db = db
+        return db
 
     def create(self, sink: str) -> None:
         create_private(self.path)
@@ -145,20 +169,24 @@ class SpoolFile:
             copy.discard()
             raise
         self.discard()
-        self.path, self._db = path, copy._db
+        self.path = path
+        self._db = copy._db
 
     @property
     def created(self) -> float:
         """When it was made, by its name, in seconds since the epoch."""
-        with suppress(ValueError):
-            return int(self.path.suffixes[0][1:-8], 16) / 1e9
-        return 0
+        stamp = self.path.suffixes[0].removeprefix(".")
+        try:
+            return int(stamp[:-_RANDOM_DIGITS], 16) / 1e9
+        except ValueError:  # Somebody has renamed it.
+            return 0
 
     @property
     def is_on_disk(self) -> bool:
         """Whether its files are all there. A cleaner of old files may have removed some."""
-        sides = ("", "-wal") if self._db is not None else ("",)
-        return all(os.path.exists(f"{self.path}{side}") for side in sides)
+        if not os.path.exists(self.path):
+            return False
+        return self._db is None or os.path.exists(f"{self.path}{_LOG}")
 
     def take_stock(self) -> tuple[int, int]:
         """Count a claimed file's events into `unread`; return their lowest and highest numbers."""
@@ -190,30 +218,36 @@ class SpoolFile:
         return self._select("first = ?", first)
 
     def oldest_unread(self) -> Row | None:
-        while row := self._select("first > ? ORDER BY first", self._cursor):
-            self._cursor = row.first
-            if row.first not in self.read:
-                break
-        return row
+        while True:
+            row = self._select("first > ? ORDER BY first", self._read_through)
+            if row is None:
+                return None
+            self._read_through = row.first
+            if row.first not in self.read:  # It may have been read out of turn, as a sample.
+                return row
 
     def sample_unread(self, place: float) -> Row | None:
-        """Give the row at this share of the way through those that are unread."""
-        (last,) = self.db.execute("SELECT max(first) FROM chunks").fetchone()
-        key = self._cursor + round(((last or 0) - self._cursor) * place)
+        """Give the row at this share of the way through the rest, unless it has been read."""
+        (newest_key,) = self.db.execute("SELECT coalesce(max(first), 0) FROM chunks").fetchone()
+        key = self._read_through + round((newest_key - self._read_through) * place)
         row = self._select("first >= ? ORDER BY first", key)
-        return None if row is None or row.first in self.read or row.first <= self._cursor else row
+        if row is None or row.first in self.read or row.first <= self._read_through:
+            return None
+        return row
 
     def mark_unread(self, first: int, events: int) -> None:
         self.read.discard(first)
         self.unread += events
-        self._cursor = min(self._cursor, first - 1)
+        self._read_through = min(self._read_through, first - 1)
 
-    def _select(self, condition: str, first: int) -> Row | None:
+    def _select(self, condition: str, key: int) -> Row | None:
         query = f"SELECT * FROM chunks WHERE {condition} LIMIT 1"
-        for key, last, events, checksum, data in self.db.execute(query, [first]).fetchall():
-            is_sound = isinstance(data, bytes) and zlib.crc32(data) == checksum
-            return Row(key, last, events, data if is_sound else None)
-        return None
+        rows = self.db.execute(query, [key]).fetchall()
+        if not rows:
+            return None
+        first, last, events, checksum, data = rows[0]
+        is_sound = isinstance(data, bytes) and zlib.crc32(data) == checksum
+        return Row(first, last, events, data if is_sound else None)
 
     def trim(self) -> None:
         """Give the write-ahead log's space back."""
@@ -227,15 +261,15 @@ class SpoolFile:
 
     def discard(self) -> Path | None:
         """Delete the file; or if it is damaged, rename it and return the new name."""
-        aside = self.path.with_suffix(".damaged") if self.is_damaged else None
+        new_name = self.path.with_suffix(".damaged") if self.is_damaged else None
         self.disconnect()
-        for side in ("", "-wal", "-shm"):
+        for ending in ("", _LOG, _LOG_INDEX):
             with suppress(FileNotFoundError, NotADirectoryError):
-                if aside:
-                    os.rename(f"{self.path}{side}", f"{aside}{side}")
+                if new_name is None:
+                    os.unlink(f"{self.path}{ending}")
                 else:
-                    os.unlink(f"{self.path}{side}")
-        return aside
+                    os.rename(f"{self.path}{ending}", f"{new_name}{ending}")
+        return new_name
 
     def disown(self) -> None:
         """In a forked child: closing the parent's connection could cost the parent its log."""

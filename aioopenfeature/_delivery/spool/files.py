@@ -2,9 +2,10 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
+from typing import Protocol
 
 import attrs
 
@@ -12,8 +13,10 @@ from aioopenfeature._concurrency.durations import DISK_POLL
 from aioopenfeature._concurrency.fork import ForkGuard
 from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.spool.file import (
+    PAGE_BYTES,
     NewerFormatError,
     Row,
+    SettledRow,
     SpoolFile,
     files_of,
     is_damage,
@@ -24,8 +27,15 @@ from aioopenfeature._delivery.spool.records import pack, unpack
 from aioopenfeature._delivery.spool.refused import Refused
 from aioopenfeature._model.log import Throttle, logger
 
+#: A place in the backlog is a share of the way through it, from 0 to this.
+NEWEST_PLACE = 1.0
 #: The write-ahead log's shared-memory index, and its header.
 _FIXED_BYTES = 36 * 1024
+#: One commit holds at most a tenth of `spool_max_bytes`, and at most this.
+_MOST_COMMIT_BYTES = 4 * 2**20
+#: The room that is kept free, in commits: two for the write-ahead log, and one for a new chunk.
+_RESERVED_COMMITS = 3
+_DAMAGED = "a spool file is damaged"
 
 
 @attrs.define(eq=False)
@@ -33,17 +43,29 @@ class Chunk:
     """A row on disk whose events have been put in memory."""
 
     file: SpoolFile
+    #: The row's key.
     first: int
+    #: Its events, and the bytes of their records.
     count: int
     size: int
+    #: The lane's numbers for those of its events that still need keeping.
     unsettled: set[int]
+
+    @property
+    def is_partly_settled(self) -> bool:
+        return len(self.unsettled) < self.count
+
+
+class Enrol(Protocol):
+    def __call__(self, events: int, span: int, created: float) -> int:
+        """Count an adopted file's events, reserve `span` numbers for them, and give the first."""
 
 
 class SpoolFiles:
     """Disk errors stop here: each method warns, and then does what it can without the disk.
 
-    `on_loss` is told what a damaged or removed file held: the number of events that were only
-    there, and the numbers of those that are in memory too.
+    `on_loss` is told what a damaged or removed file held: the count of events that were only
+    there, the numbers of those that are in memory too, and the cause.
     """
 
     def __init__(
@@ -53,20 +75,28 @@ class SpoolFiles:
         max_bytes: int,
         on_loss: Callable[[int, list[int], str], None],
     ) -> None:
-        #: The most that one commit may hold. The write-ahead log stays within about twice this.
-        self.commit_bytes = max(4096, min(max_bytes // 10, 4 * 2**20))
-        #: The chunk of each event that is both on disk and in memory, oldest first.
+        #: The most that one commit may hold.
+        self.commit_bytes = max(PAGE_BYTES, min(max_bytes // 10, _MOST_COMMIT_BYTES))
+        #: The chunk of each event that is both on disk and in memory, by number, oldest first.
         self.loaded: dict[int, Chunk] = {}
-        #: Hold its lock to call any method: a child that inherited one of SQLite's mutexes in its
-        #: locked state would hang on it.
+        #: Hold its lock to call any method: a forked child that inherited one of SQLite's mutexes
+        #: in its locked state would hang on it.
         self.guard = ForkGuard(self._disown)
+        #: Whether the last `check` found our own file in place, or could put it back.
         self.is_intact = True
-        self._directory, self._sink, self._on_loss = directory, sink, on_loss
-        self._budget = max_bytes - 3 * self.commit_bytes - _FIXED_BYTES
-        self._locks, self._refused, self._throttle = Locks(), Refused(directory, sink), Throttle()
+        self._directory = directory
+        self._sink = sink
+        self._on_loss = on_loss
+        self._budget = max_bytes - _RESERVED_COMMITS * self.commit_bytes - _FIXED_BYTES
+        self._locks = Locks()
+        self._refused = Refused(directory, sink)
+        self._throttle = Throttle()
+        #: Oldest first, so the one that this process writes is last.
         self._files: list[SpoolFile] = []
         self._own: SpoolFile | None = None
-        self._open: SpoolFile | None = None  # Of the adopted files, only this one is open.
+        #: Only one adopted file is connected at a time, however many there are.
+        self._connected: SpoolFile | None = None
+        #: The files that a later release wrote, which are left alone.
         self._too_new: set[Path] = set()
         self._rest_until = 0.0
 
@@ -75,67 +105,84 @@ class SpoolFiles:
         """Whether the disk has just failed, and is being spared new writes."""
         return monotonic() < self._rest_until
 
+    def stop_resting(self) -> None:
+        """Try a failing disk again without waiting."""
+        self._rest_until = 0.0
+
     @property
     def has_unread(self) -> bool:
         return any(file.unread for file in self._files)
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self.loaded) or self.has_unread
+
     @contextmanager
-    def _using(self, file: SpoolFile | None = None) -> Iterator[None]:
-        if file is not None and file is not self._own and file is not self._open:
-            if self._open is not None:
-                self._open.disconnect()
-            self._open = file
+    def _catching_errors(self, file: SpoolFile | None = None) -> Iterator[None]:
+        """End the block at a disk error, and go on after it. `file` is the one that it uses.
+
+        A file that is damaged or gone is given up. After any other error, the disk gets a rest.
+        """
+        if file is not None and file is not self._own and file is not self._connected:
+            if self._connected is not None:
+                self._connected.disconnect()
+            self._connected = file
         try:
             yield
         except (OSError, sqlite3.Error, NewerFormatError) as error:
             if file in self._files and (is_damage(error) or not file.path.exists()):
                 file.is_damaged = is_damage(error)
                 self._remove(file)
-                return
-            self._rest_until = monotonic() + DISK_POLL
-            message = "%s: the spool in %s has failed (%s), so new events wait in memory only"
-            self._throttle.warn("disk", message, self._sink, self._directory, error)
+            else:
+                self._rest_until = monotonic() + DISK_POLL
+                message = "%s: the spool in %s has failed (%s), so new events wait in memory only"
+                self._throttle.warn("disk", message, self._sink, self._directory, error)
 
-    def scan(self, enrol: Callable[[int, int, float], int]) -> None:
-        """Note files that have gone, and adopt ownerless ones. `enrol` gives a first number."""
-        with self._using():
-            found = dict.fromkeys(files_of(self._directory, self._sink))
-            for file in [f for f in self._files if f.path not in found and f is not self._own]:
-                self._remove(file)
+    # Finding files, and keeping ours.
+
+    def scan(self, enrol: Enrol) -> None:
+        """Note the files that have gone, and adopt those that have no owner."""
+        with self._catching_errors():
+            found = files_of(self._directory, self._sink)
+            on_disk = set(found)
+            for file in list(self._files):
+                if file.path not in on_disk and file is not self._own:
+                    self._remove(file)
             known = {file.path for file in self._files} | self._too_new
             for path in found:
                 if path not in known and self._locks.acquire(path):
                     self._adopt(SpoolFile(path, self.commit_bytes), enrol)
         self.check()
 
-    def check(self) -> None:
-        """Write the file again if it has been removed. `is_intact` says whether that worked."""
-        is_intact = False
-        with self._using(self._own):
-            self._keep_on_disk()
-            is_intact = True
-        self.is_intact = is_intact
-
-    def stop_resting(self) -> None:
-        self._rest_until = 0.0
-
-    def _adopt(self, file: SpoolFile, enrol: Callable[[int, int, float], int]) -> None:
-        self._files.insert(len(self._files) - (self._own is not None), file)
-        with self._using(file):
+    def _adopt(self, file: SpoolFile, enrol: Enrol) -> None:
+        if self._own is None:
+            self._files.append(file)
+        else:
+            self._files.insert(len(self._files) - 1, file)  # Our own file stays last.
+        with self._catching_errors(file):
             try:
                 first, last = file.take_stock()
             except NewerFormatError as error:
                 logger.error("%s: refused a backlog, and left it as it is: %s", self._sink, error)
                 self._too_new.add(file.path)
             else:
-                if not file.unread:
-                    return self._remove(file)
-                file.shift = enrol(file.unread, last - first + 1, file.created) - first
-                return None
+                if file.unread:
+                    file.shift = enrol(file.unread, last - first + 1, file.created) - first
+                else:
+                    self._remove(file)
+                return
         if file in self._files:  # It is too new, or the disk failed and the next scan tries again.
             self._files.remove(file)
             file.disconnect()
             self._locks.release(file.path)
+
+    def check(self) -> None:
+        """Write our file again if it has been removed. `is_intact` says whether that worked."""
+        is_intact = False
+        with self._catching_errors(self._own):
+            self._keep_on_disk()
+            is_intact = True
+        self.is_intact = is_intact
 
     def _keep_on_disk(self) -> None:
         own = self._own
@@ -146,34 +193,39 @@ class SpoolFiles:
         try:
             own.move_to(new)
         finally:
-            self._locks.release(old if own.path == new else new)
+            has_moved = own.path == new
+            self._locks.release(old if has_moved else new)
         message = "%s: the spool's files in %s were removed, and have been written again"
         self._throttle.warn("removed", message, self._sink, self._directory)
 
+    # Writing.
+
     def room(self, wanted: int = 0) -> int:
         """Give the bytes that are free. To free those `wanted`, what was set aside goes first."""
-        room = self._budget - sum(file.size for file in self._files)
-        if (used := self._refused.size) and room - used < wanted <= room:
-            with self._using():
-                if count := self._refused.discard(wanted - room + used):
+        room_without_refused = self._budget - sum(file.size for file in self._files)
+        room = room_without_refused - self._refused.size
+        if room < wanted <= room_without_refused:
+            with self._catching_errors():
+                count = self._refused.discard(wanted - room)
+                if count:
                     message = (
                         "%s: the spool is full, so %d event(s) that were set aside are deleted"
                     )
                     self._throttle.warn("set aside", message, self._sink, count)
                     return self.room(wanted)
-        return room - used
+        return room
 
     def save(self, entries: list[Entry], data: bytes, *, keep_loaded: bool) -> bool:
-        """Commit one chunk, and say whether that worked."""
-        with self._using(self._own):
+        """Commit one chunk, and say whether that worked. `data` is the entries, packed."""
+        first, last = entries[0].number, entries[-1].number
+        with self._catching_errors(self._own):
             own = self._own or self._create()
             self._keep_on_disk()
-            row = Row(entries[0].number, entries[-1].number, len(entries), data)
-            own.write(*row[:3], data)
+            own.write(first, last, len(entries), data)
             if keep_loaded:
-                self._note_loaded(own, row.first, entries, len(data))
+                self._note_loaded(own, first, entries, len(data))
             else:
-                own.mark_unread(row.first, row.events)
+                own.mark_unread(first, len(entries))
             return True
         return False
 
@@ -189,33 +241,64 @@ class SpoolFiles:
         self._own = file
         return file
 
-    def load(self, place: float | None = None) -> list[Entry]:
-        """Read the oldest chunk that is only on disk, or one at this share of the backlog."""
-        files = [file for file in self._files if file.unread]
-        if place is not None and files:  # Each file has its share of the places.
-            index, place = (len(files) - 1, 1.0) if place >= 1 else divmod(place * len(files), 1)
-            files = [files[int(index)]]
-        for file in files:
-            with self._using(file):
-                while file.unread and (
-                    row := file.oldest_unread() if place is None else file.sample_unread(place)
-                ):
-                    count = min(row.events, file.unread)
-                    file.unread -= count
-                    if entries := _readable(row, file.shift):
-                        self._note_loaded(file, row.first, entries, len(row.records or b""))
+    def set_aside(self, refused: Mapping[str, list[Entry]]) -> bool:
+        """Keep the events that were refused for each cause, and say whether that worked."""
+        with self._catching_errors():
+            self._refused.add(refused)
+            return True
+        return False
+
+    # Reading.
+
+    def load_oldest(self) -> list[Entry]:
+        """Read the oldest chunk that is only on disk."""
+        for file in [file for file in self._files if file.unread]:
+            with self._catching_errors(file):
+                while file.unread:
+                    row = file.oldest_unread()
+                    if row is None:
+                        break
+                    entries = self._load(file, row)
+                    if entries:
                         return entries
-                    file.is_damaged = True
-                    self._on_loss(count, [], "a spool file is damaged")
-                    if place is not None:
-                        file.read.add(row.first)
-                        file.settled.append((row.first, 0))
-                if place is None and (
-                    file.unread or not file.read
-                ):  # Rows are missing, or unreadable.
+                # Either rows are missing, or all that were left were unreadable.
+                if file.unread or not file.read:
                     file.is_damaged = True
                     self._remove(file)
         return []
+
+    def load_sample(self, place: float) -> list[Entry]:
+        """Read the chunk at this share of the way through what is only on disk, if there is one."""
+        files = [file for file in self._files if file.unread]
+        if not files:
+            return []
+        # Each file has an equal share of the places.
+        index = min(int(place * len(files)), len(files) - 1)
+        file, place_in_file = files[index], place * len(files) - index
+        with self._catching_errors(file):
+            while file.unread:
+                row = file.sample_unread(place_in_file)
+                if row is None:
+                    break
+                entries = self._load(file, row)
+                if entries:
+                    return entries
+                # Reading in order must not come to this row later, and count its loss again.
+                file.read.add(row.first)
+                file.settled.append(SettledRow(row.first, 0))
+        return []
+
+    def _load(self, file: SpoolFile, row: Row) -> list[Entry]:
+        """Put a row's events in memory. If it is damaged, count them as lost and give none."""
+        count = min(row.events, file.unread)
+        file.unread -= count
+        entries = _entries_in(row, file.shift)
+        if entries:
+            self._note_loaded(file, row.first, entries, len(row.records or b""))
+        else:
+            file.is_damaged = True
+            self._on_loss(count, [], _DAMAGED)
+        return entries
 
     def _note_loaded(self, file: SpoolFile, first: int, entries: list[Entry], size: int) -> None:
         chunk = Chunk(file, first, len(entries), size, {entry.number for entry in entries})
@@ -223,93 +306,122 @@ class SpoolFiles:
         file.read.add(first)
 
     def unload(self, chunk: Chunk) -> None:
+        """Note that a chunk, of which nothing is settled, is only on disk again."""
         for number in chunk.unsettled:
             del self.loaded[number]
         chunk.file.mark_unread(chunk.first, chunk.count)
 
-    def set_aside(self, refusals: Mapping[str, list[Entry]]) -> bool:
-        with self._using():
-            self._refused.add([(why, len(part), pack(part)) for why, part in refusals.items()])
-            return True
-        return False
+    def oldest_loaded_numbers(self) -> set[int]:
+        """Give the unsettled numbers of the chunk that was loaded first, if there is one."""
+        chunk = next(iter(self.loaded.values()), None)
+        return set() if chunk is None else set(chunk.unsettled)
+
+    # Deleting.
 
     def forget(self, numbers: Iterable[int]) -> None:
         """Note that these events need no keeping. `sweep` then deletes them."""
         for number in numbers:
-            if chunk := self.loaded.pop(number, None):
-                chunk.unsettled.remove(number)
-                if not chunk.unsettled:
-                    chunk.file.settled.append((chunk.first, chunk.size))
+            chunk = self.loaded.pop(number, None)
+            if chunk is None:
+                continue
+            chunk.unsettled.remove(number)
+            if not chunk.unsettled:
+                chunk.file.settled.append(SettledRow(chunk.first, chunk.size))
 
     def sweep(self) -> None:
         """Delete the chunks that are wholly settled, and the files that have nothing else."""
         for file in [file for file in self._files if file.settled]:
             is_spent = not file.unread and len(file.settled) == len(file.read)
-            is_kept = file is self._own and not file.is_damaged
-            while file.settled and not self.is_failing and (is_kept or not is_spent):
-                self._delete_some(file)
-            # Deleting rows takes room on the disk, and deleting a file gives it back.
+            is_still_written = file is self._own and not file.is_damaged
+            if is_still_written or not is_spent:
+                while file.settled and not self.is_failing:
+                    self._delete_some(file)
+            # Deleting rows takes room on the disk, and deleting a file gives it back. So even our
+            # own file goes, if its rows could not be deleted.
             if is_spent and file.settled:
                 self._remove(file)
 
     def _delete_some(self, file: SpoolFile) -> None:
-        rows, total = list[int](), 0
-        for first, size in file.settled:
-            if (total := total + size) > self.commit_bytes and rows:
+        """Delete as many settled rows as one commit may hold, and at least one."""
+        keys: list[int] = []
+        size = 0
+        for row in file.settled:
+            size += row.size
+            if keys and size > self.commit_bytes:
                 break
-            rows.append(first)
-        with self._using(file):
-            file.delete(rows)
-            del file.settled[: len(rows)]
-            file.read.difference_update(rows)
+            keys.append(row.first)
+        with self._catching_errors(file):
+            file.delete(keys)
+            del file.settled[: len(keys)]
+            file.read.difference_update(keys)
 
     def trim(self) -> None:
+        """Give back the space of our file's write-ahead log."""
         if self._own is not None and not self.is_failing:
-            with self._using(self._own):
+            with self._catching_errors(self._own):
                 self._own.trim()
+
+    def _remove(self, file: SpoolFile) -> None:
+        """Delete a file, or set it aside if it is damaged, and report the events that it held."""
+        self._files.remove(file)
+        if file is self._own:
+            self._own = None
+        in_memory = []
+        if len(file.read) > len(file.settled):
+            in_memory = [number for number, chunk in self.loaded.items() if chunk.file is file]
+            self.forget(in_memory)
+        if file.unread or in_memory:
+            why = _DAMAGED if file.is_damaged else "a spool file was removed"
+            self._on_loss(file.unread, in_memory, why)
+        file.unread = 0
+        file.settled = []
+        with self._catching_errors():
+            new_name = file.discard()
+            if new_name is not None:
+                logger.warning("%s: a damaged spool file was set aside as %s", self._sink, new_name)
+        self._locks.release(file.path)
+
+    # Letting go.
 
     def close(self) -> None:
         """Leave exactly the unsettled events on disk, and let go of every file."""
         self.stop_resting()
         self.check()
         self.sweep()
-        for chunk in dict.fromkeys(self.loaded.values()):
-            if len(chunk.unsettled) < chunk.count and (file := chunk.file) in self._files:
-                with self._using(file):
-                    if (row := file.row(chunk.first)) and (entries := _readable(row, file.shift)):
-                        rest = [entry for entry in entries if entry.number in chunk.unsettled]
-                        file.write(row.first, row.last, len(rest), pack(rest, file.shift))
+        for chunk in dict.fromkeys(self.loaded.values()):  # Each chunk comes once, in order.
+            if chunk.is_partly_settled and chunk.file in self._files:
+                self._rewrite_without_settled(chunk)
         for file in list(self._files):
             file.disconnect()
             if not (file.read or file.unread):
                 self._remove(file)
         self._locks.close()
-        self._files, self._own, self._open, self.loaded = [], None, None, {}
+        self._files = []
+        self._own = None
+        self._connected = None
+        self.loaded = {}
 
-    def _remove(self, file: SpoolFile) -> None:
-        self._files.remove(file)
-        if file is self._own:
-            self._own = None
-        numbers = []
-        if len(file.read) > len(file.settled):
-            numbers = [number for number, chunk in self.loaded.items() if chunk.file is file]
-            self.forget(numbers)
-        if file.unread or numbers:
-            why = "a spool file is damaged" if file.is_damaged else "a spool file was removed"
-            self._on_loss(file.unread, numbers, why)
-        file.unread, file.settled = 0, []
-        with self._using():
-            if aside := file.discard():
-                logger.warning("%s: a damaged spool file was set aside as %s", self._sink, aside)
-        self._locks.release(file.path)
+    def _rewrite_without_settled(self, chunk: Chunk) -> None:
+        file = chunk.file
+        with self._catching_errors(file):
+            row = file.row(chunk.first)
+            if row is None:
+                return
+            entries = _entries_in(row, file.shift)
+            if entries:
+                rest = [entry for entry in entries if entry.number in chunk.unsettled]
+                file.write(row.first, row.last, len(rest), pack(rest, file.shift))
 
     def _disown(self) -> None:
+        """In a forked child: leave the files and their locks to the parent."""
         for file in self._files:
             file.disown()
         self._locks.close()
 
 
-def _readable(row: Row, shift: int) -> list[Entry]:
-    with suppress(ValueError, TypeError, LookupError):
+def _entries_in(row: Row, shift: int) -> list[Entry]:
+    """Unpack a row. One that is damaged gives no entries."""
+    try:
         return unpack(row.records or b"", shift)
-    return []
+    except (ValueError, TypeError, LookupError):
+        return []

@@ -5,10 +5,11 @@ the same records as a spool's chunks.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from aioopenfeature._delivery.entries import Entry
 from aioopenfeature._delivery.spool.file import (
     FORMAT_VERSION,
     SpoolFile,
@@ -22,6 +23,8 @@ from aioopenfeature._delivery.spool.locks import Locks
 from aioopenfeature._delivery.spool.records import pack, unpack
 
 SUFFIX = ".refused"
+#: The size to which the write-ahead log of a restored backlog is held.
+_LOG_BYTES = 4 * 2**20
 _SCHEMA = f"""
     PRAGMA auto_vacuum = FULL;
     BEGIN IMMEDIATE;
@@ -38,6 +41,8 @@ _SCHEMA = f"""
 
 
 class Refused:
+    """One sink's file of refused events, which need not exist."""
+
     def __init__(self, directory: Path, sink: str) -> None:
         self._sink = sink.encode(errors="replace").decode()
         self.path = directory / f"{stem_of(sink)}{SUFFIX}"
@@ -50,7 +55,9 @@ class Refused:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        if not self.path.exists():  # Opening it otherwise would cancel this process's locks on it.
+        # Closing any descriptor of a file cancels the process's SQLite locks on it, so a file that
+        # exists is opened only through SQLite.
+        if not self.path.exists():
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             create_private(self.path)
         with closing(connect(self.path)) as db:
@@ -60,10 +67,10 @@ class Refused:
                 db.execute("BEGIN IMMEDIATE")
                 yield db
 
-    def add(self, groups: list[tuple[str, int, bytes]]) -> None:
-        """Set aside groups of events, each given as (cause, count, records)."""
+    def add(self, refused: Mapping[str, list[Entry]]) -> None:
+        """Set aside the events that were refused for each cause."""
+        rows = [(self._sink, why, len(entries), pack(entries)) for why, entries in refused.items()]
         with self._transaction() as db:
-            rows = [(self._sink, *group) for group in groups]
             db.executemany("INSERT INTO refused VALUES (NULL, ?, ?, ?, ?)", rows)
 
     def last_id(self) -> int:
@@ -78,11 +85,13 @@ class Refused:
             return 0
         with self._transaction() as db:
             count = 0
+            freed = 0
             rows = db.execute("SELECT id, events, length(records) FROM refused").fetchall()
-            for key, events, length in rows:
-                count, size = count + int(events), size - length
-                if size <= 0:
-                    db.execute("DELETE FROM refused WHERE id <= ?", [key])
+            for row_id, events, length in rows:
+                count += int(events)
+                freed += length
+                if freed >= size:
+                    db.execute("DELETE FROM refused WHERE id <= ?", [row_id])
                     return count
             # Deleting rows takes room on the disk, and deleting the file gives it back. A process
             # that opened it just before cannot write to it now, and so keeps its events.
@@ -93,21 +102,27 @@ class Refused:
         """Make events a backlog again, and return their number. A kill can only repeat them."""
         if self.last_id() <= after_id:
             return 0
-        file, count = SpoolFile(new_path(self.path.parent, self._sink), 2**22), 0
+        file = SpoolFile(new_path(self.path.parent, self._sink), _LOG_BYTES)
         with closing(Locks()) as locks, self._transaction() as db:
             locks.acquire(file.path)
             try:
                 file.create(self._sink)
-                for (records,) in db.execute(
-                    "SELECT records FROM refused WHERE id > ?", [after_id]
-                ):
-                    entries = unpack(records, 0)
-                    for count, entry in enumerate(entries, count + 1):  # noqa: B020
-                        entry.number = count
-                    file.write(entries[0].number, count, len(entries), pack(entries))
+                count = _copy_rows(db, after_id, file)
             except BaseException:
                 file.discard()
                 raise
             file.disconnect()
             db.execute("DELETE FROM refused WHERE id > ?", [after_id])
         return count
+
+
+def _copy_rows(db: sqlite3.Connection, after_id: int, file: SpoolFile) -> int:
+    """Write refused events to a new spool file, numbered from 1, and give their count."""
+    count = 0
+    for (records,) in db.execute("SELECT records FROM refused WHERE id > ?", [after_id]):
+        entries = unpack(records, 0)
+        for entry in entries:
+            count += 1
+            entry.number = count
+        file.write(entries[0].number, entries[-1].number, len(entries), pack(entries))
+    return count

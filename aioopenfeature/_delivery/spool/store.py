@@ -1,392 +1,328 @@
-"""A lane's store on disk, and the thread that keeps it.
+"""The part of a spool that is in memory: what waits for the disk, and what has come from it.
 
-An event goes from the intake to the disk, and only then is it ready. While the sink keeps up, the
-same entries go straight on; once it falls behind, they are read back as there is room in memory.
+Callers fill the *intake*. The `SpoolWriter` moves its entries to the disk, and only then are they
+*ready* for the workers. While the sink keeps up, the same entries go straight on; once it falls
+behind, they are read back as there is room. While the disk is failing they are *memory-only*.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from enum import Enum, auto
+from collections import deque
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
-from math import inf
-from pathlib import Path
-from time import monotonic, sleep
+from math import ceil
 
-from aioopenfeature._concurrency.durations import DISK_POLL, GATHER, IDLE_SPOOL
 from aioopenfeature._concurrency.signal import Doorbell
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._delivery.counting.ledger import Ledger
-from aioopenfeature._delivery.entries import Entry
-from aioopenfeature._delivery.spool.buffers import SpoolBuffers
-from aioopenfeature._delivery.spool.files import Chunk, SpoolFiles
-from aioopenfeature._delivery.spool.records import pack
-from aioopenfeature._delivery.spool.survey import check_directory
-from aioopenfeature._delivery.store import by_number
-from aioopenfeature._wire.encoding import UnsentError, encode_lines
-from aioopenfeature._wire.failures import describe, jitter
+from aioopenfeature._delivery.counting.ledger import Ledger, Loss
+from aioopenfeature._delivery.entries import Entry, number_of, total_size
+from aioopenfeature._delivery.spool.request import Request
+from aioopenfeature._delivery.store import NEWEST, OLDEST, Store, pop_first, pop_to_free
 
-_CHUNK = 500
+#: The share of `queue_bytes` that is read ahead from the disk, and that makes the intake crowded.
+_SHARE_OF_BYTES = 1 / 8
+#: At least this many events are read ahead, if `queue_size` and their bytes allow.
+_LEAST_READ_AHEAD = 10_000
 
 
-class _Order(Enum):
-    """What the thread has been asked to do."""
-
-    #: Write what comes, and no more: no loop is sending.
-    WRITE = auto()
-    SERVE = auto()
-    CLOSE = auto()
-
-
-class SpoolStore(SpoolBuffers):
-    """The lane's lock guards every field here, and only the thread touches the files.
-
-    It reports to the ledger, and calls `on_change` when more is ready or there is more room. That
-    is told whether the store is too full for a batch to wait for more events.
-    """
-
-    directory: Path
+class SpoolStore(Store):
+    """The lane's lock guards every field. The methods for the writer take it themselves."""
 
     def __init__(
         self,
         settings: Delivery,
         ledger: Ledger,
-        lock: threading.RLock,
-        on_change: Callable[[bool], None],
+        lock: AbstractContextManager[object],
+        start_writer: Callable[[], None],
     ) -> None:
-        super().__init__(settings, ledger, lock)
-        self.directory = Path(settings.spool or "").expanduser().absolute()
-        self._settings = settings
-        self._on_change = on_change
-        self._files = SpoolFiles(self.directory, ledger.label, settings.spool_max_bytes, self._lost)
+        super().__init__(settings)
+        self._ledger = ledger
+        self._lock = lock
+        self._start_writer = start_writer
+        #: Whether the writer's thread is running. The writer sets this.
+        self.has_writer = False
+        #: Rung when the writer has something to do.
+        self.bell = Doorbell()
+        # A probe that takes the newest ready entry wants a newer one next time. The writer can
+        # load one from the disk, or let one from the intake pass a spool that is full.
+        self.load_newest = Request()
+        self.pass_newest = Request()
+
+        self._intake: deque[Entry] = deque()
+        #: The entries that the writer has taken from the intake. Only its thread changes this.
+        self.writing: list[Entry] = []
+        #: The events, ready or taken, that the disk does not have, by number. One has no entry if
+        #: a worker had taken it when its file was lost.
+        self._memory_only: dict[int, Entry | None] = {}
+        #: What the writer has yet to delete from the disk, and to set aside for each cause.
+        self._delivered: list[int] = []
+        self._refused: dict[str, list[Entry]] = {}
         #: The pending events whose files were let go at the last close.
         self._left_on_disk = 0
-        #: How often it has been opened, how often the backlog was found, and the newest was read.
-        self._opens = self._scans = self._newest_loaded = self._newest_passed = 0
-        #: A chunk from past a refused backlog, whether it was the newest, and what was newest then.
-        self._sample: Chunk | None = None
-        self._was_newest, self._sampled_through = False, 0
-        self._order = _Order.WRITE
-        #: A close writes the events up to this number, and then sets this.
-        self._close_through, self._has_closed = 0, threading.Event()
-        self._thread: threading.Thread | None = None
-        self._hurry = Doorbell()
-        #: How often it has been hurried, and the last of those after which it checked its files.
-        self._hurries = self._checked = 0
-        #: Whether the last write found no room, so that only the sink can make progress.
-        self._is_blocked = False
-        self._step_began = inf
 
-    # From the lane, in any thread.
+        #: The bytes in the intake or being written, and the bytes that are ready or taken.
+        self._intake_bytes = 0
+        self._loaded_bytes = 0
+        self._share_bytes = ceil(self._max_bytes * _SHARE_OF_BYTES)
+        self._crowded_count = ceil(self._max_count / 2)
+        two_batches = 2 * settings.batch_size
+        self._read_ahead_count = min(self._max_count, max(two_batches, _LEAST_READ_AHEAD))
+
+    # For the lane, in any thread.
 
     def append(self, entry: Entry) -> bool:
-        if (has_room := super().append(entry)) and self._thread is None:
-            self._start()
-        return has_room
+        count = len(self._intake) + 1
+        size = self._intake_bytes + entry.size
+        if count > self._max_count or size > self._most_intake_bytes():
+            return False
+        self._intake.append(entry)
+        self._intake_bytes = size
+        self.pending += 1
+        self.is_crowded = count >= self._crowded_count or size >= self._share_bytes
+        self.bell.ring()
+        if not self.has_writer:
+            self._start_writer()
+        return True
 
-    def _start(self) -> None:
-        name = f"aioopenfeature-spool-{self._ledger.label}"
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError:  # The interpreter is exiting, or out of threads.
-            self._thread = None
+    def _most_intake_bytes(self) -> int:
+        """Give what is left of `queue_bytes` beside the entries that are ready or taken."""
+        left = self._max_bytes - self._loaded_bytes
+        if self._memory_only:
+            return max(left, 0)
+        # A large chunk may be read past its share, which must not keep new events from the disk.
+        return max(left, self._share_bytes)
 
-    def open(self) -> None:
+    def evict_oldest(self, size: int) -> list[Entry]:
+        excess = self._intake_bytes + size - self._most_intake_bytes()
+        entries = pop_to_free(self._intake, excess)
+        self._uncount_unwritten(entries)
+        return entries
+
+    def evict_unsaved(self, count: int) -> list[Entry]:
+        if self.has_writer:  # It may yet save them.
+            return []
+        if self.ready:  # After a close, the only ready entries are those that the disk lacks.
+            entries = self.take(min(count, len(self.ready)))
+            self.settle(entries)
+        else:
+            entries = pop_first(self._intake, min(count, len(self._intake)))
+            self._uncount_unwritten(entries)
+        return entries
+
+    def _uncount_unwritten(self, entries: Sequence[Entry]) -> None:
+        self._intake_bytes -= total_size(entries)
+        self.pending -= len(entries)
+
+    def take(self, count: int, start: int = OLDEST) -> list[Entry]:
+        if start == NEWEST:
+            self.load_newest.ask()
+            self.pass_newest.ask()
+        self.bell.ring()
+        return super().take(count, start)
+
+    def give_back(self, entries: list[Entry]) -> None:
+        super().give_back(entries)
+        self.bell.ring()
+
+    def settle(self, entries: Sequence[Entry], refusal: str | None = None) -> None:
+        numbers = [entry.number for entry in entries]
+        self.pending -= len(entries)
+        self._loaded_bytes -= total_size(entries)
+        self.note_safe(numbers)
+        if refusal is None:
+            self._delivered += numbers
+        else:
+            self._refused.setdefault(refusal, []).extend(entries)
+        self.bell.ring()
+
+    def oldest(self) -> list[Entry]:
+        return [queue[0] for queue in (self.ready, self.writing, self._intake) if queue]
+
+    @property
+    def fullness(self) -> float:
+        by_count = len(self._intake) / self._crowded_count
+        return max(by_count, self._intake_bytes / self._share_bytes)
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._intake) + len(self.writing) + len(self._memory_only)
+
+    # For the writer: from the intake to the disk.
+
+    @property
+    def intake_count(self) -> int:
+        return len(self._intake)
+
+    def has_unwritten_through(self, number: int) -> bool:
+        """Say whether an event up to this number is still on its way to the disk."""
         with self._lock:
-            self._order, self._opens = _Order.SERVE, self._opens + 1
-            if self._thread is None:
-                self._start()
-            self.hurry()
+            oldest_queue = self.writing or self._intake
+            return bool(oldest_queue) and oldest_queue[0].number <= number
 
-    def pause(self) -> None:
+    def has_unwritten_after(self, number: int) -> bool:
         with self._lock:
-            self._order = _Order.WRITE
-            self.hurry()
+            return bool(self._intake) and self._intake[-1].number > number
 
-    def close(self) -> None:
+    def begin_writing(self, max_count: int, max_bytes: int) -> None:
+        """Move the oldest entries of the intake to `writing`, until a limit is reached."""
+        size = 0
         with self._lock:
-            if self._thread is None and self._intake:
-                self._start()
-            if self._thread is not None:
-                self._order, self._close_through = _Order.CLOSE, self._ledger.last_number
-                self._has_closed.clear()
-                self.hurry()
+            while self._intake and len(self.writing) < max_count and size < max_bytes:
+                entry = self._intake.popleft()
+                self.writing.append(entry)
+                size += entry.size
 
-    def look_again(self) -> None:
+    def put_back(self, keep: int) -> None:
+        """Return all but the first `keep` entries of `writing` to the intake."""
         with self._lock:
-            if self._order is _Order.SERVE:
-                self.open()
+            self._intake.extendleft(reversed(self.writing[keep:]))
+            del self.writing[keep:]
 
-    def join(self, timeout: float) -> None:
-        if self.is_closing:
-            self._has_closed.wait(timeout)
+    def end_writing(self, *, make_ready: bool) -> None:
+        """Empty `writing`. Entries that are not made ready now are read from the disk later."""
+        with self._lock:
+            self._intake_bytes -= total_size(self.writing)
+            if make_ready:
+                self.make_ready(self.writing)
+            self.writing.clear()
 
-    def hurry(self) -> int:
-        self._hurries = check = self._hurries + 1
-        self._hurry.ring()
-        self._bell.ring()
-        return check
+    def bypass_disk(self) -> bool:
+        """Make `writing` ready without saving it, and say whether memory had room for that."""
+        with self._lock:
+            # These have an allowance of their own, so a backlog on disk does not hold them up.
+            has_allowance = len(self._memory_only) < self._read_ahead_count
+            if not (has_allowance or self.has_room_to_read_ahead):
+                return False
+            self._memory_only.update({entry.number: entry for entry in self.writing})
+            self.end_writing(make_ready=True)
+        return True
+
+    def lose_writing(self, entries: list[Entry], how: Loss, why: str) -> None:
+        """Give up on some entries of `writing`."""
+        numbers = {entry.number for entry in entries}
+        with self._lock:
+            self.writing[:] = [entry for entry in self.writing if entry.number not in numbers]
+            self._uncount_unwritten(entries)
+            self._ledger.lose_unsaved(entries, how, why)
+
+    def drop_unwritten(self, why: str) -> None:
+        """Give up on `writing`, and on the whole intake."""
+        with self._lock:
+            entries = [*self.writing, *self._intake]
+            self._intake.clear()
+            self.lose_writing(entries, "dropped", why)
+
+    @property
+    def has_memory_only(self) -> bool:
+        return bool(self._memory_only)
+
+    def some_memory_only(self, count: int) -> list[Entry]:
+        """Give up to `count` entries that the disk lacks, in order."""
+        with self._lock:
+            at_hand = (entry for entry in self._memory_only.values() if entry is not None)
+            return sorted(islice(at_hand, count), key=number_of)
+
+    def note_safe(self, numbers: Iterable[int]) -> None:
+        """Note that these events are on disk now, or no longer need to be."""
+        with self._lock:
+            if self._memory_only:
+                for number in numbers:
+                    self._memory_only.pop(number, None)
+
+    # For the writer: from the disk to the workers.
+
+    @property
+    def is_read_ahead_full(self) -> bool:
+        return self._loaded_bytes >= self._share_bytes
+
+    @property
+    def has_room_to_read_ahead(self) -> bool:
+        return len(self.ready) < self._read_ahead_count and not self.is_read_ahead_full
+
+    def make_ready(self, entries: list[Entry]) -> None:
+        with self._lock:
+            self.ready.extend(entries)
+            self._loaded_bytes += total_size(entries)
+
+    def _remove_ready(self, numbers: Container[int]) -> list[Entry]:
+        removed = [entry for entry in self.ready if entry.number in numbers]
+        kept = [entry for entry in self.ready if entry.number not in numbers]
+        self.ready.clear()
+        self.ready.extend(kept)
+        self._loaded_bytes -= total_size(removed)
+        return removed
+
+    def unload(self, numbers: Collection[int]) -> bool:
+        """Leave these events only on disk, unless a worker has one. Say whether that was done."""
+        with self._lock:
+            still_ready = [entry for entry in self.ready if entry.number in numbers]
+            if len(still_ready) < len(numbers):
+                return False
+            self._remove_ready(numbers)
+        return True
+
+    def drop_ready(self, numbers: Container[int], why: str) -> None:
+        """Give up on these events, but for those that a worker has."""
+        with self._lock:
+            dropped = self._remove_ready(numbers)
+            if dropped:
+                self.pending -= len(dropped)
+                self._ledger.lose(dropped, "dropped", why)
+
+    @property
+    def has_settled(self) -> bool:
+        return bool(self._delivered or self._refused)
+
+    def take_settled(self) -> tuple[list[int], dict[str, list[Entry]]]:
+        """Give the numbers that were delivered, and the entries refused for each cause, once."""
+        with self._lock:
+            settled = self._delivered, self._refused
+            self._delivered = []
+            self._refused = {}
+        return settled
+
+    # For the writer: files that are found, lost and let go.
+
+    def adopt(self, events: int, span: int, created: float) -> int:
+        """Count a file's events as pending. Reserve `span` numbers for them, and give the first.
+
+        `created` is when the file was made, in seconds since the epoch.
+        """
+        with self._lock:
+            counted_already = min(events, self._left_on_disk)
+            self._left_on_disk -= counted_already
+            if not self.pending or created < self._ledger.pending_since:
+                self._ledger.pending_since = created
+            self.pending += events - counted_already
+            first_number = self._ledger.adopt(events - counted_already, span)
+            if counted_already:  # They have new numbers, by which no flush is watching for them.
+                self._ledger.end_watches()
+            return first_number
+
+    def note_lost_file(self, unread: int, loaded: list[int], why: str) -> None:
+        """Count the `unread` events of a file as failed. Its `loaded` ones are now memory-only."""
+        with self._lock:
+            if loaded:
+                ready = {entry.number: entry for entry in self.ready}
+                self._memory_only.update({number: ready.get(number) for number in loaded})
+            if unread:
+                self.pending -= unread
+                self._ledger.lose_unread(unread, why)
+
+    def leave_on_disk(self, saved: Container[int]) -> None:
+        """At a close: keep in memory only what the disk lacks. The rest still counts as pending."""
+        with self._lock:
+            self._remove_ready(saved)
+            self._memory_only = {entry.number: entry for entry in self.ready}
+            self._left_on_disk = self.pending - self.unsaved
+            self._ledger.end_watches()
 
     def disown(self) -> int:
+        """Stop counting what a close left on disk, and return its number."""
         with self._lock:
-            count, self._left_on_disk = self._left_on_disk, 0
+            count = self._left_on_disk
+            self._left_on_disk = 0
             self.pending -= count
-            self._ledger.adopt(-count, 0)
+            self._ledger.disown(count)
             return count
-
-    @property
-    def is_loading(self) -> bool:
-        return self._scans < self._opens and self._order is _Order.SERVE and not self.is_closed
-
-    @property
-    def is_closing(self) -> bool:
-        return self._order is _Order.CLOSE
-
-    @property
-    def is_closed(self) -> bool:
-        return self._thread is None
-
-    @property
-    def is_writing(self) -> bool:
-        is_hung = monotonic() > self._step_began + DISK_POLL
-        return not (self.is_closed or self._files.is_failing or self._is_blocked or is_hung)
-
-    def is_saved_through(self, number: int, check: int) -> bool | None:
-        oldest = self._writing or self._intake
-        if oldest and oldest[0].number <= number:
-            return False if self._files.is_failing or self.is_closed else None
-        if self._checked < check and not self.is_closed:
-            return None
-        return not self._memory_only and (self._files.is_intact or not self.pending)
-
-    # In the thread.
-
-    def _run(self) -> None:
-        next_scan, busy_at = 0.0, monotonic()
-        while True:
-            try:
-                has_rung = self._bell.wait(DISK_POLL)
-                if has_rung:
-                    self._hurry.wait(GATHER)
-                    busy_at = monotonic()
-                with self._lock:
-                    if self._order is _Order.WRITE and monotonic() > busy_at + IDLE_SPOOL:
-                        self.close()
-                self._hurry.answer()
-                self._bell.answer()
-                order, through = self._order, self._close_through
-                if order is _Order.SERVE and (self.is_loading or monotonic() >= next_scan):
-                    self._scan()
-                    next_scan = monotonic() + DISK_POLL
-                if order is _Order.CLOSE:  # This is the last chance for what is only in memory.
-                    self._files.stop_resting()
-                while self._step():
-                    pass
-                with self._files.guard.lock:
-                    if not has_rung:
-                        self._files.trim()
-                    if order is _Order.CLOSE and self._close(through):
-                        return
-            except Exception as error:  # Our own fault, which must not end the thread.
-                self._ledger.throttle.warn("spool", "%s: %s", self._ledger.label, describe(error))
-                self._bell.ring()
-                sleep(DISK_POLL)
-
-    def _scan(self) -> None:
-        opens = self._opens
-        if self._scans < opens:
-            self.error = check_directory(self.directory)
-        if self.error is None:
-            with self._files.guard.lock:
-                self._files.scan(self._enrol)
-        self.disown()  # What was left on disk and is not back has gone to another process.
-        self._scans = opens
-        self.changed.notify()
-
-    def _enrol(self, events: int, span: int, created: float) -> int:
-        with self._lock:
-            counted = min(events, self._left_on_disk)
-            self._left_on_disk -= counted
-            since = self._ledger.pending_since if self.pending else created
-            self._ledger.pending_since = min(since, created)
-            self.pending += events - counted
-            first = self._ledger.adopt(events - counted, span)
-            if counted:  # They have new numbers, by which no watch knows them.
-                self._ledger.end_watches()
-            self._on_change(True)
-            return first
-
-    def _step(self) -> bool:
-        """Do a little of each job, and say whether there is more to do at once."""
-        files, self._step_began = self._files, monotonic()
-        with self._lock:
-            settled, self._settled = self._settled, []
-            refusals, self._refusals = self._refusals, {}
-            check = self._hurries
-        with files.guard.lock:
-            # If they cannot be set aside they stay in their chunks, for the next start to try.
-            if refusals and files.set_aside(refusals):
-                settled += (entry.number for entries in refusals.values() for entry in entries)
-            files.forget(settled)
-            files.sweep()
-            if check > self._checked:
-                files.check()
-            has_more = self._save_memory_only() | self._write() | self._refill()
-        with self._lock:
-            self._note_safe(settled)
-            self._checked, self._step_began = check, inf
-            self._on_change(self._is_blocked or self._loaded_bytes >= self._share)
-        self.changed.notify()
-        self._ledger.report()
-        return has_more
-
-    def _write(self) -> bool:
-        with self._lock:
-            entries, size = self._writing, 0
-            while self._intake and len(entries) < _CHUNK and size < self._files.commit_bytes * 4:
-                entries.append(self._intake.popleft())
-                size += entries[-1].size
-        try:
-            place = self._bypass if self._files.is_failing else self._save
-            self._is_blocked = bool(entries) and not place()
-        finally:
-            self._put_back(keep=0)
-        if self._is_blocked or not self._intake:
-            return False
-        # A trickle goes back to gathering, so that it does not cost a commit for each event.
-        self._bell.ring()
-        with self._lock:
-            if self.is_closing:
-                return bool(self._intake) and self._intake[0].number <= self._close_through
-            return len(self._intake) >= _CHUNK or self.fullness > 0.1
-
-    def _save(self) -> bool:
-        """Find a place for some of `_writing`, or say that there is none for now."""
-        files, entries, policy = self._files, self._writing, self._settings.overflow
-        self._fail_oversized()
-        if not entries:
-            return True
-        data = pack(entries)
-        while len(data) > min(files.commit_bytes, max(files.room(len(data)), 4096)) and entries[1:]:
-            if not (policy == "drop_oldest" and len(data) <= files.commit_bytes and self._evict()):
-                self._put_back(keep=len(entries) // 2)
-                data = pack(entries)
-        while len(data) > files.room(len(data)) and (files.loaded or files.has_unread):
-            if self._newest_passed < self._newest_wanted:
-                # The sink may be refusing all that fills the spool, so a probe needs a new event.
-                self._newest_passed = self._newest_wanted
-                self._put_back(keep=1)
-                return self._bypass()
-            if policy == "wait":
-                return False
-            if policy == "drop_newest" or not self._evict():
-                with self._lock:
-                    entries += self._intake
-                    self._intake.clear()
-                    self._lose(entries[:], "dropped", "the spool is full")
-                return False
-        is_served = self._order is _Order.SERVE
-        is_direct = is_served and self._has_room_in_memory() and not files.has_unread
-        if files.save(entries, data, keep_loaded=is_direct):
-            with self._lock:
-                self._leave_intake(entries, is_saved=True)
-                self._make_ready(entries if is_direct else [])
-                entries.clear()
-        return True
-
-    def _fail_oversized(self) -> None:
-        limit = self._settings.max_event_bytes
-        # Escapes can make text six times as long as its estimate, and no more.
-        for entry in [entry for entry in self._writing if entry.size > limit // 6]:
-            try:
-                encode_lines([entry.event], limit)
-            except UnsentError as error:
-                self._lose([entry], "failed", str(error))
-
-    def _evict(self) -> bool:
-        """Delete the oldest chunk. Those of its events that a worker has stay with that worker."""
-        files = self._files
-        if not files.loaded:
-            self._make_ready(files.load())
-        oldest = next((set(chunk.unsettled) for chunk in files.loaded.values()), set[int]())
-        with self._lock:
-            if dropped := self._remove_ready(oldest):
-                self.pending -= len(dropped)
-                self._ledger.lose(dropped, "dropped", "the spool is full")
-            self._on_change(True)  # The rest must not wait to fill a batch, and be evicted too.
-        files.forget(oldest)
-        files.sweep()
-        return bool(oldest) and not files.is_failing
-
-    def _save_memory_only(self) -> bool:
-        """The disk is back: write what passed it by."""
-        if not self._memory_only or self._files.is_failing:
-            return False
-        with self._lock:
-            entries = sorted(
-                islice(filter(None, self._memory_only.values()), _CHUNK), key=by_number
-            )
-        if not entries or len(data := pack(entries)) > self._files.room(len(data)):
-            return False
-        if is_saved := self._files.save(entries, data, keep_loaded=True):
-            with self._lock:
-                self._note_safe(map(by_number, entries))
-        return is_saved
-
-    def _refill(self) -> bool:
-        if self._order is _Order.SERVE and self._has_room_in_memory():
-            return self._make_ready(self._files.load())
-        is_wanted = self._newest_loaded < self._newest_wanted and not self.is_closing
-        if is_wanted and self._unload_sample():
-            self._newest_loaded, last = self._newest_wanted, self._ledger.last_number
-            # New events are the likeliest to be good, but any stretch of the backlog may be.
-            is_newest = self._sampled_through < last and not self._was_newest
-            self._was_newest = is_newest
-            if is_newest:
-                self._sampled_through = last
-            if self._make_ready(entries := self._files.load(1 if is_newest else jitter() * 2 - 1)):
-                self._sample = self._files.loaded[entries[0].number]
-        return False
-
-    def _unload_sample(self) -> bool:
-        """Make room for another chunk from past a refused backlog, unless a probe has this one."""
-        if (sample := self._sample) is None or len(sample.unsettled) < sample.count:
-            return True
-        with self._lock:
-            if sum(entry.number in sample.unsettled for entry in self.ready) < sample.count:
-                return False
-            self._remove_ready(sample.unsettled)
-        self._files.unload(sample)
-        self._sample = None
-        return True
-
-    def _close(self, through: int) -> bool:
-        """Let go of the files, and say whether the thread is done. Later events need it still."""
-        with self._lock:
-            if (
-                not self.is_closing
-                or self._close_through > through
-                or self._settled
-                or self._refusals
-            ):
-                self.hurry()
-                return False
-            self._remove_ready(self._files.loaded)
-            self._memory_only = {entry.number: entry for entry in self.ready}
-            self._left_on_disk, self._sample = self.pending - self.unsaved, None
-            self._ledger.end_watches()
-        self._files.close()
-        with self._lock:
-            if self.is_closing and self._close_through == through:
-                self._order = _Order.WRITE
-                self._has_closed.set()
-            is_late = self._intake and self._intake[-1].number > through
-            if is_done := self._order is _Order.WRITE and not is_late:
-                self._thread = None
-            else:
-                self._scans = min(self._scans, self._opens - 1)
-                self.hurry()
-        self.changed.notify()
-        return is_done

@@ -20,7 +20,9 @@ from aioopenfeature._delivery.spool.file import (
 )
 from aioopenfeature._model.log import logger
 
+#: These errors may pass, so they are no set-up mistake.
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
+#: Each of these gives rows of a sink, a count of events, and the cause of their refusal.
 _WAITING = "SELECT name, (SELECT total(events) FROM chunks), NULL FROM sink"
 _REFUSED = "SELECT sink, sum(events), cause FROM refused GROUP BY sink, cause ORDER BY min(id)"
 
@@ -39,18 +41,25 @@ class Backlog:
 
 def survey(directory: Path, skip: Collection[str] = ()) -> Iterator[Backlog]:
     """Look at the files of every sink but those in `skip`, whoever owns them."""
-    skipped = tuple(f"{stem_of(sink)}." for sink in skip)
-    for path in (*files_of(directory), *sorted(directory.glob(f"*{spool_refused.SUFFIX}"))):
-        if path.name.startswith(skipped):
+    skipped_prefixes = tuple(f"{stem_of(sink)}." for sink in skip)
+    refused_files = sorted(directory.glob(f"*{spool_refused.SUFFIX}"))
+    for path in (*files_of(directory), *refused_files):
+        if path.name.startswith(skipped_prefixes):
             continue
         try:
-            try:
-                yield from _read(path, "mode=ro")
-            except sqlite3.OperationalError:  # A full disk has no room for the log's shared index.
-                yield from _read(path, "immutable=1")
+            yield from _backlogs_in(path)
         except (OSError, sqlite3.Error, NewerFormatError) as error:
-            if path.exists():
-                yield Backlog(path, path.name.partition(".")[0], 0, problem=str(error))
+            if path.exists():  # Otherwise its owner has just emptied and deleted it.
+                stem = path.name.partition(".")[0]
+                yield Backlog(path, stem, 0, problem=str(error))
+
+
+def _backlogs_in(path: Path) -> list[Backlog]:
+    try:
+        return _read(path, "mode=ro")
+    except sqlite3.OperationalError:
+        # A full disk has no room for the log's shared index. This reads the file without its log.
+        return _read(path, "immutable=1")
 
 
 def _read(path: Path, options: str) -> list[Backlog]:
@@ -65,9 +74,10 @@ def report_orphans(directory: Path, sinks: Collection[str]) -> None:
     waiting = Counter[str]()
     for backlog in survey(directory, skip=sinks):
         waiting[backlog.sink] += backlog.events
-    for sink, count in (+waiting).items():
-        message = "The spool in %s holds %d event(s) for %r, which is not configured. They are kept"
-        logger.warning(message, directory, count, sink)
+    message = "The spool in %s holds %d event(s) for %r, which is not configured. They are kept"
+    for sink, count in waiting.items():
+        if count:
+            logger.warning(message, directory, count, sink)
 
 
 def check_directory(directory: Path) -> OSError | None:
