@@ -43,7 +43,7 @@ def health_of(runtime: Runtime) -> dict[str, Any]:
 
 
 def _sink(lanes: list[Lane], is_stopped: bool) -> dict[str, Any]:
-    states = {lane.health.state for lane in lanes if not (lane.is_retired or is_stopped)}
+    states = {lane.reported_state for lane in lanes if not (lane.is_retired or is_stopped)}
     latest = max((lane.ledger.last_delivery or 0 for lane in lanes), default=0)
     ages = [age for lane in lanes if (age := lane.oldest_age()) is not None]
     return {

@@ -383,5 +383,5 @@ def _domain(given: object) -> str | None:
 
 
 def _set_up_error(runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> BaseException | None:
-    errors = [*(runner.set_up_error() for runner in runners), *(lane.store.error for lane in lanes)]
+    errors = [*(runner.set_up_error() for runner in runners), *(lane.spool_error for lane in lanes)]
     return next(filter(None, errors), None)

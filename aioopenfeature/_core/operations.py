@@ -39,7 +39,7 @@ class SinkView:
     @property
     def directory(self) -> Path | None:
         """The directory of its spool, if it has one."""
-        return self._lane.store.directory if self._lane else None
+        return self._lane.spool_directory if self._lane else None
 
     def stats(self) -> DeliveryStats | None:
         return self._lane.stats() if self._lane else None
@@ -61,7 +61,7 @@ class SinkView:
         if self._runner.set_up_error() or self._spool_error():
             return True
         lane = self._lane
-        has_events = lane is not None and (lane.store.is_loading or lane.pending > 0)
+        has_events = lane is not None and (lane.is_loading or lane.pending > 0)
         return self._runner.is_settled() and not has_events
 
     def trouble(self) -> str | None:
@@ -71,7 +71,7 @@ class SinkView:
         return _trouble(self._runner)
 
     def _spool_error(self) -> object:
-        return self._lane.store.error if self._lane else None
+        return self._lane.spool_error if self._lane else None
 
     def limit_retries(self, retry_for: float, *, trusts_refusals: bool) -> None:
         """Shorten its `retry_for`. Call this before the start.

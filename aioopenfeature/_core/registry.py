@@ -165,17 +165,12 @@ class Registry:
         self.runners = [r for r in self.runners if r.is_bound or r.lanes or not r.is_idle]
         for lane in self.lanes():
             gone = self.past_lanes.get(lane.name)
-            if (
-                gone
-                and gone.store.directory == lane.store.directory
-                and (left := gone.store.disown())
-            ):
+            if gone and (left := lane.inherit_backlog(gone)):
                 message = "%s: %d spooled event(s) now go to the sink that has taken this name"
                 logger.warning(message, lane.name, left)
-                lane.store.look_again()
 
     def _forget(self, runner: PluginRunner, lane: Lane) -> None:
-        lane.store.close()
+        lane.close_spool()
         if earlier := self.past_lanes.get(lane.name):
             self._past_stats = _add_up(self._past_stats, [earlier])
         self.past_lanes[lane.name] = lane

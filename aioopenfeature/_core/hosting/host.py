@@ -100,13 +100,14 @@ class Host:
 
     async def wait_for_disk(self, lane: Lane) -> None:
         """Wait for a lane's store to save and close, unless the next owner is about to open it."""
-        store, last = lane.store, lane.ledger.last_number
+        last = lane.last_number
 
         def is_done() -> bool:
-            is_saving = store.is_writing and lane.is_saved_through(last, 0) is None
-            return bool(self.next_owner) or not (store.is_closing or is_saving)
+            return bool(self.next_owner) or not lane.is_saving(last)
 
-        await Signal.wait_for_any((self.changed, store.changed), is_done, durations.DISK_TIMEOUT)
+        await Signal.wait_for_any(
+            (self.changed, lane.spool_changed), is_done, durations.DISK_TIMEOUT
+        )
 
     def end(self, timeout: float, ending: Ending) -> None:
         """Begin to wind down, from any thread. A second call can bring the deadline forward."""

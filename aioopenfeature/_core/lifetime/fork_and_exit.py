@@ -47,12 +47,12 @@ def deliver_before_exit() -> None:
             host.over.wait(
                 min(host.deadline.end_by + HASTY_STOP - monotonic(), threading.TIMEOUT_MAX)
             )
-    stores = [lane.store for runtime in runtimes for lane in runtime.registry.lanes()]
+    lanes = [lane for runtime in runtimes for lane in runtime.registry.lanes()]
     deadline = monotonic() + DISK_TIMEOUT
-    for store in stores:
-        store.close()
-    for store in stores:
-        store.join(max(deadline - monotonic(), 0))
+    for lane in lanes:
+        lane.close_spool()
+    for lane in lanes:
+        lane.join_spool(max(deadline - monotonic(), 0))
     for runtime in runtimes:
         runtime.leftovers.report_at_exit()
     _shut_down([runner.provider._final_shutdown for runner in list(suspended)])
@@ -65,7 +65,7 @@ def _begin_last_try(runtime: Runtime) -> Host | None:
         timeout = runtime.shutdown_timeout - runtime.leftovers.time_spent()
         # A store that is closed has had its try, and has kept on disk what it could.
         lanes = runtime.registry.lanes()
-        if any(lane.unsaved or (lane.pending and not lane.store.is_closed) for lane in lanes):
+        if any(lane.unsaved or (lane.pending and lane.is_spool_open) for lane in lanes):
             runtime.ensure_background()
         if runtime.host:
             runtime.end_host(runtime.host, max(timeout, 0), Ending.EXIT)

@@ -86,7 +86,7 @@ async def report_orphans(lanes: Sequence[Lane]) -> None:
     """Warn of the spooled backlogs whose sink is no longer configured."""
     from aioopenfeature._delivery.spool import survey
 
-    for directory in {lane.store.directory for lane in lanes if lane.store.directory}:
-        sinks = [lane.name for lane in lanes if lane.store.directory == directory]
+    for directory in {lane.spool_directory for lane in lanes if lane.spool_directory}:
+        sinks = [lane.name for lane in lanes if lane.spool_directory == directory]
         with anyio.move_on_after(DISK_TIMEOUT):
             await _threads.run(survey.report_orphans, directory, sinks)

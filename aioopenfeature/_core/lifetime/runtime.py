@@ -197,7 +197,7 @@ class Runtime:
             logger.info(
                 "The provider does not track and there is no exporter: track() does nothing"
             )
-        if any(lane.store.directory for lane in lanes):
+        if any(lane.spool_directory for lane in lanes):
             host.spawn(partial(report_orphans, lanes), "spool")
 
     async def allow_start(self) -> None:

@@ -95,7 +95,7 @@ class PluginRunner:
     def needs_a_loop(self) -> bool:
         """Whether there is anything to deliver or to close."""
         return self.state is SUSPENDED or any(
-            lane.pending or not lane.store.is_closed for lane in self.lanes
+            lane.pending or lane.is_spool_open for lane in self.lanes
         )
 
     def is_settled(self) -> bool:
@@ -113,7 +113,7 @@ class PluginRunner:
                 spawn = partial(host.spawn, name=lane.name, outlasts_run=True)
                 self._workers[lane] = Workers(lane, host.loop, spawn)
                 host.lanes.add(lane)
-                lane.store.open()
+                lane.open_spool()
                 host.spawn(partial(self._serve, lane, host), lane.name)
         must_close = self.state is SUSPENDED and (host.ending is Ending.STOP or not self.is_bound)
         if self._host is None and (must_close or self._is_needed(host)):
@@ -197,7 +197,7 @@ class PluginRunner:
                 (self.changed, host.changed), lambda: self._has_recovered() or host.ending, delay
             )
         # While the host is ending, only events are a reason to try again.
-        signals = self.changed, *(lane.store.changed for lane in self.lanes)
+        signals = self.changed, *(lane.spool_changed for lane in self.lanes)
         await Signal.wait_for_any(
             signals, lambda: not host.ending or any(lane.pending for lane in self.lanes)
         )
@@ -291,9 +291,9 @@ class PluginRunner:
         # The next loop is likely to come soon, and would only have to adopt it all again.
         is_down = host.ending is Ending.LOOP_END and lane.health.state is SinkState.DOWN
         if host.next_owner or is_down:
-            lane.store.pause()
+            lane.pause_spool()
         else:
-            lane.store.close()
+            lane.close_spool()
         host.changed.notify()
 
     def leave(self, *, forked: bool) -> None:
@@ -304,7 +304,7 @@ class PluginRunner:
                 one.disown()
             else:
                 one.halt(resend=False)
-                lane.store.close()
+                lane.close_spool()
         if forked:
             self.changed = Signal()
             for lane in self.lanes:
