@@ -52,7 +52,7 @@ class Flags:
                 message = "the provider listed no flags for a context with no targetingKey"
                 raise Refusal(400, message, ErrorCode.TARGETING_KEY_MISSING)
             raise Refusal(503, "the provider listed no flags")
-        return {key: details for key, details in listed.items() if key in self._patterns}
+        return {key: listed[key] for key in self._patterns.select(listed)}
 
     async def evaluate(self, key: str, context: EvaluationContext) -> Details:
         """Evaluate one flag with the instance's hooks, and record its exposure."""

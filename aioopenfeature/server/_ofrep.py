@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from math import isfinite
 from typing import Any
 
@@ -93,7 +93,7 @@ def write_all(flags: Mapping[str, Details], context: EvaluationContext, *, expla
 
 def etag_of(body: bytes) -> str:
     """Hash the answer and not the flags: a client keeps its ETag when its attributes change."""
-    return f'"{blake2b(body, digest_size=16).hexdigest()}"'
+    return f'"{sha256(body).hexdigest()[:32]}"'
 
 
 def _user_digest(context: EvaluationContext) -> str:
@@ -101,7 +101,7 @@ def _user_digest(context: EvaluationContext) -> str:
 
 
 def _answer_digest(details: Details, plain_value: Any) -> str:
-    if type(plain_value) in (dict, list):
+    if type(plain_value) is dict or type(plain_value) is list:
         plain_value = (_digest(plain_value),)  # The cache needs something that it can hash.
     version = details.flag_metadata.get("version")
     return _cached_digest(
@@ -137,10 +137,8 @@ def _failure(details: Details, explains: bool) -> _Failure:
 def _plain(value: Any) -> Any:
     """Turn a flag's value into JSON data, as an exposure does. It may hold any Python object."""
     kind = type(value)
-    if (
-        kind in (bool, int)
-        or (kind is str and value.isascii())
-        or (kind is float and isfinite(value))
-    ):
+    if kind is bool or kind is int:
+        return value
+    if (kind is str and value.isascii()) or (kind is float and isfinite(value)):
         return value
     return EvaluationContext(None, {"value": value}).to_dict().get("value")

@@ -2,11 +2,13 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 #: An origin as browsers write it: in lower case, with no path, and with no default port.
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]+)?")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+#: A regular expression that matches no text.
+_NOTHING = r"(?!)"
 #: What a client can put in a header.
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
@@ -16,10 +18,13 @@ class Patterns:
 
     def __init__(self, setting: str, patterns: Iterable[str]) -> None:
         globs = check_texts(setting, patterns)
-        self._expression = re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
+        self._match = re.compile("|".join(map(fnmatch.translate, globs)) or _NOTHING).match
 
     def __contains__(self, name: str) -> bool:
-        return self._expression is not None and self._expression.match(name) is not None
+        return self._match(name) is not None
+
+    def select(self, names: Iterable[str]) -> Iterator[str]:
+        return filter(self._match, names)
 
 
 def check_texts(setting: str, given: object) -> list[str]:
