@@ -1,6 +1,6 @@
 """Evaluating the flags that callers may see, through the client's public methods."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from aioopenfeature import (
@@ -12,6 +12,7 @@ from aioopenfeature import (
     ProviderEvent,
     ProviderStatus,
 )
+from aioopenfeature.providers import MultiProvider
 from aioopenfeature.server._bodies import Refusal
 from aioopenfeature.server._settings import Patterns
 
@@ -44,7 +45,8 @@ class Flags:
     async def evaluate_all(self, context: EvaluationContext) -> dict[str, Details]:
         """Evaluate every visible flag, and record nothing."""
         listed = await self._client.get_all_details(context)
-        self._require_provider()
+        if not self._is_from_a_fallback(listed):
+            self._require_provider()
         # A listing that failed is empty too, and an empty answer would wipe a browser's flags.
         if not listed:
             if not context.targeting_key:
@@ -88,6 +90,12 @@ class Flags:
 
     def _forget_types(self, _: object = None) -> None:
         self._known_types.clear()
+
+    def _is_from_a_fallback(self, listed: Mapping[str, Details]) -> bool:
+        """A MultiProvider has its worst child's status, even while another answers in its place."""
+        if not listed or not isinstance(self._client.provider, MultiProvider):
+            return False
+        return all(details.error_code is None for details in listed.values())
 
     def _require_provider(self) -> None:
         if (status := self._client.get_provider_status()) not in _CAN_ANSWER:

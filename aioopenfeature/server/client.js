@@ -80,7 +80,8 @@ class Outbox {
   add(fields) {
     let text;
     try {
-      text = JSON.stringify({ ...fields, eventId: newId(), creationDateMs: Date.now() }, wellFormed);
+      const event = { ...fields, eventId: newId(), creationDateMs: Date.now() };
+      text = JSON.stringify(event, wellFormed);
     } catch {
       return dropped(`"${fields.key}" cannot be written as JSON`);
     }
@@ -157,7 +158,8 @@ class Outbox {
     const keepalive = this.#keepaliveBytes + body.length <= KEEPALIVE_BYTES;
     if (keepalive) this.#keepaliveBytes += body.length;
     try {
-      const headers = new Headers(typeof this.#headers === "function" ? this.#headers() : this.#headers);
+      const given = typeof this.#headers === "function" ? this.#headers() : this.#headers;
+      const headers = new Headers(given);
       // With this type, a request to another origin needs no preflight.
       headers.set("Content-Type", "text/plain");
       const signal = AbortSignal.timeout(TIMEOUT_MS);
@@ -190,7 +192,8 @@ class Outbox {
     this.#queue.sort((one, other) => one.event.creationDateMs - other.event.creationDateMs);
     const backoffMs = Math.min(BATCH_DELAY_MS * 2 ** this.#failures, LONGEST_BACKOFF_MS);
     this.#failures += 1;
-    this.#flushAfter(Math.max(backoffMs * (1 + Math.random() / 2), (retryAfterSeconds || 0) * 1000));
+    const jitter = 1 + Math.random() / 2;
+    this.#flushAfter(Math.max(backoffMs * jitter, (retryAfterSeconds || 0) * 1000));
   }
 }
 

@@ -7,7 +7,7 @@ import pytest
 
 from aioopenfeature import FlagResolutionDetails, Hook, OpenFeature, Provider, ProviderEvent
 from aioopenfeature.errors import GeneralError
-from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
+from aioopenfeature.providers import InMemoryFlag, InMemoryProvider, MultiProvider
 from aioopenfeature.server import FlagServer
 from tests.server.support import (
     ADA,
@@ -168,6 +168,16 @@ async def test_a_provider_that_is_down_gives_503_and_never_an_empty_list():
         assert (await served.post(BULK, {})).status == 503
     assert (await served.post(BULK, {})).status == 503
     assert (await served.one("new-flag", targetingKey="cy")).status == 503
+
+
+@pytest.mark.parametrize(("strategy", "status"), [("first-successful", 200), ("first-match", 503)])
+async def test_a_fallback_keeps_pages_served_while_the_first_provider_is_down(strategy, status):
+    remote = Unreachable()
+    both = MultiProvider({"remote": remote, "local": in_memory(flag=1)}, strategy=strategy)
+    async with serving(both) as served:
+        remote.emit(ProviderEvent.PROVIDER_ERROR)
+        assert served.api.get_client().get_provider_status() == "ERROR"
+        assert (await served.post(BULK, {})).status == status
 
 
 async def test_patterns_that_match_nothing_give_an_empty_list(flag_file):

@@ -1,4 +1,4 @@
-// client.js, with Node's test runner, a clock that the tests move, and a collector that they script.
+// Tests of client.js for Node's test runner. They move the clock, and play the collector.
 import assert from "node:assert/strict";
 import { afterEach, beforeEach, mock, test } from "node:test";
 import { setImmediate as settle } from "node:timers/promises";
