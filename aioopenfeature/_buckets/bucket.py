@@ -96,7 +96,12 @@ class Bucket:
     def __str__(self) -> str:
         """The bucket, the prefix and any endpoint, without credentials."""
         endpoints = [value for key, value in self._config.items() if _is_endpoint(key)]
-        return _without_credentials(" ".join([repr(self._store), *sorted(endpoints)]))
+        if type(self._store).__name__ == "AzureStore" and "account_name" not in self._config:
+            # obstore's `repr` panics if the account's name came from the environment.
+            store = f"az://{self._config.get('container_name')}/{self._store.prefix or ''}"
+        else:
+            store = repr(self._store)
+        return _without_credentials(" ".join([store, *sorted(endpoints)]))
 
     def find_mistake(self) -> str | None:
         """Say why no write can succeed, if the store's answer to a listing proves that."""
@@ -194,6 +199,8 @@ def _without_credentials(text: str) -> str:
 def _explain(error: str, config: Mapping[str, Any]) -> str:
     # Of a server's answer keep only the code: S3 echoes the request, session token included.
     summary = re.sub(r"(status code: \d+[\w ]*).*", r"\1", error.partition("\n")[0])
+    # Without the time that it took, a fault that goes on reads the same each time.
+    summary = re.sub(r" in [\d.]+[mµn]?s\b", "", summary)
     for key, value in config.items():
         if _SECRET_SETTING.search(str(key)) and isinstance(value, str) and len(value) > 7:
             summary = summary.replace(value, "...")

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli.commands import eval, flags, plugins, report, serve, spool, track
+from aioopenfeature._cli.commands import check, eval, flags, plugins, report, serve, spool, track
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
-_COMMANDS = (plugins, eval, flags, track, spool, report, serve)
+_COMMANDS = (plugins, check, eval, flags, track, spool, report, serve)
 _SHARED = ("-c", "--config", "--json", "-v", "--verbose")
 _EXAMPLES = """\
 examples:
   aioopenfeature plugins
+  aioopenfeature check flags.yaml
   aioopenfeature eval new-checkout --user user-42 --config flags.toml
   aioopenfeature flags --user user-42 --config flags.toml
   aioopenfeature track set-up-check --config flags.toml

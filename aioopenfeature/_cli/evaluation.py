@@ -68,12 +68,14 @@ async def evaluate_all(
 
 
 def as_json(details: FlagEvaluationDetails[Any], kind: str | None) -> dict[str, Any]:
+    split = details.split
     return {
         "flag": details.flag_key,
         "type": kind,
         "value": to_plain(Snapshot().field("value", details.value)),
         "variant": details.variant,
         "reason": details.reason,
+        "split": None if split is None else {"weights": dict(split.weights), "unit": split.unit},
         "metadata": to_plain(details.flag_metadata),
         "error_code": details.error_code,
         "error_message": details.error_message,

@@ -1,8 +1,9 @@
 """What a provider implements."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from aioopenfeature._model.events import Event
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
@@ -13,6 +14,15 @@ OnEmit = Callable[["Provider", ProviderEvent, ProviderEventDetails], None]
 
 #: The typed method for each type of flag.
 RESOLVERS = {kind: f"resolve_{kind.lower()}_details" for kind in FlagType}
+
+
+class HeldFlags(NamedTuple):
+    """Which flags a provider holds in memory, for `health()`."""
+
+    #: Equal flags have an equal digest in every process.
+    digest: str
+    #: When the provider got these flags.
+    updated: datetime
 
 
 class Provider:
@@ -174,6 +184,10 @@ class Provider:
 
     def _stop_remote_exposures(self) -> None:
         """For the command line: evaluate in a way that the provider's service does not record."""
+
+    def _held_flags(self) -> HeldFlags | None:
+        """Say which flags it answers from, if it holds any. Any thread may ask."""
+        return None
 
     def _identity(self) -> object:
         """The object whose life this one stands for. Two wrappers of one provider are one."""

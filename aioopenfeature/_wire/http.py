@@ -1,4 +1,4 @@
-"""Posting JSON to one server, over pooled connections.
+"""Requests to one server, over pooled connections.
 
 This uses httpx2's transport without its client. The client logs each URL, which may hold a
 secret, and spends time on cookies and redirects, neither of which is wanted here.
@@ -7,7 +7,7 @@ secret, and spends time on cookies and redirects, neither of which is wanted her
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
@@ -44,7 +44,19 @@ class Reply(NamedTuple):
     status: int
     retry_after: float | None
     body: bytes | None
-    etag: str | None
+    #: They are looked up in lower case.
+    headers: Mapping[str, str]
+
+    @property
+    def etag(self) -> str | None:
+        """The ETag, if it can be sent back."""
+        etag = self.headers.get("etag")
+        return etag if etag and etag.isascii() else None
+
+    @property
+    def is_delimited(self) -> bool:
+        """Whether the body says where it ends, so that one that is cut off raises."""
+        return "content-length" in self.headers or "transfer-encoding" in self.headers
 
 
 class _Transports(NamedTuple):
@@ -84,6 +96,8 @@ class HttpClient:
         #: The part of the URL that is safe to show.
         self.origin = f"{given.scheme}://{self._url.netloc.lower()}"
         self.path = given.path
+        #: The URL without its user and password. Its path and query may still be secret.
+        self.url = self._url.geturl()
         self._threads = ThreadPool("http")
         self._transports: _Transports | None = None
         self._owner: tuple[int, object] = (0, None)
@@ -120,14 +134,37 @@ class HttpClient:
 
         `path` is already escaped. Raises `ConnectionError` if no answer came.
         """
+        url = self._url._replace(path=self.path.rstrip("/") + path) if path else self._url
+        headers = [("content-type", "application/json"), *headers]
+        return await self._request("POST", url, body, headers, read)
+
+    async def get(self, url: str, *, headers: Sequence[tuple[str, str]], read: int) -> Reply:
+        """Ask for the path and query of `url`, always of this client's own server. As `post`."""
+        asked = urlsplit(url)
+        own = self._url._replace(path=asked.path, query=asked.query)
+        return await self._request("GET", own, None, headers, read)
+
+    def is_own_origin(self, url: str) -> bool:
+        return _origin(urlsplit(url)) == _origin(self._url)
+
+    async def _request(
+        self,
+        method: str,
+        url: SplitResult,
+        body: bytes | None,
+        headers: Sequence[tuple[str, str]],
+        read: int,
+    ) -> Reply:
         import httpx2
 
         transports = self._transports
         if transports is None:
             raise ConnectionError(f"the connections to {self.origin} are closed")
-        url = self._url._replace(path=self.path.rstrip("/") + path) if path else self._url
-        headers = [*await self.headers.get(), *headers]
-        request = httpx2.Request("POST", url.geturl(), headers=headers, content=body)
+        headers = await self.headers.get(headers)
+        try:
+            request = httpx2.Request(method, url.geturl(), headers=headers, content=body)
+        except httpx2.InvalidURL:  # Only a redirect can have named it. The message would quote it.
+            raise ConnectionError(f"{self.origin} cannot be asked for such a URL") from None
         if self._login is not None:
             request = next(httpx2.BasicAuth(*self._login).auth_flow(request))
         try:
@@ -140,7 +177,7 @@ class HttpClient:
         except (httpx2.RequestError, OSError) as error:
             raise ConnectionError(f"no answer from {self.origin} ({_why(error)})") from None
         retry_after = _seconds(response.headers.get("retry-after"))
-        return Reply(response.status_code, retry_after, content, response.headers.get("etag"))
+        return Reply(response.status_code, retry_after, content, response.headers)
 
     def describe(self, status: int) -> str:
         """Say what the server answered, for an error message."""
@@ -184,6 +221,10 @@ class HttpClient:
             return _Transports(pooled=transport(None), fresh=transport(0))
         except (httpx2.InvalidURL, ValueError):
             raise ValueError("the environment's proxy setting is not a valid proxy URL") from None
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
 def _trusted() -> "ssl.SSLContext":

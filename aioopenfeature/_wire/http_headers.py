@@ -11,11 +11,7 @@ Headers: TypeAlias = _Fixed | Callable[[], _Fixed | Awaitable[_Fixed]]
 
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _VALUE = re.compile(r"[\t -~]*")
-_DEFAULTS = {
-    "content-type": ["application/json"],
-    "accept-encoding": ["identity"],
-    "user-agent": ["aioopenfeature"],
-}
+_DEFAULTS = {"accept-encoding": ["identity"], "user-agent": ["aioopenfeature"]}
 #: More than one, so that a call of a plain `def` that hangs does not hold up all later requests.
 _THREADS = 4
 
@@ -42,9 +38,16 @@ class RequestHeaders:
         if value is not None:
             self._given[name] = [value]
 
-    async def get(self) -> list[tuple[str, str]]:
-        """Give one request's headers. Raises `ConnectionError`, as a token can be mended."""
-        headers = {**_DEFAULTS, **self._given}
+    def fixed(self, name: str) -> list[str]:
+        """Give the values of a header, named in lower case, that every request has."""
+        return self._given.get(name, [])
+
+    async def get(self, own: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Give one request's headers: the defaults, then the request's `own`, then the user's.
+
+        Raises `ConnectionError`, as a token can be mended.
+        """
+        headers = {**_DEFAULTS, **{name.lower(): [value] for name, value in own}, **self._given}
         if self._function is not None:
             try:
                 returned = await self._function()

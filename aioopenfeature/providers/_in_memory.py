@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from datetime import UTC, datetime
 from enum import Enum, StrEnum
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
 import attrs
 
-from aioopenfeature._contracts.provider import Provider
+from aioopenfeature._contracts.provider import HeldFlags, Provider
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason, type_of
-from aioopenfeature._model.snapshot import EMPTY, freeze_mapping
+from aioopenfeature._model.snapshot import EMPTY, Snapshot, freeze_mapping, to_plain
 from aioopenfeature._model.status import ProviderEvent
 from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
+from aioopenfeature._wire.digest import digest_of
 from aioopenfeature.errors import ErrorCode, GeneralError, OpenFeatureError
 
 T_co = TypeVar("T_co", covariant=True)
@@ -90,6 +92,13 @@ class InMemoryFlag(Generic[T_co]):
         """Answer for a context. Where the caller's default applies, the value is None."""
         return self._answer(self._target(evaluation_context or NO_CONTEXT), None)
 
+    def _described(self) -> object:
+        """Give the flag as plain data. Of a `context_evaluator`, that has only the name."""
+        rule = self.context_evaluator
+        name = getattr(rule, "__qualname__", type(rule).__qualname__)
+        parts = self.default_variant, self.variants, self.flag_metadata, self.state, name
+        return to_plain(Snapshot().field("flag", parts))
+
     def _target(self, context: EvaluationContext) -> Any:
         if self.context_evaluator is None or self.state is _State.DISABLED:
             return None
@@ -126,9 +135,12 @@ class InMemoryProvider(Provider):
     """
 
     name = "In-Memory Provider"
+    #: What `health()` was last told. It is worked out only when asked for.
+    _held: HeldFlags | None = None
 
     def __init__(self, flags: Mapping[str, InMemoryFlag[Any] | Mapping[str, Any]] = EMPTY) -> None:
         self._flags = _checked(flags)
+        self._updated = datetime.now(UTC)
 
     @property
     def answers_from_memory(self) -> bool | None:  # type: ignore[override]
@@ -186,7 +198,15 @@ class InMemoryProvider(Provider):
         self._flags = {**self._flags, **_checked({flag_key: flag})}
         self._changed([_name(flag_key)])
 
+    def _held_flags(self) -> HeldFlags | None:
+        held, updated = self._held, self._updated
+        if held is None or held.updated is not updated:
+            described = {key: flag._described() for key, flag in self._flags.items()}
+            held = self._held = HeldFlags(digest_of(described).hex(), updated)
+        return held
+
     def _changed(self, keys: list[str]) -> None:
+        self._updated = datetime.now(UTC)
         self.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=keys)
 
 

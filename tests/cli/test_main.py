@@ -14,7 +14,7 @@ from aioopenfeature._cli.commands import plugins
 from aioopenfeature.errors import PermanentError, ProviderFatalError
 from tests.cli.support import COMMAND, FLAGS
 
-COMMANDS = ["plugins", "eval", "flags", "track", "spool", "report", "serve"]
+COMMANDS = ["plugins", "check", "eval", "flags", "track", "spool", "report", "serve"]
 
 
 @pytest.mark.parametrize("program", [COMMAND, [Path(sys.executable).with_name("aioopenfeature")]])

@@ -53,7 +53,7 @@ async def test_a_sink_starts_is_up_and_stops():
     async with api:
         assert health(api) == {
             "ok": True,
-            "providers": {"provider": {"name": "Flags", "status": "READY"}},
+            "providers": {"provider": {"name": "Flags", "status": "READY", "error": None}},
             "sinks": {
                 "store": {
                     **{"state": "up", "last_delivery": None, "oldest_event_age": None},

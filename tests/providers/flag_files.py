@@ -1,10 +1,15 @@
 import json
+import threading
+from hashlib import sha1
 
+import anyio
 import pytest
 
+from aioopenfeature import FlagEvaluationOptions, OpenFeature
 from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.providers import FileProvider
 from tests.providers.support import client_of
+from tests.support.http import HttpStub, Response
 
 SPLIT = {"fractional": [["a", 50], ["b", 50]]}
 
@@ -39,3 +44,42 @@ async def refusal(path, **options):
             pass
     assert str(path) in str(caught.value)
     return str(caught.value)
+
+
+def running(provider, **options):
+    return OpenFeature(provider, **{"startup_timeout": 60, **options})
+
+
+def health(api):
+    return api.health()["providers"]["provider"]
+
+
+async def served(api):
+    """Give the value of `checkout`, or "?" for the default."""
+    unseen = FlagEvaluationOptions(record_exposure=False)
+    return await api.get_client().get_string_value("checkout", "?", None, unseen)
+
+
+class Site(HttpStub):
+    """Serves `content` at any path, with an ETag. While `answer` is set, it gives that."""
+
+    def __init__(self, content, **options):
+        super().__init__(self._route, **options)
+        self.content, self.answer = content, None
+        self._asked = threading.Semaphore(0)
+
+    async def asked(self, times):
+        """Wait until this many more requests have been dealt with."""
+        while self._asked.acquire(blocking=False):
+            pass
+        for _ in range(times + 1):
+            assert await anyio.to_thread.run_sync(self._asked.acquire, True, 60)
+
+    def _route(self, request):
+        self._asked.release()
+        if self.answer is not None:
+            return self.answer
+        body = self.content.encode()
+        etag = f'"{sha1(body).hexdigest()}"'
+        is_known = request.headers["If-None-Match"] == etag
+        return 304 if is_known else Response(200, body, {"ETag": etag})

@@ -1,7 +1,7 @@
 """Generated flags and users get the same value, variant and reason from the real engines.
 
 Where we differ on purpose, the real engine is given a rule that spells the difference out, so the
-rest of that rule is still compared. docs/providers.md lists the differences.
+rest of that rule is still compared. docs/compatibility.md lists the differences.
 """
 
 import json
@@ -156,8 +156,15 @@ async def test_against_go_feature_flags_engine(path, seed):
     # The engine takes a name under an absent mapping for the attribute that it read last.
     users = [user | {"org": {}} if user.get("org") is None else user for user in users]
     theirs = engines.go_feature_flag({key: for_goff(flag) for key, flag in flags.items()}, users)
-    mine = await engines.ours(path, flags, flags, users)
+    mine = await engines.ours(path, flags, flags, users, strict=False)
     compare(flags, users, mine, theirs, 0.85)
+    # When strict, a list of ids matches more than it does in the engine. All else is the same.
+    with_lists = {
+        key for key, flag in flags.items() if re.search(r' in \[|\\"in\\"', json.dumps(flag))
+    }
+    cases = zip(product(flags, users), theirs, strict=True)
+    theirs = [None if key in with_lists else answer for (key, _), answer in cases]
+    compare(flags, users, await engines.ours(path, flags, flags, users), theirs, 0.4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -70,9 +70,6 @@ async def test_a_poll_sends_the_etag_and_a_change_is_announced(relay):
         changed = await signals.next("CONFIGURATION_CHANGED")
         assert list(changed.flags_changed) == ["banner", "quiet"]
         assert await client.get_boolean_value("banner", True, USER) is False
-        relay.configuration = {}  # The relay leaves `flags` out when it has none.
-        await signals.next("CONFIGURATION_CHANGED")
-        assert await client.get_all_details(USER) == {}
 
 
 @pytest.mark.parametrize(
@@ -85,6 +82,9 @@ async def test_a_poll_sends_the_etag_and_a_change_is_announced(relay):
         Response(200, b"<html>", {"ETag": '"page"'}),
         Response(200, {"status": "ok"}),
         Response(200, b"null"),
+        Response(200, {}),  # A relay that has started while its own source is down.
+        Response(200, {"flags": {}}),
+        Response(200, {"evaluationContextEnrichment": {"region": "eu"}}),
         Response(200, {"flags": [1]}),
         Response(200, b'{"flags":{"a":' + b"[" * 100_000),
     ],
@@ -100,6 +100,7 @@ async def test_the_last_good_flags_outlast_an_outage(relay, caplog, answer):
         assert "The last good flags stay in use" in caplog.text
         relay.respond = healthy
         await signals.next("READY")
+        await relay.polled(3)
         assert 304 in [request.status for request in relay.polls]
 
 
@@ -109,7 +110,8 @@ async def test_a_relay_that_hangs_makes_the_flags_stale(relay):
     async with client_of(provider) as client:
         signals = Signals(client)
         relay.respond = lambda _: released.wait(60) and 503
-        provider._local._timeout = 0.02  # Not from the start, which a busy machine would miss.
+        # Not from the start, which a busy machine would miss.
+        provider._local._source._timeout = 0.02
         assert "within 0.02 s" in (await signals.next("STALE")).message
         released.set()
 
@@ -143,14 +145,16 @@ def test_a_loop_for_each_job_fetches_only_when_a_poll_is_due(relay, anyio_backen
     unseen = FlagEvaluationOptions(record_exposure=False)
 
     def job(seconds):
-        monkeypatch.setattr("aioopenfeature.providers._goff.relay_flags.monotonic", lambda: seconds)
+        monkeypatch.setattr(
+            "aioopenfeature.providers._polling.live_flags.monotonic", lambda: seconds
+        )
         arguments = ("banner", None, USER, unseen)
         return anyio.run(client.get_boolean_details, *arguments, backend=anyio_backend).variant
 
-    monkeypatch.setattr("aioopenfeature.providers._goff.relay_flags._RESTART_SECONDS", 60)
+    monkeypatch.setattr("aioopenfeature.providers._polling.live_flags._RESTART_SECONDS", 60)
     assert job(0) == "on"
     relay.configuration = {"flags": {"banner": flag("off")}}
-    assert (job(599), len(relay.polls)) == ("on", 1)
+    assert (job(479), len(relay.polls)) == ("on", 1)
     assert (job(601), len(relay.polls)) == ("off", 2)
     relay.respond = lambda _: 401
     assert (job(1_300), job(1_301), len(relay.polls)) == ("off", "off", 3)

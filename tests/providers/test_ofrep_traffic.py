@@ -38,7 +38,7 @@ class Held:
 def skip_ahead(monkeypatch):
     """Move the clock of the cache and of pauses forward."""
     offsets = []
-    for module in ("_ofrep", "_ofrep_session"):
+    for module in ("_ofrep.provider", "_ofrep.session"):
         monkeypatch.setattr(
             f"aioopenfeature.providers.{module}.monotonic", lambda: time.monotonic() + sum(offsets)
         )

@@ -71,10 +71,18 @@ def _defaults(kind: str | None, given: str | None) -> dict[str, Any]:
     return defaults or {"string": given}
 
 
+def _described(split: dict[str, Any]) -> str:
+    total = sum(split["weights"].values())
+    shares = ", ".join(f"{name} {100 * n / total:.4g}%" for name, n in split["weights"].items())
+    return shares if split["unit"] is None else f"{shares} (by an attribute; unit {split['unit']})"
+
+
 def _print(result: dict[str, Any]) -> None:
     value = json.dumps(result["value"], ensure_ascii=False)
     rows = [["value", f"{value} (the default)" if result["reason"] == "DISABLED" else value]]
     rows += ([name, result[name] or "-"] for name in ("variant", "reason", "provider"))
+    if split := result["split"]:
+        rows.append(["split", _described(split)])
     if result["metadata"]:
         rows.append(["metadata", json.dumps(result["metadata"], ensure_ascii=False)])
     print_table(rows)

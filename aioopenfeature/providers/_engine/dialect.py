@@ -7,6 +7,9 @@ from typing import Any
 
 import attrs
 
+from aioopenfeature.providers._engine.nodes import MalformedError
+from aioopenfeature.providers._engine.spellings import both_instants
+
 
 class Absent(Enum):
     """What an operator makes of an operand that the context lacks."""
@@ -16,20 +19,13 @@ class Absent(Enum):
     STAYS_ABSENT = auto()  #: The result is absent too, so it cannot match further up.
 
 
-class MalformedError(Exception):
-    """An operand is of no use to its operator, which then gives `result`."""
-
-    def __init__(self, problem: str, result: bool | None = None) -> None:
-        super().__init__(problem)
-        self.result = result
-
-
 @attrs.frozen
 class Operator:
     """A function of operands that have all been evaluated.
 
     `is_test` promises a boolean or null, whose truth is the same in every dialect. `shortcut`
-    does the function's work for two values of one of the types in `shortcut_types`.
+    does the function's work for two values of one of the types in `shortcut_types`, unless
+    they are times.
     """
 
     function: Callable[..., Any]
@@ -73,7 +69,7 @@ def orderings(comparable: Callable[[Any, Any], tuple[Any, Any]]) -> dict[str, Op
 
     def ordering(holds: Callable[[Any, Any], bool]) -> Operator:
         def compare(a: Any = None, b: Any = None, c: Any = None, *_: Any) -> bool:
-            x, y = comparable(a, b)
+            x, y = both_instants(a, b) or comparable(a, b)
             if x != x or y != y:
                 raise MalformedError("an ordering met a value that is not a number", False)
             return holds(x, y) and (c is None or compare(b, c))
@@ -87,11 +83,18 @@ def orderings(comparable: Callable[[Any, Any], tuple[Any, Any]]) -> dict[str, Op
 def equalities(
     loose: Callable[[Any, Any], bool], exact: Callable[[Any, Any], bool]
 ) -> dict[str, Operator]:
+    def equality(is_equal: Callable[[Any, Any], bool], wanted: bool) -> Operator:
+        def compare(a: Any = None, b: Any = None, *_: Any) -> bool:
+            times = both_instants(a, b)
+            return (times[0] == times[1] if times else bool(is_equal(a, b))) is wanted
+
+        return predicate(compare, operator.eq if wanted else operator.ne)
+
     return {
-        "==": predicate(lambda a=None, b=None, *_: loose(a, b), operator.eq),
-        "!=": predicate(lambda a=None, b=None, *_: not loose(a, b), operator.ne),
-        "===": predicate(lambda a=None, b=None, *_: exact(a, b), operator.eq),
-        "!==": predicate(lambda a=None, b=None, *_: not exact(a, b), operator.ne),
+        "==": equality(loose, True),
+        "!=": equality(loose, False),
+        "===": equality(exact, True),
+        "!==": equality(exact, False),
     }
 
 

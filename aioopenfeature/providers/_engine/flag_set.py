@@ -1,18 +1,17 @@
 """A set of compiled flags, whichever format they came from."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from msgspec.structs import replace
 
 from aioopenfeature._model.flags import TRACK_EVENTS, FlagResolutionDetails, FlagType, Reason
-from aioopenfeature._model.log import Throttle
 from aioopenfeature._model.snapshot import EMPTY, to_plain
 from aioopenfeature._model.split import Split
 from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature._wire.digest import digest_of
 from aioopenfeature.errors import (
     ErrorCode,
     FlagNotFoundError,
@@ -21,13 +20,13 @@ from aioopenfeature.errors import (
     ParseError,
     TypeMismatchError,
 )
-from aioopenfeature.providers._engine.nodes import Part
+from aioopenfeature.providers._engine.fields import MAX_BYTES, Checker
+from aioopenfeature.providers._engine.nodes import Part, Warn
 
 #: An answer whose value is None leaves the value to the caller's default.
 Answer: TypeAlias = FlagResolutionDetails[Any]
 Evaluator: TypeAlias = Callable[[EvaluationContext], Answer]
-#: Reports a malformed value. The message never holds the value, which may be private.
-Warn: TypeAlias = Callable[[str], None]
+Data: TypeAlias = dict[str, Any]
 
 #: The values that need neither a check nor a copy. An object always needs a copy.
 _READY_TYPE = {
@@ -40,49 +39,71 @@ _READY_TYPE = {
 _OTHER_TYPES = {FlagType.FLOAT: (int,), FlagType.OBJECT: (dict, list)}
 
 
+class ExpansionError(ValueError):
+    """Shared parts, once written out, are over the limit. It is the whole file's fault."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"{place}: shared rules and metadata expand past the limit of 16 MB")
+
+
+class Definitions(Protocol):
+    """The flags of one document, with the way to read and compile each in its format."""
+
+    checker: Checker
+    #: Each flag as it is written, which may be packed.
+    flags: Mapping[str, Any]
+    #: The parts of the document, besides a flag's own, that may change what the flag does.
+    shared: object
+
+    def read(self, key: str) -> tuple[Data, int]:
+        """Check a flag. Give all that its answers depend on, and the bytes of its shared parts."""
+
+    def compile(self, key: str, flag: Data, warn: Warn) -> Evaluator:
+        """Compile what `read` gave."""
+
+
+class _Version(Part, frozen=True):
+    """What tells whether a flag has changed."""
+
+    #: A digest of its text and of the shared parts. While that stays, it need not be read again.
+    as_written: bytes
+    #: A digest of what was read. While that stays, it need not be compiled again.
+    as_read: bytes
+    shared_bytes: int
+
+
 class FlagSet:
     """One version of the flags. It never changes, so any thread may evaluate without a lock.
 
     Args:
-        definitions: Each key, with its flag as plain data or the `ValueError` that it came to.
-        compile_flag: Makes an evaluator from a key, a definition and a way to warn.
-        strict: Whether a broken flag raises here. Otherwise only its own evaluations fail.
-        shared: Whatever else `compile_flag` depends on, so that a change to it is noticed.
-        previous: The version before, whose unchanged flags are not compiled again.
+        definitions: The flags. Their checker decides whether a broken one raises here.
+        previous: The version before, whose unchanged flags are not built again.
     """
 
-    def __init__(
-        self,
-        definitions: Iterable[tuple[str, Any]],
-        compile_flag: Callable[[str, Any, Warn], Evaluator],
-        *,
-        strict: bool,
-        shared: object = None,
-        previous: "FlagSet | None" = None,
-    ) -> None:
+    def __init__(self, definitions: Definitions, previous: "FlagSet | None" = None) -> None:
         self._evaluators: dict[str, Evaluator] = {}
-        self._digests: dict[str, bytes] = {}
-        warnings, salt = Throttle(kinds=256), _digest(shared)
-        for key, definition in definitions:
-            self._digests[key] = digest = _digest(definition, salt)
-            if previous and previous._digests.get(key) == digest:
-                self._evaluators[key] = previous._evaluators[key]
-                continue
-            try:
-                if isinstance(definition, ValueError):
-                    raise definition
-                evaluate = compile_flag(key, definition, _Warner(key, warnings))
-            except ValueError as error:
-                if strict:
-                    raise
-                warnings.warn(key, "Flag %r is broken, and gives its default: %s", key, error)
-                evaluate = failing(ParseError, f"Flag {key!r} is broken: {error}")
-            self._evaluators[key] = evaluate
+        self._versions: dict[str, _Version] = {}
+        salt, shared_bytes = digest_of(definitions.shared), 0
+        for key, written in definitions.flags.items():
+            version, evaluate = _build(definitions, key, digest_of(written, salt), previous)
+            self._versions[key], self._evaluators[key] = version, evaluate
+            shared_bytes += version.shared_bytes
+            if shared_bytes > MAX_BYTES:
+                raise ExpansionError(f"flags.{key}")
+        #: Equal flags have an equal digest, in whichever order and syntax they were written.
+        self.digest = digest_of({key: one.as_read for key, one in self._versions.items()}).hex()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._evaluators
+
+    def built(self, key: str) -> tuple[_Version, Evaluator] | None:
+        return (self._versions[key], self._evaluators[key]) if key in self._versions else None
 
     def changes_from(self, other: "FlagSet") -> list[str]:
         """Return the keys of the flags that were added, removed or edited."""
-        mine, theirs = self._digests, other._digests
-        return sorted(key for key in mine | theirs if mine.get(key) != theirs.get(key))
+        mine, theirs = self._versions, other._versions
+        edited = {k for k in mine.keys() & theirs.keys() if mine[k].as_read != theirs[k].as_read}
+        return sorted(edited | (mine.keys() ^ theirs.keys()))
 
     def resolve(self, key: str, default: Any, context: EvaluationContext, kind: FlagType) -> Answer:
         evaluate = self._evaluators.get(key)
@@ -107,19 +128,45 @@ class FlagSet:
         raise TypeMismatchError(message)
 
     def resolve_all(self, context: EvaluationContext) -> dict[str, Answer]:
-        answers = {}
-        for key, evaluate in self._evaluators.items():
-            try:
-                answer = evaluate(context)
-            except OpenFeatureError as error:
-                answer = failure(error.error_code, str(error))
-            except Exception as error:
-                message = f"Flag {key!r}: its rule raised {type(error).__name__}"
-                answer = failure(ErrorCode.GENERAL, message)
-            if type(answer.value) in (dict, list):
-                answer = replace(answer, value=to_plain(answer.value))
-            answers[key] = answer
-        return answers
+        return {key: self.resolve_any(key, context) for key in self._evaluators}
+
+    def resolve_any(self, key: str, context: EvaluationContext) -> Answer:
+        """Evaluate a flag of the set, whatever its type. An error is given, and not raised."""
+        try:
+            answer = self._evaluators[key](context)
+        except OpenFeatureError as error:
+            return failure(error.error_code, str(error))
+        except Exception as error:
+            message = f"Flag {key!r}: its rule raised {type(error).__name__}"
+            return failure(ErrorCode.GENERAL, message)
+        if type(answer.value) in (dict, list):
+            return replace(answer, value=to_plain(answer.value))
+        return answer
+
+
+def _build(
+    definitions: Definitions, key: str, as_written: bytes, previous: FlagSet | None
+) -> tuple[_Version, Evaluator]:
+    """Read and compile one flag, as far as it differs from the one before."""
+    before = previous.built(key) if previous is not None else None
+    if before is not None and before[0].as_written == as_written:
+        return before
+    checker = definitions.checker
+    checker.flag = key
+    try:
+        flag, shared_bytes = definitions.read(key)
+        version = _Version(as_written, digest_of(flag), shared_bytes)
+        if before is not None and before[0].as_read == version.as_read:
+            return version, before[1]
+        return version, definitions.compile(key, flag, checker.warner(key))
+    except ExpansionError:
+        raise
+    except ValueError as error:
+        checker.broken_flag(key, error)
+        message = f"Flag {key!r} is broken: {error}"
+        return _Version(as_written, digest_of(message), 0), failing(ParseError, message)
+    finally:
+        checker.flag = None
 
 
 def failing(kind: Callable[[str], Exception], message: str) -> Callable[[Any], NoReturn]:
@@ -165,16 +212,3 @@ def utf8(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:  # A lone surrogate is too rare to look for in advance.
         return str(to_plain(text)).encode()
-
-
-def _digest(data: object, salt: bytes = b"") -> bytes:
-    text = json.dumps(data, sort_keys=True, default=str)
-    return blake2b(text.encode(), digest_size=16, salt=salt).digest()
-
-
-class _Warner(Part, frozen=True):
-    key: str
-    throttle: Throttle
-
-    def __call__(self, problem: str) -> None:
-        self.throttle.warn((self.key, problem), "Flag %r: %s", self.key, problem)

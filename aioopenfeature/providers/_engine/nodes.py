@@ -12,14 +12,23 @@ from msgspec import Struct
 
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature._model.structure import EvaluationContext
-from aioopenfeature.providers._engine.dialect import MalformedError
 
 #: Takes the scope: the evaluation context or, inside `map` and its like, a pair of the scope
 #: outside and the current item.
 Node: TypeAlias = Callable[[Any], Any]
+#: Reports a malformed value. The message never holds the value, which may be private.
+Warn: TypeAlias = Callable[[str], None]
 
 #: A context holds tuples, dates and NaN, which a rule must see as JSON. These need no conversion.
 PLAIN = frozenset({str, int, bool})
+
+
+class MalformedError(Exception):
+    """An operand is of no use to its operator, which then gives `result`."""
+
+    def __init__(self, problem: str, result: bool | None = None) -> None:
+        super().__init__(problem)
+        self.result = result
 
 
 class Part(Struct, frozen=True, gc=False):
@@ -95,7 +104,7 @@ class _Operation(Part, frozen=True):
     function: Callable[..., Any]
     #: The result if an operand is absent, alone in a tuple. Empty if the function decides.
     if_absent: tuple[bool | None, ...]
-    warn: Callable[[str], None]
+    warn: Warn
 
     def _apply(self, values: list[Any]) -> Any:
         try:

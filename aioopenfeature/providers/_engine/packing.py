@@ -6,71 +6,44 @@ ten objects. So flags wait as JSON text until each is compiled, and share their 
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec import Raw
 
-from aioopenfeature._model.snapshot import FrozenDict, freeze_mapping
-from aioopenfeature.providers._engine.flag_set import Answer
-from aioopenfeature.providers._engine.nodes import Node, always
-
 _T = TypeVar("_T")
 
 # The hook is Python code, so the event loop's thread gets its turns during a long parse.
-_decode = json.JSONDecoder(object_hook=lambda members: members).decode
+_DECODER = json.JSONDecoder(object_hook=lambda members: members)
 
 
 def pack(value: Any) -> Raw:
     return Raw(json.dumps(value, default=unpack))
 
 
-def unpack(value: Any) -> Any:
+def unpack(value: Any, decoder: json.JSONDecoder = _DECODER) -> Any:
     """Give plain data for a packed value, or for a mapping of them. Anything else is plain."""
     if type(value) is Raw:
-        return _decode(str(value, "utf-8"))
+        return decoder.raw_decode(str(value, "utf-8"))[0]
     if type(value) is dict:
-        return {name: unpack(member) for name, member in value.items()}
+        return {name: unpack(member, decoder) for name, member in value.items()}
     return value
 
 
 class Pool:
-    """Gives one object for all the equal parts that one load makes.
-
-    Parts are told apart by `repr` or by `id`, because 1, 1.0 and True are equal to Python, and so
-    are answers that differ only in their split.
-    """
+    """Builds each part once in a load, however many flags have it."""
 
     def __init__(self) -> None:
         self._parts: dict[str, Any] = {}
 
-    def data(self, data: _T) -> _T:
-        return self._kept(f"data {data!r}", data)
+    def once(self, definition: tuple[object, ...], build: Callable[[], _T]) -> _T:
+        """Give the part that `build` makes. `definition` is all that the part depends on.
 
-    def metadata(self, given: object) -> FrozenDict:
-        return self.data(freeze_mapping(given, "flag metadata"))
-
-    def extended(self, metadata: FrozenDict, added: dict[str, Any]) -> FrozenDict:
-        """Add to metadata that came from this pool."""
-        return self._kept(f"{id(metadata)} and {added!r}", FrozenDict(metadata | added))
-
-    def answer(self, answer: Answer) -> Answer:
-        value = answer.value
-        is_short = type(value) in (int, float) or (type(value) is str and len(value) < 100)
-        outcome = answer.reason, answer.variant, answer.error_message
-        shown = repr(value) if is_short else f"@{id(value)}"
-        return self._kept(
-            f"{shown} {outcome} {id(answer.flag_metadata)} {id(answer.split)}", answer
-        )
-
-    def answers(self, answers: Iterable[Answer]) -> tuple[Answer, ...]:
-        shared = tuple(map(self.answer, answers))
-        return self._kept(f"answers {list(map(id, shared))}", shared)
-
-    def always(self, answer: Answer) -> Node:
-        shared = self.answer(answer)
-        return self._kept(f"always {id(shared)}", always(shared))
-
-    def _kept(self, identity: str, part: _T) -> _T:
-        kept: _T = self._parts.setdefault(identity, part)
-        return kept
+        Definitions are told apart by `repr`, because 1, 1.0 and True are equal to Python. Another
+        part of this pool can be named by its `id`.
+        """
+        identity = repr(definition)
+        part: _T | None = self._parts.get(identity)
+        if part is None:
+            part = self._parts[identity] = build()
+        return part

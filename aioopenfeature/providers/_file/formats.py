@@ -1,4 +1,4 @@
-"""Finding out what a flag file is, and compiling it."""
+"""Finding out what a flag file is, and where its flags are."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,13 @@ from typing import Any
 import attrs
 
 from aioopenfeature._extras import needs_extra
-from aioopenfeature.providers._engine.flag_set import FlagSet
-from aioopenfeature.providers._engine.flagd.compiler import compile_flagd
+from aioopenfeature.providers._engine.fields import Checker
+from aioopenfeature.providers._engine.flag_set import Definitions
+from aioopenfeature.providers._engine.flagd.compiler import FlagdDefinitions
 from aioopenfeature.providers._engine.flagd.fractional import Hashing
 from aioopenfeature.providers._engine.packing import unpack
-from aioopenfeature.providers._file.syntax import Names, is_resource, parse
+from aioopenfeature.providers._file.syntax import decode, parse
+from aioopenfeature.providers._file.yaml import TextKeys, is_resource
 
 _HOLDS_FLAGS = re.compile(r'\b(variants|variations|flags"?:)')
 _GOFF_FIELDS = {"variations", "defaultRule"}
@@ -46,32 +48,48 @@ _FOREIGN_FILES = {
 }
 
 
+_FLAGD_TEXT = TextKeys(("defaultVariant", "sem_ver", "starts_with", "ends_with"))
+_GOFF_TEXT = TextKeys(
+    ("variation", "name", "version", "bucketingKey", "query"),
+    keeps_words=True,
+    data_fields=("variations", "metadata"),
+)
+
+
+def definitions_in(suffix: str, hashing: Hashing, content: bytes, checker: Checker) -> Definitions:
+    """Find the flags in a file's content. A fault of the whole file is a `ValueError`."""
+    text = decode(content)
+    # YAML is read a little differently for each format. So that it is parsed only once, the format
+    # is guessed from a field that every flag of GO Feature Flag's has.
+    guess = _GOFF_TEXT if "defaultRule" in text else _FLAGD_TEXT
+    document = _Unwrapper(guess, checker).definition(text, suffix)
+    is_goff = _goff_configuration(document) is not None
+    text_keys = _GOFF_TEXT if is_goff else _FLAGD_TEXT
+    if text_keys is not guess:
+        document = _Unwrapper(text_keys, checker).definition(text, suffix)
+    if not is_goff:
+        _refuse_foreign(document)
+        return FlagdDefinitions(document, hashing, checker)
+    # Only this format needs the hash library, which an upgrade without extras leaves out.
+    with needs_extra("file", "GO Feature Flag's format"):
+        from aioopenfeature.providers._engine.goff.compiler import GoffDefinitions
+    return GoffDefinitions(_goff_configuration(document), checker)
+
+
 @attrs.frozen
-class FlagReader:
-    """Compiles the text of a flag file. A fault is a `ValueError`."""
+class _Unwrapper:
+    text_keys: TextKeys
+    checker: Checker
 
-    hashing: Hashing
-    strict: bool
-
-    def compile(self, text: str, suffix: str, previous: FlagSet | None) -> FlagSet:
-        document = self._unwrap(text, suffix, Names.FLAGD)
-        if _goff_configuration(document) is None:
-            _refuse_foreign(document)
-            return compile_flagd(document, self.hashing, strict=self.strict, previous=previous)
-        # Only this format needs the hash library, which an upgrade without extras leaves out.
-        with needs_extra("file", "GO Feature Flag's format"):
-            from aioopenfeature.providers._engine.goff.compiler import compile_goff
-        configuration = _goff_configuration(self._unwrap(text, suffix, Names.GOFF))
-        return compile_goff(configuration, strict=self.strict, previous=previous)
-
-    def _unwrap(self, text: str, suffix: str, names: Names) -> Any:
+    def definition(self, text: str, suffix: str) -> Any:
         """Give the definition, from inside its Kubernetes resource if it is in one."""
-        document = parse(text, suffix, names, strict=self.strict)
+        document = parse(text, suffix, self.text_keys, self.checker)
         if not is_resource(document) or "flags" in document:
             return document
-        listed = unpack(document.get("items"))
+        document = self.checker.unpack("the manifest", document)
+        listed = document.get("items")
         resources = list(filter(is_resource, listed)) if isinstance(listed, list) else [document]
-        found = [each for item in resources for each in self._held(unpack(item), names)]
+        found = [each for item in resources for each in self._held(unpack(item))]
         if len(found) == 1:
             return found[0][1]
         if found:
@@ -82,21 +100,21 @@ class FlagReader:
         )
         raise ValueError(f"is a Kubernetes manifest ({kinds}) that holds no flag definition")
 
-    def _held(self, resource: dict[str, Any], names: Names) -> Iterator[tuple[str, Any]]:
+    def _held(self, resource: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         label = f"{resource['kind']} {_part(resource, 'metadata').get('name', '')}".strip()
         spec = _part(resource, "spec")
         for field in ("flagSpec", "featureFlagSpec"):
             if isinstance(held := spec.get(field), str):
-                held = self._embedded(f"spec.{field}", held, names)
+                held = self._embedded(f"spec.{field}", held)
             if held is not None:
                 yield label, held
         for name, text in _part(resource, "data").items():
             if isinstance(text, str) and _HOLDS_FLAGS.search(text):
-                yield f"{label} ({name})", self._embedded(f"data.{name}", text, names)
+                yield f"{label} ({name})", self._embedded(f"data.{name}", text)
 
-    def _embedded(self, place: str, text: str, names: Names) -> Any:
+    def _embedded(self, place: str, text: str) -> Any:
         try:
-            return parse(text, PurePath(place).suffix, names, strict=self.strict)
+            return parse(text, PurePath(place).suffix, self.text_keys, self.checker)
         except ValueError as error:
             raise ValueError(f"in {place}: {error}") from None
 

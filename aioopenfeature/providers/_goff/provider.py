@@ -1,5 +1,6 @@
 """GO Feature Flag's relay proxy: its flags, evaluated there or here, and its collector."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from msgspec.structs import asdict
 from aioopenfeature._contracts.checks import check_seconds, check_switch, check_text
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import KINDS
+from aioopenfeature._contracts.provider import HeldFlags
 from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event, ExposureEvent, ExposureWire
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
@@ -19,14 +21,17 @@ from aioopenfeature.exporters._webhook import WebhookExporter, check_meta
 from aioopenfeature.providers._ofrep.provider import OFREPProvider
 
 if TYPE_CHECKING:
-    from aioopenfeature.providers._goff.relay_flags import RelayFlags
+    from aioopenfeature.providers._polling.live_flags import LiveFlags
+
+#: GO Feature Flag asks this of its providers.
+_FAILURES_BEFORE_STALE = 3
 
 
 class GoFeatureFlagProvider(OFREPProvider):
     """Evaluates and tracks through a relay proxy. Needs the extra `go-feature-flag`.
 
     By default the relay evaluates, and records an exposure for each request. This then sends no
-    exposures, and has no cache.
+    exposures, and keeps no answers.
 
     Args:
         endpoint: The relay's URL.
@@ -36,6 +41,8 @@ class GoFeatureFlagProvider(OFREPProvider):
         meta: The relay's `exporterMetadata`, which it writes into the exposures that it records.
         in_process: True fetches the flags, evaluates them here, and sends the relay the exposures.
         poll_interval: Seconds between checks for changed flags, with `in_process`.
+        cache: With `in_process`, a file in which to keep the last good flags. A start that cannot
+            get flags serves these, with the status STALE.
     """
 
     name = "GO Feature Flag Provider"
@@ -55,6 +62,7 @@ class GoFeatureFlagProvider(OFREPProvider):
         meta: Mapping[str, Any] | None = None,
         in_process: bool = False,
         poll_interval: float = 120,
+        cache: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(endpoint, headers, timeout)
         self._enriches = bool(meta)
@@ -68,14 +76,29 @@ class GoFeatureFlagProvider(OFREPProvider):
             for http in (self._http, self._collector._http):
                 http.headers.reserve("Authorization", conflict, f"Bearer {key}")
         interval = check_seconds("poll_interval", poll_interval)
-        self._local: RelayFlags | None = None
+        self._local: LiveFlags | None = None
         if check_switch("in_process", in_process):
-            with needs_extra(self._EXTRA, "GoFeatureFlagProvider(in_process=True)"):
-                from aioopenfeature.providers._goff import relay_flags as _relay_flags
-            self._local = _relay_flags.RelayFlags(self, self._http, self._timeout, interval)
+            self._local = self._relay_flags(interval, cache)
             self.kinds = KINDS
             self._accept = self._is_for_the_relay
             self.answers_from_memory = True
+        elif cache is not None:
+            raise ValueError("cache needs in_process=True, without which no flags are held here")
+
+    def _relay_flags(self, interval: float, cache: object) -> "LiveFlags":
+        with needs_extra(self._EXTRA, "GoFeatureFlagProvider(in_process=True)"):
+            from aioopenfeature.providers._goff.relay_flags import Relay
+            from aioopenfeature.providers._polling.cache import Cache
+            from aioopenfeature.providers._polling.live_flags import LiveFlags
+        relay = Relay(self._http, self._timeout)
+        return LiveFlags(
+            self,
+            relay,
+            relay.build,
+            interval=interval,
+            cache=None if cache is None else Cache(cache, relay.identity),
+            failures_before_stale=_FAILURES_BEFORE_STALE,
+        )
 
     @property
     def effective_delivery(self) -> Delivery:
@@ -88,7 +111,7 @@ class GoFeatureFlagProvider(OFREPProvider):
 
     async def _connect(self) -> None:
         await self._collector.open()
-        await (super()._connect() if self._local is None else self._local.open())
+        await (super()._connect() if self._local is None else self._local.start())
 
     async def run(self) -> None:
         if self._local is not None:
@@ -127,6 +150,9 @@ class GoFeatureFlagProvider(OFREPProvider):
     def _stop_remote_exposures(self) -> None:
         self._in_bulk = True  # The relay records an exposure for any other evaluation.
 
+    def _held_flags(self) -> HeldFlags | None:
+        return self._local.held if self._local else None
+
     def _not_ready(self) -> NoReturn:
         raise ProviderNotReadyError(f"{self.name} has no flags from {self._http.origin} yet")
 
@@ -134,7 +160,8 @@ class GoFeatureFlagProvider(OFREPProvider):
         """Turn away the exposures of flags that other members of a MultiProvider serve."""
         if event.kind == "tracking" or event.provider_name == self.name:
             return True
-        return self._local is not None and event.flag_key in self._local.keys
+        flags = self._local.current if self._local else None
+        return flags is not None and event.flag_key in flags
 
     def _context(self, context: EvaluationContext) -> dict[str, Any]:
         fields = super()._context(context)

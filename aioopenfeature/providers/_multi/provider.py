@@ -10,6 +10,7 @@ from aioopenfeature._bridge.adapt import as_provider
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.hook import Hook, HookContext
+from aioopenfeature._contracts.provider import HeldFlags
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.status import (
     ProviderEvent,
@@ -17,6 +18,7 @@ from aioopenfeature._model.status import (
     ProviderStatus,
 )
 from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature._wire.digest import digest_of
 from aioopenfeature.errors import ProviderFatalError
 from aioopenfeature.providers._multi.child import Child, current_caller
 from aioopenfeature.providers._multi.listing import list_flags
@@ -120,6 +122,9 @@ class MultiProvider(CompositeProvider):
         errors = [await member.settle() for member in self._members.values()]
         with self._lock:
             self._status = ProviderStatus.NOT_READY
+            if self._worst().status is ProviderStatus.STALE:
+                # Unless it has signalled READY itself, a provider is made READY after its start.
+                self.emit(ProviderEvent.PROVIDER_READY)
             self._combine()
         if error := next(filter(None, errors), None):
             raise error
@@ -168,9 +173,19 @@ class MultiProvider(CompositeProvider):
             elif self._status is not None:
                 self._combine(member)
 
-    def _combine(self, *cause: Member) -> None:
+    def _held_flags(self) -> HeldFlags | None:
+        held = [flags for child in self._children.values() if (flags := child._held_flags())]
+        if not held:
+            return None
+        digest = digest_of([flags.digest for flags in held]).hex()
+        return HeldFlags(digest, max(flags.updated for flags in held))
+
+    def _worst(self, *cause: Member) -> Member:
         order: Callable[[ProviderStatus], int] = list(_PRECEDENCE).index
-        worst = min((*cause, *self._members.values()), key=lambda member: order(member.status))
+        return min((*cause, *self._members.values()), key=lambda member: order(member.status))
+
+    def _combine(self, *cause: Member) -> None:
+        worst = self._worst(*cause)
         if worst.status is not self._status:
             self._status = worst.status
             if event := _PRECEDENCE[worst.status]:

@@ -1,4 +1,4 @@
-"""Runs gcp-storage-emulator on a port, with the ETag that obstore needs in each answer."""
+"""Runs gcp-storage-emulator on a port, with the headers that obstore needs in each answer."""
 
 import sys
 import threading
@@ -10,6 +10,7 @@ class Response(server.Response):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self._headers["ETag"] = '"emulated"'
+        self._headers["Last-Modified"] = "Sun, 01 Mar 2026 09:30:00 GMT"
 
 
 server.Response = Response

@@ -9,27 +9,26 @@ from typing import Any
 import attrs
 
 from aioopenfeature._model.flags import FlagResolutionDetails, Reason
-from aioopenfeature._model.snapshot import to_plain
+from aioopenfeature._model.snapshot import freeze_mapping, to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import ErrorCode
-from aioopenfeature.providers._engine.dialect import Dialect, MalformedError, Operator, predicate
-from aioopenfeature.providers._engine.fields import as_name
+from aioopenfeature.providers._engine.dialect import Dialect, Operator, predicate
+from aioopenfeature.providers._engine.fields import Checker, as_name
 from aioopenfeature.providers._engine.flag_set import (
     Answer,
+    Data,
     Evaluator,
-    FlagSet,
-    Warn,
     failure,
     whole,
 )
-from aioopenfeature.providers._engine.flagd.format import read_flags
+from aioopenfeature.providers._engine.flagd.format import Reader
 from aioopenfeature.providers._engine.flagd.fractional import Fractional, Hashing
-from aioopenfeature.providers._engine.flagd.mistakes import likely_mistakes
+from aioopenfeature.providers._engine.flagd.mistakes import warn_of_likely_mistakes
 from aioopenfeature.providers._engine.jsonlogic.compiler import FORMS, Logic, call_of, is_constant
 from aioopenfeature.providers._engine.jsonlogic.go import EXTENSIONS
 from aioopenfeature.providers._engine.jsonlogic.javascript import RELEASED_FLAGD
 from aioopenfeature.providers._engine.jsonlogic.python import PYTHON
-from aioopenfeature.providers._engine.nodes import Node, Part, Pipe, always
+from aioopenfeature.providers._engine.nodes import MalformedError, Node, Part, Pipe, Warn, always
 from aioopenfeature.providers._engine.packing import Pool
 from aioopenfeature.providers._engine.versions import Spelling, precedence
 
@@ -46,44 +45,55 @@ _VERSION_TESTS: dict[str, Callable[[Any, Any], bool]] = {
 _targeting_key = operator.attrgetter("_targeting_key")
 
 
-def compile_flagd(
-    document: object, hashing: Hashing, *, strict: bool, previous: FlagSet | None = None
-) -> FlagSet:
-    """Compile a flagd definition. A mistake that is not served is a `ValueError`."""
-    dialect, pool = _dialect(hashing, strict), Pool()
+class FlagdDefinitions:
+    """The flags of a document in flagd's format."""
 
-    def compile_flag(key: str, flag: dict[str, Any], warn: Warn) -> Evaluator:
-        metadata = pool.metadata(flag["metadata"])
+    def __init__(self, document: object, hashing: Hashing, checker: Checker) -> None:
+        self.checker = checker
+        self._hashing = hashing
+        self._dialect = _dialect(hashing, checker.strict)
+        self._pool = Pool()
+        self._reader = Reader(document, {*FORMS, *self._dialect.operators, "fractional"}, checker)
+        self.flags: Mapping[str, Any] = self._reader.flags
+        self.shared: object = [self._reader.metadata, self._reader.evaluators]
+
+    def read(self, key: str) -> tuple[Data, int]:
+        return self._reader.read(key)
+
+    def compile(self, key: str, flag: Data, warn: Warn) -> Evaluator:
+        pool, rule = self._pool, flag["targeting"]
+        definition = "variants", flag["variants"], flag["defaultVariant"], flag["metadata"]
+        variants = pool.once(definition, lambda: self._variants(flag))
         if flag["state"] == "DISABLED":
-            return pool.always(
-                FlagResolutionDetails(None, reason=Reason.DISABLED, flag_metadata=metadata)
-            )
+            return pool.once(("disabled", id(variants)), lambda: always(variants.disabled()))
         if flag["has_stray_split"]:
             warn("its fractional is ignored, as it is a field of the flag; put it under targeting")
-        for mistake in likely_mistakes(flag["targeting"]):
-            warn(mistake)
-        values = to_plain(flag["variants"])
-        values = values if strict else {name: whole(value) for name, value in values.items()}
-        variants = _Variants(key, values, flag["defaultVariant"], metadata, hashing)
-        if flag["targeting"] in (None, {}):
-            return pool.always(variants.default(Reason.STATIC))
-        fractional = Fractional(key, hashing, strict, variants)
+        if rule in (None, {}):
+            return pool.once(
+                ("static", id(variants)), lambda: always(variants.default(Reason.STATIC))
+            )
+        warn_of_likely_mistakes(rule, warn)
+        strict = self.checker.strict
+        fractional = Fractional(key, self._hashing, strict, variants)
         builtins: dict[str, Node] = {
             "targetingKey": _targeting_key,
             "$flagd": lambda _: {"flagKey": key, "timestamp": int(time())},
             "$flagd.flagKey": always(key),
         }
-        logic = Logic(dialect, builtins, warn, {"fractional": fractional.value})
-        return _outcome(logic, fractional, pool, flag["targeting"])
+        logic = Logic(self._dialect, builtins, warn, {"fractional": fractional.value}, strict)
+        return _outcome(logic, fractional, pool, rule)
 
-    flags = read_flags(document, {*FORMS, *dialect.operators, "fractional"}, strict=strict)
-    return FlagSet(flags, compile_flag, strict=strict, previous=previous)
+    def _variants(self, flag: Data) -> "_Variants":
+        values = to_plain(flag["variants"])
+        if not self.checker.strict:
+            values = {name: whole(value) for name, value in values.items()}
+        metadata = freeze_mapping(flag["metadata"], "flag metadata")
+        return _Variants(values, flag["defaultVariant"], metadata, self._hashing)
 
 
 class _Variants(Part, frozen=True):
-    """Called with a rule's result, it gives the answer."""
+    """Called with a rule's result, it gives the answer. Flags with equal variants share it."""
 
-    key: str
     values: dict[str, Any]
     default_name: str | None
     metadata: Mapping[str, Any]
@@ -100,13 +110,14 @@ class _Variants(Part, frozen=True):
             return FlagResolutionDetails(None, None, None, Reason.DEFAULT, None, self.metadata)
         return self._answer(self.default_name, reason)
 
+    def disabled(self) -> Answer:
+        return FlagResolutionDetails(None, None, None, Reason.DISABLED, None, self.metadata)
+
     def _answer(self, name: str, reason: Reason) -> Answer:
         if name not in self.values:
-            return failure(
-                ErrorCode.GENERAL, f"Flag {self.key!r}: its rule gave an unknown variant"
-            )
+            return failure(ErrorCode.GENERAL, "The flag's rule gave an unknown variant")
         if (value := self.values[name]) is None:
-            return failure(ErrorCode.TYPE_MISMATCH, f"Flag {self.key!r}: {name!r} has no value")
+            return failure(ErrorCode.TYPE_MISMATCH, f"The flag's variant {name!r} has no value")
         return FlagResolutionDetails(value, None, None, reason, name, self.metadata)
 
 
@@ -114,7 +125,7 @@ def _outcome(logic: Logic, fractional: Fractional, pool: Pool, rule: Any) -> Eva
     """Compile a rule that stands where its result is the flag's variant."""
     answer_for = fractional.answer_for
     if is_constant(rule):
-        return pool.always(answer_for(rule))
+        return pool.once(("result", id(answer_for), rule), lambda: always(answer_for(rule)))
     name, operands = call_of(rule)
     if name in ("if", "?:"):
         return logic.choice(operands, partial(_outcome, logic, fractional, pool))

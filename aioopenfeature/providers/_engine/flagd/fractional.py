@@ -16,7 +16,6 @@ from aioopenfeature.errors import TargetingKeyMissingError
 from aioopenfeature.providers._engine.flag_set import (
     Answer,
     Evaluator,
-    Warn,
     split_of,
     utf8,
     whole,
@@ -28,7 +27,7 @@ from aioopenfeature.providers._engine.jsonlogic.compiler import (
     is_constant,
     parts_of,
 )
-from aioopenfeature.providers._engine.nodes import Node, Part
+from aioopenfeature.providers._engine.nodes import Node, Part, Warn
 from aioopenfeature.providers._engine.packing import Pool
 
 _MAX_TOTAL = 2**31 - 1
@@ -43,6 +42,15 @@ class Hashing(StrEnum):
 
     V2 = "v2"  #: The input as UTF-8 text.
     V3 = "v3"  #: The input as canonical CBOR.
+
+
+class _FixedArms(Part, frozen=True):
+    """Arms that are the same for every user. If their weights make no split, there is no answer."""
+
+    arms: tuple[Any, ...]
+    #: The running totals of the weights.
+    ends: tuple[int, ...]
+    answers: tuple[Answer, ...]
 
 
 class Fractional(Part, frozen=True):
@@ -60,16 +68,24 @@ class Fractional(Part, frozen=True):
 
     def outcome(self, logic: Logic, operands: list[Any], pool: Pool) -> Evaluator:
         """Compile a split that picks the flag's variant, so that its answers say so."""
-        general, arms = self._general(logic, operands), _input_and_arms(operands)[1]
-        weights = self.weights(arms) if is_constant(arms) else None
-        if weights is None:
+        general = self._general(logic, operands)
+        arms = general.arms
+        if not isinstance(arms, tuple):
             return general.answer
-        answers = pool.answers(self.answers(arms, weights))
-        general = replace(general, arms=pool.data(general.arms))
+        fixed = pool.once(("arms", id(self.answer_for), arms), lambda: self._fixed(arms))
+        if not fixed.answers:
+            return general.answer
         heads = _TEXT_HEADS if self.hashing is Hashing.V3 else _NO_HEADS
         prefix = b"" if general.read else self.prefix()
-        ends = pool.data(tuple(accumulate(weights)))
+        general = replace(general, arms=fixed.arms)
+        ends, answers = fixed.ends, fixed.answers
         return _Prepared(general.read, prefix, heads, ends, ends[-1], answers, general).answer
+
+    def _fixed(self, arms: tuple[Any, ...]) -> _FixedArms:
+        weights = self.weights(arms)
+        if weights is None:
+            return _FixedArms(arms, (), ())
+        return _FixedArms(arms, tuple(accumulate(weights)), tuple(self.answers(arms, weights)))
 
     def prefix(self) -> bytes:
         """Give what comes before the targeting key when a split names no input of its own."""
@@ -121,7 +137,7 @@ class Fractional(Part, frozen=True):
                 needs = " and ".join(map(repr, _attributes(by[0]))) or "a computed value"
         user = logic.variable("targetingKey")
         if is_constant(arms):
-            fixed = tuple(tuple(arm) if type(arm) is list else arm for arm in arms)
+            fixed = tuple([tuple(arm) if type(arm) is list else arm for arm in arms])
             return _General(self, read, needs, user, fixed, False, logic.warn)
         moves = "$flagd.timestamp" in _attributes(arms)
         return _General(self, read, needs, user, logic.value(arms), moves, logic.warn)

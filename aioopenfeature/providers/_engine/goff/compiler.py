@@ -1,7 +1,7 @@
 """Compiling flags of GO Feature Flag's format."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from math import floor, inf
 from time import time
@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from aioopenfeature._model.flags import TRACK_EVENTS, FlagResolutionDetails, Reason
 from aioopenfeature._model.snapshot import FrozenDict, freeze_mapping, to_plain
 from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature._wire.digest import digest_of
 from aioopenfeature.errors import ErrorCode
-from aioopenfeature.providers._engine.fields import mapping
+from aioopenfeature.providers._engine.fields import Checker, mapping
 from aioopenfeature.providers._engine.flag_set import (
     Answer,
+    Data,
     Evaluator,
-    FlagSet,
-    Warn,
     failure,
     split_of,
     utf8,
@@ -27,42 +27,50 @@ from aioopenfeature.providers._engine.flag_set import (
     with_unit,
 )
 from aioopenfeature.providers._engine.goff import format as goff_format
-from aioopenfeature.providers._engine.goff.format import Data
 from aioopenfeature.providers._engine.goff.query import QUERY_FAILURES, compile_query
-from aioopenfeature.providers._engine.nodes import Node, Part, Pipe
-from aioopenfeature.providers._engine.packing import Pool, unpack
+from aioopenfeature.providers._engine.nodes import Node, Part, Pipe, Warn, always
+from aioopenfeature.providers._engine.packing import Pool
 
 #: A split has this many buckets for each percent.
 _BUCKETS = 1000
+_ENRICHMENT = "evaluationContextEnrichment"
+#: The bucketing keys with which a split hashes the targeting key.
+_BY_USER = (None, "targetingKey")
 
 
-def compile_goff(
-    configuration: object, *, strict: bool = False, previous: FlagSet | None = None
-) -> FlagSet:
-    """Compile `{"flags": ..., "evaluationContextEnrichment": ...}`, as the relay proxy sends it.
+class GoffDefinitions:
+    """The flags of `{"flags": ..., "evaluationContextEnrichment": ...}`, as the relay sends it."""
 
-    A mistake that is not served is a `ValueError`.
-    """
-    top = mapping("the configuration", configuration)
-    field = "evaluationContextEnrichment"
-    added, pool = mapping(field, unpack(top.get(field)) or {}), Pool()
-    enrichment = freeze_mapping(added, "the evaluation context enrichment")
+    def __init__(self, configuration: object, checker: Checker) -> None:
+        top = mapping("the configuration", configuration)
+        added = mapping(_ENRICHMENT, checker.unpack(_ENRICHMENT, top.get(_ENRICHMENT)) or {})
+        self.checker = checker
+        self.flags: Mapping[str, Any] = mapping("flags", top.get("flags") or {})
+        self.shared: object = digest_of(added).hex()
+        self._enrichment = freeze_mapping(added, "the evaluation context enrichment")
+        self._pool = Pool()
 
-    def read_flags() -> Iterator[tuple[str, Any]]:
-        for key, flag in mapping("flags", top.get("flags") or {}).items():
-            try:
-                yield key, goff_format.read_flag(key, unpack(flag), strict=strict)
-            except ValueError as error:
-                yield key, error
+    def read(self, key: str) -> tuple[Data, int]:
+        flag = goff_format.read_flag(key, self.checker.unpack(key, self.flags[key]), self.checker)
+        if self._enrichment:  # A change to that is a change to every flag.
+            flag[_ENRICHMENT] = self.shared
+        return flag, 0
 
-    def compile_flag(key: str, flag: Data, warn: Warn) -> Evaluator:
-        evaluate = _Compiler(key, flag, warn, strict, pool).compile()
-        return Pipe(enrich, evaluate).run if enrichment else evaluate
+    def compile(self, key: str, flag: Data, warn: Warn) -> Evaluator:
+        evaluate = _Compiler(key, flag, warn, self.checker, self._pool).compile()
+        if not self._enrichment:
+            return evaluate
+        return Pipe(_Enrichment(self._enrichment), evaluate).run
 
-    def enrich(context: EvaluationContext) -> EvaluationContext:
-        return EvaluationContext._of(context._targeting_key, context._fields | enrichment, None, 0)
 
-    return FlagSet(read_flags(), compile_flag, strict=strict, shared=added, previous=previous)
+class _Enrichment(Part, frozen=True):
+    """Adds the attributes that the relay adds to every context."""
+
+    attributes: FrozenDict
+
+    def __call__(self, context: EvaluationContext) -> EvaluationContext:
+        fields = context._fields | self.attributes
+        return EvaluationContext._of(context._targeting_key, fields, None, 0)
 
 
 def _now(context: EvaluationContext) -> float:
@@ -170,27 +178,41 @@ def _disabled(metadata: Mapping[str, Any]) -> Answer:
     return FlagResolutionDetails(None, None, None, Reason.DISABLED, "SdkDefault", metadata)
 
 
+class _Answers(Part, frozen=True):
+    """The answers that one rule can give. Equal rules of different flags share them."""
+
+    variations: Data
+    reason: str
+    metadata: FrozenDict
+    #: The metadata with the rule's name, which an answer that is an error does not have.
+    named: FrozenDict
+
+    def of(self, name: str) -> Answer:
+        value = self.variations.get(name)
+        if value is None:
+            return self.broken(f"the variation {name!r} has no value")
+        return FlagResolutionDetails(whole(value), None, None, self.reason, name, self.named)
+
+    def broken(self, problem: str) -> Answer:
+        return failure(ErrorCode.GENERAL, f"The flag is broken: {problem}", self.metadata)
+
+
 class _Compiler:
-    def __init__(self, key: str, flag: Data, warn: Warn, strict: bool, pool: Pool) -> None:
+    def __init__(self, key: str, flag: Data, warn: Warn, checker: Checker, pool: Pool) -> None:
         self._pool = pool
         self._key = key
         self._flag = flag
         self._warn = warn
-        self._strict = strict
+        self._checker = checker
         self._queries: dict[str, Node] = {}
-        self._metadata = pool.metadata(flag.get("metadata"))
         self._by: str | None = flag.get("bucketingKey") or None
-        self._hashes = any(
-            rule.get("percentage") or "progressiveRollout" in rule
-            for part in [flag, *flag.get("scheduledRollout", ())]
-            for rule in [part.get("defaultRule", {}), *part.get("targeting", ())]
-        )
+        self._hashes = _has_split(flag) or any(map(_has_split, flag.get("scheduledRollout", ())))
 
     def compile(self) -> Evaluator:
         starts, stages = [], []
         for place, start, flag in goff_format.stages(self._key, self._flag):
-            if self._strict:
-                goff_format.check_stage(place, flag)
+            if self._checker.strict:
+                goff_format.check_stage(place, flag, self._checker)
             starts.append(start)
             stages.append(self._stage(place, flag))
         if len(stages) == 1:
@@ -198,89 +220,106 @@ class _Compiler:
         return lambda context: stages[bisect_right(starts, _now(context)) - 1].evaluate(context)
 
     def _stage(self, place: str, flag: Data) -> _Stage:
-        settings: Data = {"version": flag["version"]} if flag.get("version") else {}
-        if flag.get("trackEvents") is False:
-            settings[TRACK_EVENTS] = False
-        metadata = self._pool.extended(self._metadata, settings) if settings else self._metadata
-        rules = tuple(
-            _Rule(self._query(f"{place}.targeting[{n}]", rule), self._serving(flag, rule, metadata))
-            for n, rule in enumerate(flag.get("targeting", ()))
-            if not rule.get("disable")
-        )
+        notes = self._flag.get("metadata"), flag.get("version"), flag.get("trackEvents")
+        metadata = self._pool.once(("metadata", notes), lambda: _metadata(*notes))
+        rules = []
+        for index, rule in enumerate(flag.get("targeting", ())):
+            if not rule.get("disable"):
+                matches = self._query(f"{place}.targeting[{index}].query", rule.get("query", ""))
+                rules.append(_Rule(matches, self._serving(flag, rule, metadata, last=False)))
         default = self._serving(flag, flag.get("defaultRule", {}), metadata, last=True)
         if flag.get("disable"):
-            rules, default = (), _Fixed(_disabled(metadata))
+            rules, default = [], _Fixed(_disabled(metadata))
         dates = flag.get("experimentation")
         window = (dates.get("start", -inf), dates.get("end", inf)) if dates else None
         return _Stage(
-            self._key, self._by, self._hashes, window, rules, default, metadata, self._warn
+            self._key, self._by, self._hashes, window, tuple(rules), default, metadata, self._warn
         )
 
-    def _query(self, place: str, rule: Data) -> Node:
-        text = rule.get("query", "")
+    def _query(self, place: str, text: str) -> Node:
         if text not in self._queries:
             try:
-                self._queries[text] = compile_query(text, self._warn, strict=self._strict)
+                self._queries[text] = compile_query(text, self._warn, strict=self._checker.strict)
             except ValueError as error:
-                raise ValueError(f"{place}.query: {error}") from None
+                self._checker.mistake(f"{place}: {error}")
+                self._queries[text] = always(False)
         return self._queries[text]
 
-    def _serving(
-        self, flag: Data, rule: Data, metadata: FrozenDict, last: bool = False
-    ) -> _Serving:
-        shares, ramp = rule.get("percentage"), rule.get("progressiveRollout")
-        reason: str = Reason.TARGETING_MATCH
-        if ramp is not None or (shares and 100 not in shares.values()):
-            reason = Reason.SPLIT if last else "TARGETING_MATCH_SPLIT"
-        elif last:
-            reason = Reason.DEFAULT if flag.get("targeting") else Reason.STATIC
-        named = metadata
-        if rule.get("name") and not last:
-            named = self._pool.extended(metadata, {"evaluatedRuleName": rule["name"]})
+    def _serving(self, flag: Data, rule: Data, metadata: FrozenDict, *, last: bool) -> _Serving:
+        """Give the way in which a rule serves. Flags share all of it but what they hash."""
+        name = None if last else rule.get("name")
+        variations, reason = flag.get("variations", {}), _reason(flag, rule, last)
+        outcome = rule.get("variation"), rule.get("percentage"), rule.get("progressiveRollout")
 
-        def broken(problem: str) -> Answer:
-            return failure(ErrorCode.GENERAL, f"Flag {self._key!r}: {problem}", metadata)
+        def build() -> _Serving:
+            named = FrozenDict(metadata | {"evaluatedRuleName": name}) if name else metadata
+            return _unkeyed_serving(rule, _Answers(variations, reason, metadata, named))
 
-        def answer(name: str) -> Answer:
-            value = flag.get("variations", {}).get(name)
-            if value is None:
-                return broken(f"the variation {name!r} has no value")
-            return FlagResolutionDetails(whole(value), None, None, reason, name, named)
+        serving = self._pool.once((variations, str(reason), id(metadata), name, outcome), build)
+        if isinstance(serving, _Percentages):
+            return replace(serving, prefix=utf8(self._key), by_user=self._by in _BY_USER)
+        if isinstance(serving, _Progressive):
+            return replace(serving, prefix=utf8(self._key))
+        return serving
 
-        if ramp is not None:
-            if problem := goff_format.ramp_problem(ramp):
-                return _Fixed(broken(f"its progressiveRollout {problem}"))
-            return self._progressive(ramp, answer)
-        if shares:
-            if min(shares.values()) < 0:
-                return _Fixed(broken("a percentage is negative"))
-            return self._percentages(shares, answer, broken("its percentages leave this user out"))
-        if "variation" in rule:
-            return _Fixed(self._pool.answer(answer(rule["variation"])))
-        return _Fixed(broken("a rule serves nothing"))
 
-    def _percentages(
-        self, shares: dict[str, float], answer: Callable[[str], Answer], left_out: Answer
-    ) -> _Percentages:
-        names = sorted(shares, reverse=True)
-        ends = tuple(int(end) for end in accumulate(shares[name] * _BUCKETS for name in names))
-        total = int(sum(shares[name] for name in reversed(names)) * _BUCKETS) or 1
-        split = split_of(shares)
-        answers = [a if a.error_code else replace(a, split=split) for a in map(answer, names)]
-        if ends[-1] < total:
-            answers.append(left_out)
-        by_user = self._by in (None, "targetingKey")
-        ends, served = self._pool.data(ends), self._pool.answers(answers)
-        return _Percentages(utf8(self._key), ends, total, served, by_user)
+def _has_split(flag: Data) -> bool:
+    for rule in (flag.get("defaultRule", {}), *flag.get("targeting", ())):
+        if rule.get("percentage") or "progressiveRollout" in rule:
+            return True
+    return False
 
-    def _progressive(self, ramp: Data, answer: Callable[[str], Answer]) -> _Progressive:
-        initial, end = ramp["initial"], ramp["end"]
-        return _Progressive(
-            utf8(self._key),
-            initial["date"],
-            end["date"],
-            initial.get("percentage", 0) * _BUCKETS,
-            goff_format.final_percentage(ramp) * _BUCKETS,
-            answer(initial["variation"]),
-            answer(end["variation"]),
-        )
+
+def _metadata(given: Data | None, version: str | None, tracks_events: bool | None) -> FrozenDict:
+    settings: Data = {"version": version} if version else {}
+    if tracks_events is False:
+        settings[TRACK_EVENTS] = False
+    return FrozenDict(freeze_mapping(given, "flag metadata") | settings)
+
+
+def _reason(flag: Data, rule: Data, last: bool) -> str:
+    shares = rule.get("percentage")
+    if "progressiveRollout" in rule or (shares and 100 not in shares.values()):
+        return Reason.SPLIT if last else "TARGETING_MATCH_SPLIT"
+    if not last:
+        return Reason.TARGETING_MATCH
+    return Reason.DEFAULT if flag.get("targeting") else Reason.STATIC
+
+
+def _unkeyed_serving(rule: Data, answers: _Answers) -> _Serving:
+    """Compile what a rule serves, with no flag's key in front of what it hashes."""
+    if (ramp := rule.get("progressiveRollout")) is not None:
+        if problem := goff_format.ramp_problem(ramp):
+            return _Fixed(answers.broken(f"its progressiveRollout {problem}"))
+        return _progressive(ramp, answers)
+    if shares := rule.get("percentage"):
+        if min(shares.values()) < 0:
+            return _Fixed(answers.broken("a percentage is negative"))
+        return _percentages(shares, answers)
+    if "variation" in rule:
+        return _Fixed(answers.of(rule["variation"]))
+    return _Fixed(answers.broken("a rule serves nothing"))
+
+
+def _percentages(shares: dict[str, float], answers: _Answers) -> _Percentages:
+    names = sorted(shares, reverse=True)
+    ends = tuple(int(end) for end in accumulate(shares[name] * _BUCKETS for name in names))
+    total = int(sum(shares[name] for name in reversed(names)) * _BUCKETS) or 1
+    split = split_of(shares)
+    arms = [arm if arm.error_code else replace(arm, split=split) for arm in map(answers.of, names)]
+    if ends[-1] < total:
+        arms.append(answers.broken("its percentages leave this user out"))
+    return _Percentages(b"", ends, total, tuple(arms), by_user=True)
+
+
+def _progressive(ramp: Data, answers: _Answers) -> _Progressive:
+    initial, end = ramp["initial"], ramp["end"]
+    return _Progressive(
+        b"",
+        initial["date"],
+        end["date"],
+        initial.get("percentage", 0) * _BUCKETS,
+        goff_format.final_percentage(ramp) * _BUCKETS,
+        answers.of(initial["variation"]),
+        answers.of(end["variation"]),
+    )

@@ -5,15 +5,8 @@ from datetime import UTC, datetime
 from math import inf
 from typing import Any, TypeAlias
 
-from aioopenfeature.providers._engine.fields import (
-    as_name,
-    check_chosen,
-    check_variants,
-    mapping,
-    record,
-)
-
-Data: TypeAlias = dict[str, Any]
+from aioopenfeature.providers._engine.fields import Checker, as_name, mapping
+from aioopenfeature.providers._engine.flag_set import Data
 
 #: Each scheduled step makes a new version of its flag. This bounds the size of them all.
 _MAX_SCHEDULED = 100_000
@@ -24,6 +17,8 @@ _SWITCHES = dict.fromkeys(["true", "yes", "on", "y"], True) | dict.fromkeys(
 
 
 def _text(place: str, value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(value, list | dict):
         raise ValueError(f"{place}: must be text, but is a {type(value).__name__}; quote it")
     return as_name(value)
@@ -88,36 +83,46 @@ _FLAG: Data = _CHANGEABLE | {
 }
 
 
-def read_flag(key: str, given: object, *, strict: bool) -> Data:
+def read_flag(key: str, given: object, checker: Checker) -> Data:
     """Give a flag's known fields, without those that are null, and with dates as Unix time."""
-    flag: Data = _read(key, given, _FLAG, strict)
-    if strict:
+    flag = _read_fields(key, given, _FLAG, checker)
+    if checker.strict:
         names = set()
         for index, rule in enumerate(flag.get("targeting", ())):
             if not rule.get("query", "").strip() and not rule.get("disable"):
-                raise ValueError(f"{key}.targeting[{index}]: must have a query")
-            if (name := rule.get("name")) in names:
-                raise ValueError(f"{key}.targeting[{index}]: another rule is named {name!r}")
-            names |= {name} if name else set()
+                checker.lacking(f"{key}.targeting[{index}]", "must have a query")
+            if name := rule.get("name"):
+                if name in names:
+                    checker.mistake(f"{key}.targeting[{index}]: another rule is named {name!r}")
+                names.add(name)
         for index, step in enumerate(flag.get("scheduledRollout", ())):
             if "date" not in step:
-                raise ValueError(f"{key}.scheduledRollout[{index}]: must have a date")
+                checker.lacking(f"{key}.scheduledRollout[{index}]", "must have a date")
     return flag
 
 
-def _read(place: str, value: Any, shape: _Shape, strict: bool) -> Any:
-    if isinstance(shape, dict):
-        given = record(place, value, shape, strict=strict)
-        return {
-            name: _read(f"{place}.{name}", given[name], inner, strict)
-            for name, inner in shape.items()
-            if given.get(name) is not None
-        }
-    if not isinstance(shape, list):
-        return shape(place, value)
+def _read_fields(place: str, value: Any, shapes: dict[str, _Shape], checker: Checker) -> Data:
+    fields = {}
+    for name, given in checker.record(place, value, shapes).items():
+        shape = shapes.get(name)
+        if shape is None or given is None:
+            continue
+        try:
+            if callable(shape):
+                fields[name] = shape(f"{place}.{name}", given)
+            elif isinstance(shape, dict):
+                fields[name] = _read_fields(f"{place}.{name}", given, shape, checker)
+            else:
+                fields[name] = _read_list(f"{place}.{name}", given, shape[0], checker)
+        except ValueError as error:
+            checker.unreadable(f"{place}.{name}", error)
+    return fields
+
+
+def _read_list(place: str, value: Any, shapes: dict[str, _Shape], checker: Checker) -> list[Data]:
     if not isinstance(value, list):
         raise ValueError(f"{place}: must be a list, but is a {type(value).__name__}")
-    return [_read(f"{place}[{n}]", item, shape[0], strict) for n, item in enumerate(value)]
+    return [_read_fields(f"{place}[{n}]", item, shapes, checker) for n, item in enumerate(value)]
 
 
 def stages(key: str, flag: Data) -> Iterator[tuple[str, float, Data]]:
@@ -166,35 +171,42 @@ def _merge_rule(rule: Data, update: Data) -> Data:
     return merged
 
 
-def check_stage(place: str, flag: Data) -> None:
+def check_stage(place: str, flag: Data, checker: Checker) -> None:
     """Refuse a flag that would fail for some user."""
-    variations = mapping(f"{place}.variations", flag.get("variations"))
-    check_variants(f"{place}.variations", variations)
-    default = mapping(f"{place}.defaultRule", flag.get("defaultRule"))
-    _check_rule(f"{place}.defaultRule", default, variations)
+    if "variations" not in flag:
+        checker.lacking(f"{place}.variations", "must be a mapping, but is missing or empty")
+        return
+    variations = flag["variations"]
+    checker.variants(f"{place}.variations", variations)
+    if "defaultRule" in flag:
+        _check_rule(f"{place}.defaultRule", flag["defaultRule"], variations, checker)
+    else:
+        checker.lacking(f"{place}.defaultRule", "must be a mapping, but is missing or empty")
     for index, rule in enumerate(flag.get("targeting", ())):
         if not rule.get("disable"):
-            _check_rule(f"{place}.targeting[{index}]", rule, variations)
+            _check_rule(f"{place}.targeting[{index}]", rule, variations, checker)
 
 
-def _check_rule(place: str, rule: Data, variations: Data) -> None:
+def _check_rule(place: str, rule: Data, variations: Data, checker: Checker) -> None:
     if "progressiveRollout" in rule:
         place, ramp = f"{place}.progressiveRollout", rule["progressiveRollout"]
         if problem := ramp_problem(ramp):
-            raise ValueError(f"{place}: {problem}")
+            checker.lacking(place, problem)
+            return
         if ramp["initial"].get("percentage", 0) > final_percentage(ramp):
-            raise ValueError(f"{place}: the initial percentage is above the one at the end")
-        names = [ramp["initial"]["variation"], ramp["end"]["variation"]]
+            checker.mistake(f"{place}: the initial percentage is above the one at the end")
+        for end in ("initial", "end"):
+            checker.chosen(place, ramp[end]["variation"], variations)
     elif shares := rule.get("percentage"):
-        place, names = f"{place}.percentage", list(shares)
+        place = f"{place}.percentage"
         if min(shares.values()) < 0 or sum(shares.values()) < 0.001:
-            raise ValueError(f"{place}: must be 0 or more, with one above 0")
+            checker.mistake(f"{place}: must be 0 or more, with one above 0")
+        for name in shares:
+            checker.chosen(place, name, variations)
     elif "variation" in rule:
-        place, names = f"{place}.variation", [rule["variation"]]
+        checker.chosen(f"{place}.variation", rule["variation"], variations)
     else:
-        raise ValueError(f"{place}: must have a variation, a percentage or a progressiveRollout")
-    for name in names:
-        check_chosen(place, name, variations)
+        checker.lacking(place, "must have a variation, a percentage or a progressiveRollout")
 
 
 def ramp_problem(ramp: Data) -> str | None:

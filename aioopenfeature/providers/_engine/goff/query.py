@@ -4,15 +4,16 @@ import json
 import operator
 import re
 from collections.abc import Callable
+from datetime import datetime
 from functools import lru_cache
 from math import isfinite
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature._model.structure import EvaluationContext
 from aioopenfeature.errors import ParseError
-from aioopenfeature.providers._engine.fields import check_operation
-from aioopenfeature.providers._engine.flag_set import Warn, failing
+from aioopenfeature.providers._engine.fields import operation_problem
+from aioopenfeature.providers._engine.flag_set import failing
 from aioopenfeature.providers._engine.jsonlogic.compiler import (
     FORMS,
     MAX_DEPTH,
@@ -24,8 +25,12 @@ from aioopenfeature.providers._engine.jsonlogic.compiler import (
     parts_of,
 )
 from aioopenfeature.providers._engine.jsonlogic.go import GO
-from aioopenfeature.providers._engine.nodes import PLAIN, Node, Part, always
+from aioopenfeature.providers._engine.nodes import PLAIN, Node, Part, Warn, always
+from aioopenfeature.providers._engine.spellings import Respelt, instant
 from aioopenfeature.providers._engine.versions import precedence
+
+#: A comparison's attribute, its word such as "eq", and the values that it compares with.
+Seen: TypeAlias = tuple[str, str, list[Any]]
 
 
 def _key(context: EvaluationContext) -> str:
@@ -51,6 +56,7 @@ def _pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
+_LINE_BREAK = _pattern(r"\n *")
 _OPEN = _pattern(r"(not|NOT)? {0,2}\( ?")
 #: The engine takes these for an opening bracket that was left out.
 _IMPLIED_OPEN = _pattern(r"(not|NOT)? ")
@@ -92,6 +98,7 @@ def _folded(value: Any) -> str | None:
 
 
 _exact_text = _only(str, convert=str)
+_text_or_number = _only(str, int, float, convert=lambda value: value)
 _exact_number = _only(int, float, convert=operator.pos)
 #: For each kind of value: its comparisons, and how an attribute is read to compare with it.
 _KINDS: dict[str, tuple[dict[str, Any], Node]] = {
@@ -109,13 +116,24 @@ QUERY_FAILURES = (ArithmeticError, LookupError, TypeError, ValueError, ParseErro
 
 def compile_query(query: str, warn: Warn, *, strict: bool) -> Node:
     """Compile a query into a test of a context."""
-    # GO Feature Flag joins a query's lines with nothing between them.
-    text = "".join(line.lstrip(" ") for line in query.split("\n"))
+    text = on_one_line(query)
     if not text:
         return always(True)
     if text.lstrip().startswith("{"):
         return _json_logic(text, warn, strict)
     return _Parser(text, warn, strict).parse()
+
+
+def on_one_line(query: str) -> str:
+    """GO Feature Flag joins a query's lines with nothing between them."""
+    return _LINE_BREAK.sub("", query).lstrip(" ")
+
+
+def comparisons_in(query: str) -> list[Seen]:
+    """Give each comparison of a query that is not JsonLogic."""
+    found: list[Seen] = []
+    _Parser(on_one_line(query), lambda _: None, True, found).parse()
+    return found
 
 
 def _json_logic(text: str, warn: Warn, strict: bool) -> Node:
@@ -129,9 +147,10 @@ def _json_logic(text: str, warn: Warn, strict: bool) -> Node:
         if part == {"var": "targeting_key"}:
             warn(MISNAMED_KEY)
         # The first operand of `set` is the one place where an object is data.
-        if strict and type(part) is dict and '"set"' not in text:
-            check_operation("JsonLogic", part, _LOGIC_OPERATORS)
-    result = Logic(GO, _BUILTINS, warn, {}).value(rule)
+        is_checked = strict and type(part) is dict and '"set"' not in text
+        if is_checked and (problem := operation_problem(part, _LOGIC_OPERATORS)):
+            raise ValueError(f"JsonLogic: {problem}")
+    result = Logic(GO, _BUILTINS, warn, {}, strict).value(rule)
     known = GO.operators.get(call_of(rule)[0] or "")
     if known and known.is_test:
         return result
@@ -151,10 +170,11 @@ class _Parser:
     """Reads the language of nikunjy/rules, in which `and` and `or` apply from left to right.
 
     The engine's own parser passes over some mistakes, and ignores whatever follows others. So does
-    this one, unless it is strict.
+    this one, unless it is strict. It notes each comparison in `seen`, if that is given.
     """
 
-    def __init__(self, text: str, warn: Warn, strict: bool) -> None:
+    def __init__(self, text: str, warn: Warn, strict: bool, seen: list[Seen] | None = None) -> None:
+        self._seen = seen
         self._text = text.strip(" ")
         self._at = 0
         self._warn = warn
@@ -232,10 +252,16 @@ class _Parser:
             self._warn(MISNAMED_KEY)
         read = _reader(path)
         if self._take(_PRESENT):
+            if self._seen is not None:
+                self._seen.append((path, "pr", [True]))
             return lambda context: read(context) is not None
         sign = (self._take(_COMPARISON) or self._refuse(f"pr or one of {', '.join(_WORDS)}"))[1]
         word, start = _SIGNS.get(sign, sign.lower()), self._at
         kind, value = self._value()
+        if self._seen is not None:
+            written = self._text[start : self._at] if kind == "a version" else value
+            values = sorted(value) if type(value) is frozenset else [written]
+            self._seen.append((path, word, values))
         if self._text[start - 1] != " " and self._at < len(self._text):
             self._mistake("a space", start)  # The engine does without it only at the end.
         tests, convert = _KINDS.get(kind, (_EQUALITY, None))
@@ -248,17 +274,32 @@ class _Parser:
         if convert is None:
             return lambda context: (read(context) is None) is (word == "eq")
         if word == "in":
-            return _Comparison(
-                path, read, kind, _as_member(kind, path), _is_in, value, self._warn
-            ).run
-        value = _folded(value) if kind == "text" else value
-        return _Comparison(path, read, kind, convert, tests[word], value, self._warn).run
+            return self._membership(path, kind, value)
+        holds = tests[word]
+        if kind == "text":
+            if word in _ORDER and (moment := instant(value)):
+                holds = _AsTimes(holds, moment)
+            value = _folded(value)
+        return _Comparison(path, read, kind, convert, holds, value, self._warn).run
+
+    def _membership(self, path: str, kind: str, members: frozenset[Any]) -> Node:
+        """Compile `in`, which minds case and does not round, unlike the other comparisons."""
+        convert = _exact_text if kind == "text" else _exact_number
+        if self._strict and kind != "a decimal":
+            convert = _text_or_number
+        elif kind == "an integer" and "." in path:
+            # The relay proxy decodes nested numbers as decimals, which no list of integers holds.
+            convert = always(None)
+        respelt = Respelt.of(members, self._strict, self._warn)
+        holds = _is_in if respelt is None else _IsInOrRespelt(respelt)
+        return _Comparison(path, _reader(path), kind, convert, holds, members, self._warn).run
 
     def _value(self) -> tuple[str, Any]:
-        for kind, pattern in _LISTS.items():
-            if found := self._take(pattern):
-                item, read = _SCALARS[kind]
-                return kind, frozenset(read(each[0]) for each in item.finditer(found[0]))
+        if self._text.startswith("[", self._at):
+            for kind, pattern in _LISTS.items():
+                if found := self._take(pattern):
+                    item, read = _SCALARS[kind]
+                    return kind, frozenset(read(each[0]) for each in item.finditer(found[0]))
         for kind, (pattern, read) in _SCALARS.items():
             if found := self._take(pattern):
                 if (value := read(found[0])) is not None or kind == "null":
@@ -292,12 +333,22 @@ def _is_in(value: Any, members: frozenset[Any]) -> bool:
     return value in members
 
 
-def _as_member(kind: str, path: str) -> Node:
-    """Unlike other comparisons, `in` minds case and does not round."""
-    if kind == "text":
-        return _exact_text
-    # The relay proxy decodes nested numbers as decimals, which no list of integers holds.
-    return always(None) if kind == "an integer" and "." in path else _exact_number
+class _IsInOrRespelt(Part, frozen=True):
+    respelt: Respelt
+
+    def __call__(self, value: Any, members: frozenset[Any]) -> bool:
+        return value in members or self.respelt.has(value)
+
+
+class _AsTimes(Part, frozen=True):
+    """Compares with text that is a time: as instants, if the attribute is a time too."""
+
+    holds: Callable[[Any, Any], bool]
+    moment: datetime
+
+    def __call__(self, value: str, text: str) -> bool:
+        given = instant(value)
+        return self.holds(value, text) if given is None else self.holds(given, self.moment)
 
 
 @lru_cache(1024)

@@ -1,7 +1,7 @@
 """Compiling a JsonLogic rule."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
 
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from aioopenfeature._model.snapshot import to_plain
 from aioopenfeature.errors import ParseError
-from aioopenfeature.providers._engine.dialect import Absent, Dialect, Operator
-from aioopenfeature.providers._engine.flag_set import Warn, failing
+from aioopenfeature.providers._engine.dialect import Absent, Dialect, Operator, predicate
+from aioopenfeature.providers._engine.flag_set import failing
 from aioopenfeature.providers._engine.nodes import (
     And,
     Attribute,
@@ -22,12 +22,16 @@ from aioopenfeature.providers._engine.nodes import (
     Node,
     Or,
     Pipe,
+    Warn,
     always,
 )
+from aioopenfeature.providers._engine.spellings import Respelt, instant, other_spelling
 
 #: Evaluation takes a frame or two of the caller's stack for each level.
 MAX_DEPTH = 128
 TOO_DEEP = f"nested too deeply: the limit is {MAX_DEPTH} levels"
+#: The types of the parts of a rule that hold other parts.
+NESTED = frozenset({list, dict})
 MISNAMED_KEY = (
     "its rule reads 'targeting_key', but the targeting key's name there is 'targetingKey'"
 )
@@ -35,7 +39,7 @@ MISNAMED_KEY = (
 
 def is_constant(rule: Any) -> bool:
     if type(rule) is list:
-        return all(map(is_constant, rule))
+        return NESTED.isdisjoint(map(type, rule)) or all(map(is_constant, rule))
     return type(rule) is not dict or len(rule) != 1
 
 
@@ -66,6 +70,8 @@ class Logic(Struct, frozen=True):
     warn: Warn
     #: The format's own operators that need more than their operands' values.
     forms: Mapping[str, Callable[["Logic", list[Any]], Node]]
+    #: Whether `in` finds the id 42 in a list that has "42", and the reverse.
+    matches_ids: bool
     #: Whether text or a number that is made from an absent attribute is absent too.
     keeps_absence: bool = True
     #: The compiler of the scope outside this one, if there is one.
@@ -85,8 +91,10 @@ class Logic(Struct, frozen=True):
         if operator is None:
             what = f"$ref {rule[name]!r}" if name == "$ref" else f"operator {name!r}"
             return failing(ParseError, f"A rule has the unknown {what}")
-        if name == "in" and (member := self._member(operands)):
-            return member
+        if name == "in":
+            if member := self._member(operands):
+                return member
+            operator = predicate(partial(self._within, operator.function))
         return self._call(operator, operands, self.dialect.spreads and type(rule[name]) is dict)
 
     def condition(self, rule: Any) -> Node:
@@ -151,12 +159,26 @@ class Logic(Struct, frozen=True):
         return lambda context: to_plain(walk(context._fields, parts))
 
     def _member(self, operands: list[Any]) -> Node | None:
+        """Compile `in` with a fixed list to take constant time, if the list allows that."""
         if len(operands) != 2 or type(items := operands[1]) is not list:
             return None
-        if not {list, dict}.isdisjoint(map(type, items)):
+        contains = self.dialect.index(items) if NESTED.isdisjoint(map(type, items)) else None
+        if contains is None:
             return None
-        needle, contains = self.value(operands[0]), self.dialect.index(items)
-        return contains and Pipe(needle, contains).run
+        if respelt := Respelt.of(items, self.matches_ids, self.warn):
+            contains = Or(contains, respelt.has).run
+        return Pipe(self.value(operands[0]), contains).run
+
+    def _within(self, is_within: Callable[..., bool], *values: Any) -> bool:
+        """Work out `in` for a list that is known only now."""
+        if is_within(*values):
+            return True
+        if len(values) < 2 or type(values[1]) is not list:
+            return False
+        if other_spelling(values[0]) is None and instant(values[0]) is None:
+            return False
+        respelt = Respelt.of(values[1], self.matches_ids, self.warn)
+        return respelt is not None and respelt.has(values[0])
 
     def _call(self, operator: Operator, operands: list[Any], spreads: bool) -> Node:
         if_absent: tuple[bool | None, ...] = ()
@@ -164,16 +186,24 @@ class Logic(Struct, frozen=True):
             if_absent = (False,)
         elif operator.absent is Absent.STAYS_ABSENT and self.keeps_absence:
             if_absent = (None,)
+        operation = operator.function, if_absent, self.warn
+        if operator.shortcut and len(operands) == 2:
+            name, constant = self._attribute_name(operands[0]), operands[1]
+            if name and type(constant) in operator.shortcut_types and instant(constant) is None:
+                return Comparison(*operation, name, constant, type(constant), operator.shortcut).run
         places = tuple(n for n, rule in enumerate(operands) if not is_constant(rule))
         constants = tuple(rule if is_constant(rule) else None for rule in operands)
         computed = tuple(map(self.value, map(operands.__getitem__, places)))
-        operation = operator.function, if_absent, self.warn
-        if operator.shortcut and places == (0,) and len(operands) == 2:
-            read, kind = getattr(computed[0], "__self__", None), type(operands[1])
-            if isinstance(read, Attribute) and kind in operator.shortcut_types:
-                return Comparison(*operation, read.name, operands[1], kind, operator.shortcut).run
         call = Call(*operation, constants, places, computed)
         return call.spread if spreads and computed else call.run
+
+    def _attribute_name(self, rule: Any) -> str | None:
+        """Give the name that a rule reads, if all that it does is read one of the context's own."""
+        operator, operands = call_of(rule)
+        if operator != "var" or len(operands) != 1 or self.outer is not None:
+            return None
+        name = operands[0]
+        return name if type(name) is str and "." not in name and name not in self.builtins else None
 
 
 @lru_cache(1024)

@@ -1,0 +1,1 @@
+"""Reviewing a flag file before it is served, for `aioopenfeature check`."""
