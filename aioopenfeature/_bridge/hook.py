@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from aioopenfeature._bridge.methods import Method, call, call_plain, is_plain, own_method
-from aioopenfeature._concurrency.threads import ThreadPool
+from aioopenfeature._concurrency.threads import PluginThread, ThreadPool
 from aioopenfeature._contracts.blocking_stage import BlockingStage
 from aioopenfeature._contracts.hook import Hook, HookContext
 from aioopenfeature._extras import needs_extra
@@ -165,4 +165,6 @@ class _Evaluation:
 
 
 def _pool_for(kind: type) -> ThreadPool:
-    return _pools.get(kind) or _pools.setdefault(kind, ThreadPool("bridge-hook", 64))
+    return _pools.get(kind) or _pools.setdefault(
+        kind, ThreadPool("bridge-hook", 64, PluginThread())
+    )

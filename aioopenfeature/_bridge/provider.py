@@ -18,7 +18,7 @@ from aioopenfeature._bridge.methods import (
 )
 from aioopenfeature._bridge.vendors import quirks_of
 from aioopenfeature._concurrency.loop import Loop
-from aioopenfeature._concurrency.threads import ThreadPool
+from aioopenfeature._concurrency.threads import PluginThread, ThreadPool
 from aioopenfeature._contracts.checks import check_instance, check_switch
 from aioopenfeature._contracts.hook import Hook
 from aioopenfeature._contracts.provider import RESOLVERS, OnEmit, Provider
@@ -79,10 +79,13 @@ class BridgedProvider(Provider):
         }
         if inline and len(self._plain_resolvers) == len(RESOLVERS):
             self.resolve = self._resolve_inline  # type: ignore[method-assign]
-        self._resolve_threads = None if inline else ThreadPool("bridge-resolve", _THREADS)
-        self._track_threads = ThreadPool("bridge-track", _THREADS)
+        under_gevent = PluginThread()
+        self._resolve_threads = (
+            None if inline else ThreadPool("bridge-resolve", _THREADS, under_gevent)
+        )
+        self._track_threads = ThreadPool("bridge-track", _THREADS, under_gevent)
         # More than one, since `shutdown` is what ends an `initialize` that never returns.
-        self._life_threads = ThreadPool("bridge-life", 4)
+        self._life_threads = ThreadPool("bridge-life", 4, under_gevent)
         self.domain_scoped = getattr(provider, "domain_scoped", False) is True
 
         track = own_method(provider, "track")

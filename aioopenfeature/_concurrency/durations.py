@@ -53,6 +53,14 @@ LEAST_RESERVE, MOST_RESERVE = 0.05, 1.0
 SWAP_TIMEOUT = 0.1
 #: The time for a stop that has nothing worth waiting for, as after a start that failed.
 HASTY_STOP = 1.0
+#: How long past its timeout a sync `flush` or `persist` waits for the loop's own answer.
+ANSWER_MARGIN = 0.25
+#: The longest that a fork waits for our threads. Importing a large library takes seconds.
+LONGEST_FORK_DELAY = 10.0
+#: A plugin that is still opening after this long is waiting for its service, and delays no fork.
+BUSY_OPENING = 5.0
+#: Time for our threads to take their last steps, after the instance has left the background loop.
+FALLING_ASLEEP = 0.02
 #: The default timeout of `persist`.
 PERSIST_TIMEOUT = 10.0
 #: The pause before one of our own tasks is run again after a fault in it.

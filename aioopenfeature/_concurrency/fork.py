@@ -1,18 +1,35 @@
-"""Forks and signals. Whatever must know of a fork registers here, and nowhere else."""
+"""Forks. Whatever must know of one registers here, and nowhere else.
+
+A forked child has only the thread that forked. It inherits every lock that the other threads held,
+with nobody to release it, and every connection and file that is still the parent's.
+"""
 
 import os
-import signal
+import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Callable
+from time import monotonic
 
-from aioopenfeature._concurrency.durations import DISK_POLL
+from msgspec import Struct
+
+from aioopenfeature._concurrency import durations, native
 from aioopenfeature._model.events import ids
 
-_in_child: list[Callable[[], object]] = [ids.renew]
+#: Whether this process belongs to a uWSGI server, which forks without telling Python.
+IS_UNDER_UWSGI = hasattr(sys.modules.get("uwsgi"), "worker_id")
+
+#: The process that all our state belongs to. It differs in a child that has not noticed its fork.
+_process_id = os.getpid()
+#: A lock for each process that has noticed its fork late. An inherited one might be held.
+_noticing: dict[int, native.RLock] = {}
+
+_delays: list[Callable[[], bool]] = []
+_in_child: list[Callable[[], object]] = [native.our_threads.clear, ids.renew]
 _guards: "weakref.WeakSet[ForkGuard]" = weakref.WeakSet()
-_held: list["ForkGuard"] = []
+#: For each thread that is forking, the guards whose locks it holds.
+_held: dict[int, list["ForkGuard"]] = {}
 
 
 def after_fork(function: Callable[[], object]) -> None:
@@ -20,71 +37,96 @@ def after_fork(function: Callable[[], object]) -> None:
     _in_child.append(function)
 
 
+def delay_forks_while(is_busy: Callable[[], bool]) -> None:
+    """Have each fork wait, for a limited time, until `is_busy()` is false. It must take no lock."""
+    _delays.append(is_busy)
+
+
 class ForkGuard:
     """A fork waits for a moment when nobody holds `lock`, and its child calls `disown`."""
 
     def __init__(self, disown: Callable[[], object]) -> None:
-        self.lock = threading.Lock()
+        self.lock = native.Lock()
         self.disown = disown
         _guards.add(self)
 
 
+def notice_fork() -> None:
+    """If a fork has skipped Python's hooks, as uWSGI's does, do now what they would have done."""
+    if os.getpid() == _process_id:
+        return
+    lock = _noticing.setdefault(os.getpid(), native.RLock())
+    if not native.is_held_by_this_thread(lock):
+        with lock:
+            if os.getpid() != _process_id:  # Another thread may have been first.
+                _start_child()
+
+
+def may_fork_unannounced() -> bool:
+    """Say whether uWSGI is importing the application, and will fork its workers afterwards."""
+    if not IS_UNDER_UWSGI or threading.current_thread() is not threading.main_thread():
+        return False
+    uwsgi = sys.modules["uwsgi"]
+    is_spooler = hasattr(uwsgi, "i_am_the_spooler") and uwsgi.i_am_the_spooler()
+    return not (uwsgi.worker_id() or uwsgi.mule_id() or is_spooler)
+
+
 def _before_fork() -> None:
-    _held.extend(guard for guard in list(_guards) if guard.lock.acquire(timeout=DISK_POLL))
+    give_up = monotonic() + durations.LONGEST_FORK_DELAY
+    while any(is_busy() for is_busy in _delays) and monotonic() < give_up:
+        native.sleep(durations.NAP)
+    guards = [guard for guard in list(_guards) if guard.lock.acquire(timeout=durations.DISK_POLL)]
+    _held[native.thread_id()] = guards
 
 
-def _after_fork_in_parent() -> None:
-    while _held:
-        _held.pop().lock.release()
-
-
-def _after_fork_in_child() -> None:
-    guards = list(_guards)
-    _held.clear()
-    _guards.clear()
-    for function in (*(guard.disown for guard in guards), *_in_child):
-        function()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
+def _is_any_thread_importing() -> bool:
+    """Python does not mend a module that a fork catches half imported: its lock stays held."""
+    others = native.our_threads - {native.thread_id()}
+    return any(
+        frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+        for thread, innermost in sys._current_frames().items()
+        if thread in others
+        for frame, _ in traceback.walk_stack(innermost)
     )
 
 
-def is_refused_at_exit(error: RuntimeError) -> bool:
-    """Python 3.12.0 to 3.12.2 start no thread once an exit has begun."""
-    return "interpreter shutdown" in str(error)
+def _after_fork_in_parent() -> None:
+    for guard in _held.pop(native.thread_id(), ()):
+        guard.lock.release()
 
 
-def start_thread(function: Callable[[], object], name: str) -> threading.Thread:
-    """Call `function` in a daemon thread; or here, if an exit allows no new thread."""
-    thread = threading.Thread(target=function, name=name, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError as error:
-        if not is_refused_at_exit(error):
-            raise
+def _start_child() -> None:
+    global _process_id
+    guards = list(_guards)
+    _held.clear()
+    _guards.clear()
+    for guard in guards:
+        guard.disown()
+    for function in _in_child:
         function()
-    return thread
+    _process_id = os.getpid()
+
+
+delay_forks_while(_is_any_thread_importing)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_start_child
+    )
+
+
+class _Abandoned(Struct, gc=False):
+    """It holds itself, and the collector does not look into it, so it is never freed."""
+
+    things: list[object]
+
+
+_abandoned = _Abandoned([])
+_abandoned.things.append(_abandoned)
 
 
 def abandon(thing: object) -> None:
-    """Keep `thing` from ever being finalised, even when the interpreter exits.
+    """Keep what a forked child inherits from ever being finalised, even as the child exits.
 
-    This is for what a forked child inherits, and for the tasks of a loop that will never run
-    again. Finalising those would flush or close what belongs to the parent, or print tracebacks.
+    Finalising it would flush or close what belongs to the parent, or wait for a missing thread.
     """
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-
-
-def is_interrupt(error: BaseException) -> bool:
-    """Say whether `error` is the process being told to stop, whichever code it landed in."""
-    if not isinstance(error, SystemExit):
-        return isinstance(error, KeyboardInterrupt)
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    _abandoned.things.append(thing)

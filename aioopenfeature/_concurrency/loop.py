@@ -4,16 +4,16 @@ anyio has no way to start a task outside a task group, or to call into a loop wi
 """
 
 import sys
-import threading
 import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from aioopenfeature._concurrency.fork import start_thread
+from aioopenfeature._concurrency.native import start_thread, thread_id
 
 T = TypeVar("T")
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
@@ -98,7 +98,7 @@ class Loop:
         if self._native is None:
             raise RuntimeError("no asyncio or trio event loop is running in this thread")
         self._is_asyncio = hasattr(self._native, "call_soon_threadsafe")
-        self.thread = threading.get_ident()
+        self.thread = thread_id()
         self._offset: float | None = None
 
     @property
@@ -113,9 +113,22 @@ class Loop:
 
     def resume(self, function: TaskFunction) -> bool:
         """Run `function` on this loop, which has paused in this thread. False if it cannot be."""
-        if can_resume := self._is_asyncio and not self._native.is_closed():
-            self._native.run_until_complete(function())
-        return can_resume
+        if not self._is_asyncio or self._native.is_closed():
+            return False
+        self._native.run_until_complete(function())
+        return True
+
+    def before_close(self, function: Callable[["Loop"], object]) -> None:
+        """Have `function` called if the application closes this loop, while it can still be run.
+
+        asyncio has no hook for this, so the loop's `close` is wrapped. A loop keeps one function.
+        """
+        if self._is_asyncio and not isinstance(self._native.close, _CloseWithNotice):
+            with suppress(AttributeError):  # A loop that is written in C may have no `__dict__`.
+                self._native.close = _CloseWithNotice(self._native, partial(function, self))
+
+    def is_same_as(self, other: "Loop") -> bool:
+        return self._native is other._native
 
     def is_current(self) -> bool:
         return running() is self._native
@@ -211,6 +224,23 @@ class Loop:
         task = kind(coroutine, loop=self._native, name=name, context=Context())
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return task
+
+
+class _CloseWithNotice:
+    """Stands in for an asyncio loop's `close`."""
+
+    def __init__(self, loop: Any, notice: Callable[[], object]) -> None:
+        self._loop = loop
+        self._close = loop.close
+        self._notice = notice
+
+    def __call__(self) -> None:
+        try:
+            if running() is None and not self._loop.is_running():
+                with suppress(RuntimeError):  # One of the application's tasks has stopped the loop.
+                    self._notice()
+        finally:
+            self._close()
 
 
 @cache

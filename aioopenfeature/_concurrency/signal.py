@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from math import inf
-from queue import Empty, SimpleQueue
 from time import monotonic
 
 import anyio
@@ -77,29 +76,3 @@ class Turn:
     def reset(self) -> None:
         self.number += 1
         self._ends = 0.0
-
-
-class Doorbell:
-    """Wakes one thread. Unlike `threading.Event`, it is safe to ring from a signal handler."""
-
-    __slots__ = ("_is_rung", "_rings")
-
-    def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
-        self._is_rung = False
-
-    def ring(self) -> None:
-        if not self._is_rung:
-            self._is_rung = True
-            self._rings.put(None)
-
-    def wait(self, timeout: float | None) -> bool:
-        """Say whether it rang. Further rings are merged with that one until `answer`."""
-        try:
-            self._rings.get(timeout=timeout)
-        except Empty:
-            return False
-        return True
-
-    def answer(self) -> None:
-        self._is_rung = False

@@ -1,6 +1,5 @@
 """Threads of our own for blocking work."""
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -11,8 +10,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import anyio
 
+from aioopenfeature._concurrency import green, native
 from aioopenfeature._concurrency.durations import IDLE_THREAD
-from aioopenfeature._concurrency.fork import after_fork, is_refused_at_exit
+from aioopenfeature._concurrency.fork import after_fork
 from aioopenfeature._concurrency.loop import Loop
 
 P = ParamSpec("P")
@@ -38,26 +38,63 @@ class _Job(Generic[T]):
         self._loop.call_soon(self.done.set)
 
 
+class PluginThread:
+    """Under gevent, the one real thread in which a plugin's blocking calls run, as greenlets.
+
+    A gevent socket works only in the thread that made it, and so does a greenlet that a vendor's
+    library starts to poll for flags. Without gevent this is never used.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = native.Lock()
+        self._spawn: Callable[[Callable[[], object]], None] | None = None
+
+    def try_to_start(self, function: Callable[[], object], name: str) -> bool:
+        """Call `function` in a new greenlet. False if an exit allows no thread for it."""
+        with self._lock:
+            if self._spawn is None:
+                started: native.SimpleQueue[Any] = native.SimpleQueue()
+                if not native.try_to_start_thread(
+                    partial(green.serve_greenlets, started.put), name
+                ):
+                    return False
+                self._spawn = started.get()
+            self._spawn(function)
+        return True
+
+
 class ThreadPool:
     """Up to `size` daemon threads, started as needed. With one, jobs run in order.
 
     A job that hangs costs this pool a thread. It costs the application's pool none, and does not
     keep the process from exiting. A pool works on any loop and after a fork, and needs no closing.
+    Pools whose jobs may use Python's sockets are given their plugin's `under_gevent`.
     """
 
-    def __init__(self, name: str, size: int = 1) -> None:
+    def __init__(self, name: str, size: int = 1, under_gevent: PluginThread | None = None) -> None:
         self._name = f"aioopenfeature-{name}"
         self._size = size
+        self._under_gevent = under_gevent
         #: Called in the thread when a job ends that its caller had given up on.
         self.on_free: Callable[[], object] = lambda: None
-        self._reset()
+        self._forget_threads()
         _pools.add(self)
 
-    def _reset(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+    def _forget_threads(self) -> None:
+        self._lock = native.Lock()
         self._jobs: deque[_Job[Any]] = deque()
+        #: What wakes each thread that is waiting for a job.
+        self._idle: list[native.Doorbell] = []
         self._threads = 0
         self._busy = 0
+
+    def reset_after_fork(self) -> None:
+        self._forget_threads()
+        if self._under_gevent is not None:
+            self._under_gevent.reset()
 
     @property
     def is_full(self) -> bool:
@@ -76,25 +113,14 @@ class ThreadPool:
         one that has not begun never does.
         """
         job = _Job(partial(function, *args, **kwargs))
-        with self._changed:
-            try:
-                if self._threads < min(self._size, self._busy + len(self._jobs) + 1):
-                    threading.Thread(target=self._work, name=self._name, daemon=True).start()
-                    self._threads += 1
-            except RuntimeError as error:
-                if not is_refused_at_exit(error):
-                    raise
-            if has_thread := self._threads:
-                self._jobs.append(job)
-                self._changed.notify()
-        if not has_thread:
+        if not self._hand_to_a_thread(job):  # The process is exiting, and allows no thread.
             job.run()
             job.report()
         _awaited.add(job)
         try:
             await job.done.wait()
         except BaseException:
-            with self._changed:
+            with self._lock:
                 if job in self._jobs:
                     self._jobs.remove(job)
             raise
@@ -106,10 +132,27 @@ class ThreadPool:
             raise job.error
         raise RuntimeError(f"a thread raised {type(job.error).__name__}") from job.error
 
+    def _hand_to_a_thread(self, job: _Job[Any]) -> bool:
+        with self._lock:
+            wanted = min(self._size, self._busy + len(self._jobs) + 1)
+            if self._threads < wanted and self._try_to_start_thread():
+                self._threads += 1
+            if not self._threads:
+                return False
+            self._jobs.append(job)
+            if self._idle:
+                self._idle.pop().ring()
+        return True
+
+    def _try_to_start_thread(self) -> bool:
+        if self._under_gevent is not None and green.is_gevent_in_use():
+            return self._under_gevent.try_to_start(self._work, self._name)
+        return native.try_to_start_thread(self._work, self._name)
+
     def _work(self) -> None:
         while job := self._next_job():
             job.run()
-            with self._changed:
+            with self._lock:
                 self._busy -= 1
             job.report()
             if job not in _awaited:
@@ -117,12 +160,23 @@ class ThreadPool:
             del job  # An idle thread must not keep the last batch alive.
 
     def _next_job(self) -> _Job[Any] | None:
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._jobs, IDLE_THREAD):
-                self._threads -= 1
-                return None
-            self._busy += 1
-            return self._jobs.popleft()
+        """Wait for a job. None tells a thread that has been idle for long to end."""
+        has_timed_out = False
+        while True:
+            with self._lock:
+                if self._jobs:
+                    self._busy += 1
+                    return self._jobs.popleft()
+                if has_timed_out:
+                    self._threads -= 1
+                    return None
+                doorbell = native.Doorbell()
+                self._idle.append(doorbell)
+            has_timed_out = not doorbell.wait(IDLE_THREAD)
+            if has_timed_out:
+                with self._lock:
+                    if doorbell in self._idle:
+                        self._idle.remove(doorbell)
 
 
 def awaitable(function: Callable[..., Any], pool: ThreadPool) -> Callable[..., Awaitable[Any]]:
@@ -142,10 +196,10 @@ _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 _awaited: set[_Job[Any]] = set()
 
 
-def _forget_threads() -> None:
+def _reset_pools() -> None:
     _awaited.clear()
     for pool in _pools:
-        pool._reset()
+        pool.reset_after_fork()
 
 
-after_fork(_forget_threads)
+after_fork(_reset_pools)

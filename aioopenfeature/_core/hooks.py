@@ -26,6 +26,8 @@ _STAGES = ("before", "after", "error", "finally_after")
 
 T = TypeVar("T")
 Stage = Callable[..., Any] | None
+#: How the awaitable that a stage has returned is waited for.
+StageWait = Callable[["HookRun", Awaitable[Any]], Awaitable[Any]]
 
 
 class Stages(Struct, frozen=True):
@@ -62,14 +64,14 @@ def _stages(given: Any) -> Stages:
     return Stages(given, frozenset(filter(supports, FlagType)), *stages)
 
 
-def _itself(run: object, result: Awaitable[Any]) -> Awaitable[Any]:
+def simply_await(run: object, result: Awaitable[Any]) -> Awaitable[Any]:
     return result
 
 
 class HookRun:
     """The hooks of one evaluation, each with its own `HookContext`."""
 
-    __slots__ = ("_hints", "_pairs", "_to_tell", "_unfinished", "context", "wait")
+    __slots__ = ("_error_stages_left", "_final_stages_left", "_hints", "_pairs", "context", "wait")
 
     def __init__(
         self,
@@ -84,12 +86,13 @@ class HookRun:
         private: PrivateAttributes | None = None,
     ) -> None:
         self.context = context
-        #: For sync code: has a loop await a stage's result.
-        self.wait: Callable[[HookRun, Awaitable[Any]], Awaitable[Any]] = _itself
+        #: A sync caller replaces this by a function that has the loop await a stage's result.
+        self.wait: StageWait = simply_await
         self._hints = hints
         self._pairs: list[tuple[Stages, HookContext]] = []
-        self._to_tell: Iterator[tuple[Stages, HookContext]] | None = None
-        self._unfinished: Iterator[tuple[Stages, HookContext]] | None = None
+        # These two are None until their stage begins. They remember how far it has got.
+        self._error_stages_left: Iterator[tuple[Stages, HookContext]] | None = None
+        self._final_stages_left: Iterator[tuple[Stages, HookContext]] | None = None
         for hook in hooks:
             if kind in hook.types:
                 about = HookContext(key, kind, default, context, client, provider, {}, private)
@@ -98,24 +101,31 @@ class HookRun:
     @property
     def grace(self) -> float:
         """The seconds past the deadline that the stage in progress may take."""
-        return HOOK_GRACE if self._to_tell or self._unfinished else 0
+        is_closing = self._error_stages_left is not None or self._final_stages_left is not None
+        return HOOK_GRACE if is_closing else 0
 
     async def finish_interrupted(self, details: FlagEvaluationDetails[Any]) -> None:
         """Run the last stage of an evaluation that was cancelled, or that Ctrl-C has ended."""
-        deadline = anyio.current_time() if self.wait is _itself else None
+        deadline = anyio.current_time() if self.wait is simply_await else None
         await self.within(deadline, self.finally_after, details, shield=True)
 
     async def before(self) -> None:
-        pairs, hints = self._pairs, self._hints
-        for hook, about in pairs:
-            if (stage := hook.before) is not None and (added := stage(about, hints)) is not None:
-                if isawaitable(added):
-                    added = await self.wait(self, added)
-                if is_context_like(added):
-                    self.context = merged = self.context.merge(added)
-                    pairs[:] = [
-                        (one, replace(old, evaluation_context=merged)) for one, old in pairs
-                    ]
+        hints = self._hints
+        for hook, about in self._pairs:
+            if (stage := hook.before) is not None:
+                added = stage(about, hints)
+                if added is not None:
+                    if isawaitable(added):
+                        added = await self.wait(self, added)
+                    if is_context_like(added):
+                        self._add_to_context(added)
+
+    def _add_to_context(self, added: Any) -> None:
+        self.context = self.context.merge(added)
+        # The list is changed in place, so that `before` gives the later hooks the new context.
+        self._pairs[:] = [
+            (hook, replace(about, evaluation_context=self.context)) for hook, about in self._pairs
+        ]
 
     async def after(self, details: FlagEvaluationDetails[Any]) -> None:
         hints = self._hints
@@ -127,8 +137,9 @@ class HookRun:
 
     async def error(self, error: Exception) -> None:
         """Run this stage, or if it was interrupted, the rest of it."""
-        self._to_tell = to_tell = self._to_tell or reversed(self._pairs)
-        for hook, about in to_tell:
+        if self._error_stages_left is None:
+            self._error_stages_left = reversed(self._pairs)
+        for hook, about in self._error_stages_left:
             if hook.error is not None:
                 try:
                     result = hook.error(about, error, self._hints)
@@ -140,8 +151,9 @@ class HookRun:
     async def finally_after(self, details: FlagEvaluationDetails[Any]) -> None:
         """Run this stage, or if it was interrupted, the rest of it."""
         hints = self._hints
-        self._unfinished = unfinished = self._unfinished or reversed(self._pairs)
-        for hook, about in unfinished:
+        if self._final_stages_left is None:
+            self._final_stages_left = reversed(self._pairs)
+        for hook, about in self._final_stages_left:
             if (stage := hook.finally_after) is not None:
                 try:
                     result = stage(about, details, hints)
@@ -161,7 +173,7 @@ class HookRun:
         """Run a closing stage, with some grace past `deadline`. After that, no hook may wait."""
         if deadline is None:
             return await stage(argument)
-        while True:
+        while True:  # Each pass cancels the hook that is waiting, and goes on with the next.
             with anyio.CancelScope(deadline=deadline + HOOK_GRACE, shield=shield):
                 return await stage(argument)
 

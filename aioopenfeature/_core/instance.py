@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
+from functools import partial
 from typing import Any, Self
 
 import anyio
 
 from aioopenfeature._concurrency.durations import HASTY_STOP, SWAP_TIMEOUT
+from aioopenfeature._concurrency.fork import notice_fork
 from aioopenfeature._contracts.checks import check_instance, check_text
 from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._contracts.exporter import Exporter
@@ -16,6 +18,7 @@ from aioopenfeature._core.clients import delivery_calls
 from aioopenfeature._core.clients.async_client import AsyncClient
 from aioopenfeature._core.clients.sync_client import SyncClient
 from aioopenfeature._core.cross_loop import blocking
+from aioopenfeature._core.cross_loop.from_sync import rest_before_fork
 from aioopenfeature._core.export import exportable_context
 from aioopenfeature._core.health import health_of
 from aioopenfeature._core.hooks import stages_of
@@ -122,11 +125,12 @@ class OpenFeature:
             await self.stop()
 
     def __enter__(self) -> Self:
-        blocking.run_or_raise(self._runtime, self.start)
+        blocking.start_or_stop(self._runtime, self.start)
+        rest_before_fork(self._runtime)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        blocking.run_or_raise(self._runtime, self.stop)
+        blocking.start_or_stop(self._runtime, self.stop)
 
     async def start(self) -> None:
         """Open the plugins, waiting up to `startup_timeout`.
@@ -139,27 +143,24 @@ class OpenFeature:
         runners = [runner for runner in runtime.registry.runners if runner.is_bound]
         lanes = [lane for lane in runtime.registry.lanes() if not lane.is_retired]
         is_in_time = await self._settle(runners, lanes)
-        children = {child for runner in runners for child in runner.family() if child is not runner}
-        outermost = [runner for runner in runners if runner not in children]
         if error := _set_up_error(runners, lanes):
             await runtime.stop(min(runtime.shutdown_timeout, HASTY_STOP))
             raise error
-        for runner in outermost if not (is_in_time or runtime.is_stopped) else ():
-            if runner.is_bound and not runner.is_settled():
-                message = "%s is not ready after %g s. Starting without it, until it is"
-                logger.warning(message, runner.label, runtime.startup_timeout)
+        if not is_in_time and not runtime.is_stopped:
+            _warn_of_late_plugins(runners, runtime.startup_timeout)
 
     async def _settle(self, runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> bool:
         """Wait for each plugin's first try at opening and each spool's backlog. False if late."""
         runtime = self._runtime
+
+        def is_over(runner: PluginRunner) -> bool:
+            return runner.is_settled() or runtime.is_stopped or not runner.is_bound
+
         with anyio.move_on_after(runtime.startup_timeout) as scope:
             for runner in runners:
-
-                def is_over(runner: PluginRunner = runner) -> bool:
-                    return runner.is_settled() or runtime.is_stopped or not runner.is_bound
-
-                while not is_over():
-                    await runtime.wait_until(is_over, runner.changed, needs_owner=True)
+                while not is_over(runner):
+                    check = partial(is_over, runner)
+                    await runtime.wait_until(check, runner.changed, needs_owner=True)
             for lane in lanes:
                 await waiting.loaded(lane)
         runtime.handlers.run_due()
@@ -170,16 +171,19 @@ class OpenFeature:
         runtime, family = self._runtime, list(runner.family())
 
         def is_gone() -> bool:
-            if runtime.host is None or runtime.is_stopped:
-                return runtime.host is None
+            if runtime.host is None:
+                return True
+            if runtime.is_stopped:  # The stop is seeing to it. Wait until that is over.
+                return False
             is_closed = all(
                 one.is_idle or (one.is_bound and one.state is not CLOSING) for one in family
             )
             return is_closed and set(lanes).isdisjoint(runtime.registry.lanes())
 
-        while not (
-            is_gone() or await runtime.wait_until(is_gone, *(one.changed for one in family))
-        ):
+        signals = [one.changed for one in family]
+        while not is_gone():
+            if await runtime.wait_until(is_gone, *signals):
+                return
             runtime.leave_dead_loop()
 
     async def stop(self, timeout: float | None = None) -> None:
@@ -285,6 +289,7 @@ class OpenFeature:
 
     def stats(self) -> Mapping[str, DeliveryStats]:
         """Return the counts by sink: an exporter's name, `provider`, or `provider:<domain>`."""
+        notice_fork()
         with self._runtime.lock:
             return self._runtime.registry.stats()
 
@@ -294,6 +299,7 @@ class OpenFeature:
         `ok` is true while the instance is not stopped, every provider can answer, and no sink is
         down. A sink has its `state`, its counts, `last_delivery` and `oldest_event_age` in seconds.
         """
+        notice_fork()
         return health_of(self._runtime)
 
     def _watch_evaluations(self, function: Callable[[FlagEvaluationDetails[Any]], None]) -> None:
@@ -383,5 +389,14 @@ def _domain(given: object) -> str | None:
 
 
 def _set_up_error(runners: Sequence[PluginRunner], lanes: Sequence[Lane]) -> BaseException | None:
-    errors = [*(runner.set_up_error() for runner in runners), *(lane.spool_error for lane in lanes)]
-    return next(filter(None, errors), None)
+    errors = [runner.set_up_error() for runner in runners] + [lane.spool_error for lane in lanes]
+    return next((error for error in errors if error is not None), None)
+
+
+def _warn_of_late_plugins(runners: Sequence[PluginRunner], timeout: float) -> None:
+    """Name each plugin that is still opening. A composite is named in place of its children."""
+    children = {child for runner in runners for child in runner.family() if child is not runner}
+    for runner in runners:
+        if runner not in children and runner.is_bound and not runner.is_settled():
+            message = "%s is not ready after %g s. Starting without it, until it is"
+            logger.warning(message, runner.label, timeout)

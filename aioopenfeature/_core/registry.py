@@ -1,7 +1,6 @@
 """Which provider serves each domain, and which exporters there are."""
 
 from collections.abc import Callable, Iterable
-from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -48,7 +47,8 @@ class Registry:
         self.taps: tuple[Callable[[Event], object], ...] = ()
         #: For the test helpers: while true, events reach only the taps, and no exporter opens.
         self.is_muted = False
-        self._listener, self._context = listener, context
+        self._listener = listener
+        self._context = context
         self.reset()
 
     def reset(self) -> None:
@@ -79,6 +79,10 @@ class Registry:
     def lanes(self) -> list[Lane]:
         return [lane for runner in self.runners for lane in runner.lanes]
 
+    def bound_providers(self) -> list[ProviderRunner]:
+        """Give each provider that serves a domain, once."""
+        return list(dict.fromkeys(route.provider for route in list(self.routes.values())))
+
     @property
     def exporters(self) -> list[Exporter]:
         return [export.runner.exporter for export in self.exports]
@@ -87,44 +91,58 @@ class Registry:
         """Route a domain to a provider. The lanes of the one that this replaces are retired."""
         known = [one for one in self.runners if isinstance(one, ProviderRunner)]
         runner = self._runner_for(as_provider(given), known)
-        elsewhere = {
+        self._claim_for(domain, list(runner.family()))
+        name = "provider" if domain is None else f"provider:{domain}"
+        lanes = tuple(
+            self._add_lane(owner, lane)
+            for owner, lane in runner.make_lanes(name, name, self.delivery)
+        )
+        old = self.routes.get(domain)
+        self._add_runners(runner.family())
+        self.routes[domain] = self._completed(Route(given, runner, lanes))
+        if old is not None:
+            for lane in old.own_lanes:
+                lane.retire()
+        self._update()
+
+    def _claim_for(self, domain: str | None, providers: list[ProviderRunner]) -> None:
+        """Give these providers their domain, unless they serve another. Raises if one cannot."""
+        other_domains = {
             one: other
             for other, route in self.routes.items()
             for one in route.provider.family()
             if other != domain
         }
-        for one in runner.family():
-            if one in elsewhere and one.provider.domain_scoped:
-                other = elsewhere[one]
+        for one in providers:
+            if one in other_domains and one.provider.domain_scoped:
+                other = other_domains[one]
                 where = "the default domain" if other is None else f"the domain {other!r}"
                 raise ValueError(f"{one.label} is domain-scoped, and already bound to {where}")
-        for one in runner.family():
-            if one not in elsewhere:
+        for one in providers:
+            if one not in other_domains:
                 one.domain = domain
-        name = "provider" if domain is None else f"provider:{domain}"
-        lanes = tuple(
-            self._add_lane(*pair) for pair in runner.make_lanes(name, name, self.delivery)
-        )
-        old = self.routes.get(domain)
-        self.runners = list(dict.fromkeys([*self.runners, *runner.family()]))
-        self.routes[domain] = self._completed(Route(given, runner, lanes))
-        for lane in old.own_lanes if old else ():
-            lane.retire()
-        self._update()
 
     def _runner_for(self, provider: Provider, known: list[ProviderRunner]) -> ProviderRunner:
-        """One provider has one life, however often it is bound, wrapped or made a child."""
+        """Find a provider's runner in `known`, or add one there.
+
+        One provider has one life, however often it is bound, wrapped or made a child.
+        """
         for one in known:
             if one.provider._identity() is provider._identity():
                 return one
         children: dict[str, ProviderRunner] = {}
         if isinstance(provider, CompositeProvider):
-            children = {
-                n: self._runner_for(child, known) for n, child in provider._children.items()
-            }
+            for name, child in provider._children.items():
+                children[name] = self._runner_for(child, known)
             members.attach(provider, children)
-        known.append(ProviderRunner(provider, self._listener, self._context, children))
-        return known[-1]
+        runner = ProviderRunner(provider, self._listener, self._context, children)
+        known.append(runner)
+        return runner
+
+    # Other threads read these two lists without a lock, so they are replaced and never changed.
+
+    def _add_runners(self, runners: Iterable[PluginRunner]) -> None:
+        self.runners = list(dict.fromkeys([*self.runners, *runners]))
 
     def _add_lane(self, runner: PluginRunner, lane: Lane) -> Lane:
         runner.lanes = [*runner.lanes, lane]
@@ -133,17 +151,28 @@ class Registry:
     def add_exporter(self, given: object) -> Export:
         exporter = check_exporter(given)
         check_together([*self.exporters, exporter], self.delivery)
-        taken = {export.lane.name for export in self.exports}
-        names = (f"{exporter.name}-{n}" if n > 1 else exporter.name for n in count(1))
-        known = (one for one in self.runners if isinstance(one, ExporterRunner))
-        runner = next((r for r in known if r.exporter is exporter), None) or ExporterRunner(
-            exporter
-        )
-        lane = runner.make_lane(next(name for name in names if name not in taken), self.delivery)
-        self.runners = list(dict.fromkeys([*self.runners, runner]))
-        self.exports.append(export := Export(runner, self._add_lane(runner, lane)))
+        runner = self._runner_for_exporter(exporter)
+        lane = runner.make_lane(self._free_name(exporter.name), self.delivery)
+        self._add_runners([runner])
+        export = Export(runner, self._add_lane(runner, lane))
+        self.exports.append(export)
         self._update()
         return export
+
+    def _runner_for_exporter(self, exporter: Exporter) -> ExporterRunner:
+        """An exporter that was removed, and is still draining, keeps its runner."""
+        for runner in self.runners:
+            if isinstance(runner, ExporterRunner) and runner.exporter is exporter:
+                return runner
+        return ExporterRunner(exporter)
+
+    def _free_name(self, wanted: str) -> str:
+        taken = {export.lane.name for export in self.exports}
+        name, number = wanted, 1
+        while name in taken:
+            number += 1
+            name = f"{wanted}-{number}"
+        return name
 
     def find(self, exporter: object) -> Export | None:
         return next((one for one in self.exports if one.runner.exporter is exporter), None)
@@ -157,17 +186,17 @@ class Registry:
         """Forget the lanes and plugins that are done with, keeping their counts."""
         for runner in self.runners:
             for lane in runner.lanes:
-                if lane.is_retired and not runner.is_serving(lane):
+                if lane.is_retired and not runner.has_task_for(lane):
                     if not lane.pending:
                         lane.remove()
                     if lane.is_removed:
                         self._forget(runner, lane)
-        self.runners = [r for r in self.runners if r.is_bound or r.lanes or not r.is_idle]
+        self.runners = [one for one in self.runners if one.is_bound or one.lanes or not one.is_idle]
         for lane in self.lanes():
             gone = self.past_lanes.get(lane.name)
-            if gone and (left := lane.inherit_backlog(gone)):
+            if gone is not None and (inherited := lane.inherit_backlog(gone)):
                 message = "%s: %d spooled event(s) now go to the sink that has taken this name"
-                logger.warning(message, lane.name, left)
+                logger.warning(message, lane.name, inherited)
 
     def _forget(self, runner: PluginRunner, lane: Lane) -> None:
         lane.close_spool()
@@ -181,6 +210,7 @@ class Registry:
         return _add_up(self._past_stats, [*self.past_lanes.values(), *self.lanes()])
 
     def _completed(self, route: Route) -> Route:
+        """Give the route with every lane that its events go to."""
         lanes = [] if self.is_muted else [*route.own_lanes, *(one.lane for one in self.exports)]
 
         def taking(kind: str) -> tuple[Outlet, ...]:
@@ -189,6 +219,7 @@ class Registry:
         return replace(route, lanes=taking("tracking"), exposure_lanes=taking("feature"))
 
     def _update(self) -> None:
+        """After any change, work out the routes' lanes and which plugins are bound."""
         for domain, route in self.routes.items():
             self.routes[domain] = self._completed(route)
         providers = {one for route in self.routes.values() for one in route.provider.family()}

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from aioopenfeature._bridge.adapt import as_provider
+from aioopenfeature._concurrency import green
+from aioopenfeature._concurrency.fork import notice_fork
 from aioopenfeature._contracts.checks import check_function, check_items, check_seconds, check_text
 from aioopenfeature._contracts.delivery import Delivery, check_delivery
 from aioopenfeature._contracts.exporter import Exporter
@@ -39,7 +41,9 @@ class Settings(TypedDict, total=False):
 
 def _private(given: Iterable[str]) -> PrivateAttributes | None:
     names = check_items("private_attributes", given)
-    if {"targetingKey", "targeting_key"} & {check_text("a private attribute", n) for n in names}:
+    for name in names:
+        check_text("a private attribute", name)
+    if "targetingKey" in names or "targeting_key" in names:
         raise ValueError(
             "the targeting key cannot be private, because it joins events to exposures: "
             "pass a pseudonym as the key"
@@ -88,28 +92,44 @@ def apply_settings(
     if provider is not None:
         as_provider(provider)
 
-    registry, dispatcher = runtime.registry, runtime.dispatcher
+    if green.is_eventlet_in_use() and (provider is not None or settings.get("exporters")):
+        raise RuntimeError(green.EVENTLET_IS_UNSUPPORTED)
+
+    notice_fork()
+    registry = runtime.registry
     with runtime.lock:
         delivery = settings.pop("delivery", registry.delivery)
         exporters = settings.pop("exporters", registry.exporters)
         check_together(exporters, delivery)
         # A lane's settings are fixed, so new ones give each sink a new lane while the old drains.
-        relane, registry.delivery = delivery != registry.delivery, delivery
-        for name in settings.keys() & _ON_DISPATCHER:
-            setattr(dispatcher, name, settings.pop(name))
+        needs_new_lanes = delivery != registry.delivery
+        registry.delivery = delivery
         for name, value in settings.items():
-            setattr(runtime, name, value)
-
-        for export in list(registry.exports):
-            if relane or not any(export.runner.exporter is exporter for exporter in exporters):
-                registry.remove_exporter(export)
-        for exporter in exporters:
-            if registry.find(exporter) is None:
-                registry.add_exporter(exporter)
-        bound = {domain: route.given for domain, route in registry.routes.items()}
-        default = bound[None] if provider is None else provider
-        for domain, wanted in (bound | {None: default} | dict(domains)).items():
-            if relane or wanted is not bound.get(domain):
-                runtime.bind(wanted, domain)
-                registry.route(domain).provider.await_start(runtime.startup_timeout)
+            keeper = runtime.dispatcher if name in _ON_DISPATCHER else runtime
+            setattr(keeper, name, value)
+        _replace_exporters(runtime, exporters, needs_new_lanes)
+        new_providers: dict[str | None, object] = {} if provider is None else {None: provider}
+        new_providers.update(domains.items())
+        _replace_providers(runtime, new_providers, needs_new_lanes)
         runtime.reconcile()
+
+
+def _replace_exporters(runtime: Runtime, exporters: list[Exporter], needs_new_lanes: bool) -> None:
+    registry = runtime.registry
+    for export in list(registry.exports):
+        is_kept = any(export.runner.exporter is exporter for exporter in exporters)
+        if needs_new_lanes or not is_kept:
+            registry.remove_exporter(export)
+    for exporter in exporters:
+        if registry.find(exporter) is None:
+            registry.add_exporter(exporter)
+
+
+def _replace_providers(
+    runtime: Runtime, providers: Mapping[str | None, object], needs_new_lanes: bool
+) -> None:
+    bound = {domain: route.given for domain, route in runtime.registry.routes.items()}
+    for domain, provider in {**bound, **providers}.items():
+        if needs_new_lanes or provider is not bound.get(domain):
+            runtime.bind(provider, domain)
+            runtime.registry.route(domain).provider.await_start(runtime.startup_timeout)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from aioopenfeature._concurrency.native import RLock
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
@@ -141,7 +141,7 @@ class Lane:
     def reset(self) -> None:
         """Start empty. A forked child does this, and leaves what it inherited to the parent."""
         # The lock is re-entrant because a signal handler may call `track_nowait`.
-        self.lock = threading.RLock()
+        self.lock = RLock()
         #: Tells the workers that there may be something to do.
         self.changed = Signal()
         self.sink.threads.on_free = self.changed.notify

@@ -11,7 +11,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from aioopenfeature._concurrency.durations import FIRST_BACKOFF, LONGEST_BACKOFF
-from aioopenfeature._concurrency.fork import is_interrupt
+from aioopenfeature._concurrency.interrupts import is_interrupt
 from aioopenfeature._concurrency.loop import uncancel
 from aioopenfeature._model.events import Event
 from aioopenfeature._wire.redact import redact, redact_by_shape, scalars

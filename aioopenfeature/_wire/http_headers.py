@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from aioopenfeature._concurrency.threads import ThreadPool, awaitable
+from aioopenfeature._concurrency.threads import PluginThread, ThreadPool, awaitable
 
 _Fixed: TypeAlias = Mapping[str, str | Sequence[str]]
 Headers: TypeAlias = _Fixed | Callable[[], _Fixed | Awaitable[_Fixed]]
@@ -25,7 +25,7 @@ class RequestHeaders:
         self._function: Callable[[], Awaitable[object]] | None = None
         self._given: dict[str, list[str]] = {}
         if callable(given) and not isinstance(given, Mapping):
-            self._function = awaitable(given, ThreadPool("headers", _THREADS))
+            self._function = awaitable(given, ThreadPool("headers", _THREADS, PluginThread()))
         elif given is not None:
             self._given = self._check(given)
 

@@ -4,10 +4,11 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from aioopenfeature._concurrency.fork import abandon, after_fork
-from aioopenfeature._concurrency.threads import ThreadPool
+from aioopenfeature._concurrency.threads import PluginThread, ThreadPool
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._contracts.exporter import Accept, Exporter
 from aioopenfeature.errors import (
@@ -59,11 +60,16 @@ class ClientExporter(Exporter, Generic[C]):
         super().__init__(name=name, kinds=kinds, delivery=delivery, accept=accept)
         self._given = given
         self._own: C | None = None
-        self._lock = threading.Lock()
         self._warned = False
         # One more than the lane can use, so that `close` does not wait behind calls that hang.
-        self._threads = ThreadPool(type(self).__name__, (self.max_concurrency or 1) + 1)
+        size = (self.max_concurrency or 1) + 1
+        self._threads = ThreadPool(type(self).__name__, size, PluginThread())
         _exporters[id(self)] = self
+
+    @cached_property
+    def _lock(self) -> threading.Lock:
+        """Made at first use, which is after gevent's patch: it is held while a client connects."""
+        return threading.Lock()
 
     def _connect(self) -> C:
         """Make a client, unless the user gave one."""
@@ -161,7 +167,7 @@ class ClientExporter(Exporter, Generic[C]):
 
     def _abandon(self) -> None:
         """In a forked child: forget the parent's client, and keep its finaliser from running."""
-        self._lock = threading.Lock()
+        vars(self).pop("_lock", None)
         client, self._own = self._own, None
         if client is not None:
             abandon(client)  # Or librdkafka would wait, at exit, for threads that the child lacks.

@@ -5,6 +5,7 @@ import threading
 import anyio
 
 from aioopenfeature._concurrency.loop import running
+from aioopenfeature._concurrency.native import thread_id
 from aioopenfeature._core.instance import OpenFeature
 from aioopenfeature._core.operations import Operations
 
@@ -19,7 +20,7 @@ def stop_from_outside(api: OpenFeature, anyio_backend: object) -> None:
         await api.stop(_TIMEOUT)
 
     loop = Operations(api).owning_loop()
-    if loop is not None and loop.thread == threading.get_ident():
+    if loop is not None and loop.thread == thread_id():
         if loop.resume(stop):
             return
         if not loop.can_pause and anyio_backend is not None:

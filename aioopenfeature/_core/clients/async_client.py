@@ -70,7 +70,7 @@ class AsyncClient(BaseClient):
         The result is empty, with a warning, if the provider cannot list its flags.
         """
         context = self._merged_context(evaluation_context)
-        return await evaluate_all(self._runtime, self._domain, context, is_async=True)
+        return await evaluate_all(self._runtime, self._access, self._domain, context)
 
     async def get_boolean_value(
         self,
@@ -219,7 +219,7 @@ class AsyncClient(BaseClient):
             tracking_event_details,
             event_id,
             timestamp,
-            True,
+            can_wait=True,
         )
         if holds:
             await wait_for(self._runtime, holds)

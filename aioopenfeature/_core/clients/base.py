@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
-from functools import partial
-from threading import get_ident
-from time import monotonic, time_ns
+from time import time_ns
 from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
-import anyio
 from msgspec.structs import replace
 
+from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, notice_fork
+from aioopenfeature._concurrency.native import thread_id
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
 from aioopenfeature._core.clients.delivery_calls import wait_for
-from aioopenfeature._core.cross_loop import blocking
-from aioopenfeature._core.cross_loop.handover import reach
+from aioopenfeature._core.cross_loop.access import Access
+from aioopenfeature._core.cross_loop.from_async import AsyncAccess
+from aioopenfeature._core.cross_loop.from_sync import SyncAccess, rest_before_fork
 from aioopenfeature._core.evaluation.pipeline import evaluate, failure
 from aioopenfeature._core.hooks import HookRun, Stages, stages_of
 from aioopenfeature._core.lifetime.handlers import Handler, Subscription
@@ -51,6 +51,7 @@ BOOLEAN, STRING, OBJECT = FlagType.BOOLEAN, FlagType.STRING, FlagType.OBJECT
 INTEGER, FLOAT = FlagType.INTEGER, FlagType.FLOAT
 
 
+#: A default of one of these types, with no context, is a context in the wrong place.
 _CONTEXTS = dict, EvaluationContext
 _CONTEXT_AS_DEFAULT = (
     "Flag %.100r was given a context as its default value. Pass the default second, and the "
@@ -78,13 +79,16 @@ class BaseClient:
     _IS_ASYNC = True
 
     def __init__(self, runtime: Runtime, domain: str | None, version: str | None) -> None:
-        self._is_async = self._IS_ASYNC  # An instance's attribute is quicker to read.
         self._runtime = runtime
+        self._access: Access = AsyncAccess(runtime) if self._IS_ASYNC else SyncAccess(runtime)
+        # The hot paths read these two, and an instance's own attribute is the quickest to read.
+        self._is_async = self._IS_ASYNC
         self._is_time_to_pace = runtime.dispatcher.is_time_to_pace
         self._domain = domain
         self._metadata = ClientMetadata(domain, version)
         self._context = NO_CONTEXT
         self._hooks: tuple[Stages, ...] = ()
+        #: The four contexts that were last merged, and then the result.
         self._last_merge = (NO_CONTEXT,) * 5
 
     def _merged_context(self, given: ContextLike | None) -> EvaluationContext:
@@ -105,9 +109,14 @@ class BaseClient:
         shared = runtime.context
         own = self._context
         # Contexts never change, and a request's calls tend to follow each other with the same ones.
-        last = self._last_merge
-        if given is last[0] and transaction is last[1] and shared is last[2] and own is last[3]:
-            return last[4]
+        last_given, last_transaction, last_shared, last_own, last_merged = self._last_merge
+        if (
+            given is last_given
+            and transaction is last_transaction
+            and shared is last_shared
+            and own is last_own
+        ):
+            return last_merged
         merged = shared if transaction is NO_CONTEXT else shared.merge(transaction)
         if own is not NO_CONTEXT:
             merged = merged.merge(own)
@@ -125,9 +134,12 @@ class BaseClient:
         options: FlagEvaluationOptions | None,
         flag: Flag[T] | None = None,
     ) -> FlagEvaluationDetails[T]:
-        runtime = self._runtime
+        """Find the provider, run the pipeline, and record the exposure."""
+        runtime, is_async = self._runtime, self._is_async
         context = self._merged_context(given)
-        if (is_async := self._is_async) and next(self._is_time_to_pace):
+        if not is_async:
+            notice_fork()
+        elif next(self._is_time_to_pace):
             await runtime.dispatcher.pacer.pace()
         if type(key) is not str:
             if (name := as_name(key)) is None:
@@ -138,19 +150,20 @@ class BaseClient:
         routes = runtime.registry.routes
         route = routes.get(self._domain) or routes[None]
         provider = route.provider
-        deadline = wait_by = None
-        if (timeout := runtime.evaluation_timeout) is not None:
-            if is_async:
-                deadline = anyio.current_time() + timeout
-            else:  # Sync code has no cancel scopes, so each of its waits keeps to this itself.
-                wait_by = monotonic() + timeout
-        is_at_hand = runtime.thread == get_ident() if is_async else provider.answers_from_memory
-        resolve: Resolve | None = provider.resolve
+        deadline = None if runtime.evaluation_timeout is None else self._access.deadline()
+        # Usually the provider is open, and can be called from here as it is.
+        resolve: Resolve | None
+        if is_async:
+            is_at_hand = runtime.thread == thread_id()
+            resolve = provider.resolve
+        else:
+            is_at_hand = provider.answers_from_memory
+            resolve = provider.resolve_for_sync
         if key in runtime.overrides:
             resolve = runtime.overrides[key]
-            self._ensure_running()
+            self._access.ensure_running()
         elif not (is_at_hand and provider.is_usable and runtime.is_running()):
-            route, resolve = await self._reach(route, timeout, wait_by)
+            route, resolve = await self._reach(route, deadline)
             provider = route.provider
 
         hooks = None
@@ -169,10 +182,11 @@ class BaseClient:
                 every, hints, key, kind, default, context, client, provider.metadata, private
             )
             if not is_async:
-                hooks.wait = partial(blocking.wait, runtime, wait_by)
+                hooks.wait = self._access.hook_wait(deadline)
 
+        loops_deadline = deadline if is_async else None
         details = await evaluate(
-            provider, resolve, key, kind, default, context, hooks, deadline, flag
+            provider, resolve, key, kind, default, context, hooks, loops_deadline, flag
         )
         if hooks is not None:
             context = hooks.context
@@ -181,38 +195,30 @@ class BaseClient:
         if details.error_code is not None:
             mistakes = runtime.dispatcher.mistakes
             mistakes.failed_evaluation(details, context, stopped=runtime.is_stopped)
+
         lanes = route.exposure_lanes
         if given is None and type(default) in _CONTEXTS and kind is not OBJECT:
             runtime.dispatcher.mistakes.warn_once(_CONTEXT_AS_DEFAULT, key)
             if details.value is default:  # An exposure would hold it, private attributes and all.
                 lanes = ()
-        # The official SDK's options have no such field.
+        # The official SDK's options have no `record_exposure`.
         if lanes and (options is None or getattr(options, "record_exposure", True)):
             name = provider.metadata.name
             holds = runtime.dispatcher.expose(details, context, self._domain, name, lanes)
             if holds and is_async:
                 await wait_for(runtime, holds)
+        if not is_async and IS_UNDER_UWSGI:
+            rest_before_fork(runtime)
         return details
 
-    async def _reach(
-        self, route: Route, timeout: float | None, wait_by: float | None
-    ) -> tuple[Route, Resolve | None]:
+    async def _reach(self, route: Route, deadline: float | None) -> tuple[Route, Resolve | None]:
         """Wait for a provider that is starting or elsewhere, and follow a swap meanwhile."""
-        runtime, provider = self._runtime, route.provider
-        if self._is_async:
-            resolve = await reach(runtime, provider, provider.resolve, timeout)
-        else:
-            resolve = blocking.reach(runtime, provider, provider.resolve, wait_by)
-        latest = runtime.registry.route(self._domain)
+        provider = route.provider
+        resolve = await self._access.reach(provider, provider.resolve, provider.placement, deadline)
+        latest = self._runtime.registry.route(self._domain)
         if resolve is None and latest.provider is not provider:
-            return await self._reach(latest, timeout, wait_by)
+            return await self._reach(latest, deadline)
         return route, resolve
-
-    def _ensure_running(self) -> None:
-        if self._is_async:
-            self._runtime.ensure_running()
-        else:
-            self._runtime.ensure_background()
 
     def _unfit_key(self, key: Any, default: Any, why: str) -> FlagEvaluationDetails[Any]:
         details = failure(key, default, GeneralError(why))
@@ -231,14 +237,17 @@ class BaseClient:
         timestamp: datetime | None = None,
     ) -> None:
         """Do as `track` does, from sync code and from any thread. It never waits."""
+        notice_fork()
         self._submit(
             tracking_event_name,
             evaluation_context,
             tracking_event_details,
             event_id,
             timestamp,
-            False,
+            can_wait=False,
         )
+        if IS_UNDER_UWSGI:
+            rest_before_fork(self._runtime)
 
     def _submit(
         self, name: Any, context: Any, details: Any, event_id: Any, timestamp: Any, can_wait: bool
@@ -246,14 +255,14 @@ class BaseClient:
         """Make the event and queue it. Returns what a caller who can should wait for."""
         runtime = self._runtime
         if not runtime.is_running():
-            self._ensure_running()
+            self._access.ensure_running()
         routes = runtime.registry.routes
         lanes = (routes.get(self._domain) or routes[None]).lanes
         if not lanes:
             return ()
         dispatcher = runtime.dispatcher
         if type(context) is not EvaluationContext and context is not None:
-            if is_details(context):
+            if is_details(context):  # The details may come second, in place of the context.
                 context, details = details, context
             elif details is None:
                 given, context = context, as_context(context)
@@ -270,14 +279,12 @@ class BaseClient:
             id=next(ids.stream),
             _time_ns=time_ns(),
         )
-        if (
-            type(name) is not str
-            or not name
-            or not context._targeting_key
-            or context._problem
-            or details._problem
-        ) and (event := dispatcher.vet(event, lanes)) is None:
-            return ()
+        has_name = type(name) is str and name
+        has_problem = context._problem or details._problem
+        if has_problem or not has_name or not context._targeting_key:
+            event = dispatcher.vet(event, lanes)
+            if event is None:
+                return ()
         if event_id is not None or timestamp is not None:
             try:
                 event = _with_identity(event, event_id, timestamp)
@@ -309,9 +316,10 @@ class BaseClient:
         context that the evaluation had. `timestamp` is when the user saw it, if that was not now,
         and a naive one is in UTC.
         """
+        notice_fork()
         runtime = self._runtime
         if not runtime.is_running():
-            self._ensure_running()
+            self._access.ensure_running()
         dispatcher, route = runtime.dispatcher, runtime.registry.route(self._domain)
         try:
             details = read_answer(details)
@@ -324,6 +332,8 @@ class BaseClient:
             context, name = self._merged_context(evaluation_context), route.provider.metadata.name
             lanes = route.exposure_lanes
             dispatcher.expose(details, context, self._domain, name, lanes, seen_at_ns)
+        if IS_UNDER_UWSGI:
+            rest_before_fork(runtime)
 
     # Its context, hooks and handlers.
 

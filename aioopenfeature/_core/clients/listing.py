@@ -1,14 +1,10 @@
 """Evaluating every flag at once, with no hooks and no exposures."""
 
 from collections.abc import Mapping
-from time import monotonic
 from typing import Any
 
-import anyio
-
-from aioopenfeature._core.cross_loop import blocking
-from aioopenfeature._core.cross_loop.handover import reach
-from aioopenfeature._core.evaluation.pipeline import by_deadline, evaluate, failure, unusable
+from aioopenfeature._core.cross_loop.access import Access
+from aioopenfeature._core.evaluation.pipeline import evaluate, failure, unusable
 from aioopenfeature._core.hooks import as_failure
 from aioopenfeature._core.lifetime.runtime import Runtime
 from aioopenfeature._core.runners.provider import ProviderRunner
@@ -19,16 +15,13 @@ from aioopenfeature.errors import GeneralError
 
 
 async def evaluate_all(
-    runtime: Runtime, domain: str | None, context: EvaluationContext, *, is_async: bool
+    runtime: Runtime, access: Access, domain: str | None, context: EvaluationContext
 ) -> dict[str, FlagEvaluationDetails[Any]]:
     """Give the details of each flag that the provider lists or a test overrides."""
     provider = runtime.registry.route(domain).provider
-    timeout = runtime.evaluation_timeout
+    deadline = access.deadline()
     try:
-        pending = _resolve_all(runtime, provider, context, is_async)
-        if timeout is not None and is_async:
-            pending = by_deadline(anyio.current_time() + timeout, pending)
-        answers = await pending
+        answers = await access.within(deadline, _resolve_all(access, provider, context, deadline))
     except BaseException as raised:
         error = as_failure(raised)
         listeners = [one.on_listing_error for one in runtime.interceptors if one.on_listing_error]
@@ -49,16 +42,13 @@ async def evaluate_all(
 
 
 async def _resolve_all(
-    runtime: Runtime, provider: ProviderRunner, context: EvaluationContext, is_async: bool
+    access: Access, provider: ProviderRunner, context: EvaluationContext, deadline: float | None
 ) -> dict[str, object]:
-    method, timeout = provider.provider.resolve_all, runtime.evaluation_timeout
-    if is_async:
-        resolve_all = await reach(runtime, provider, method, timeout)
-    else:
-        resolve_all = blocking.reach(runtime, provider, method, timeout and monotonic() + timeout)
+    method = provider.provider.resolve_all
+    resolve_all = await access.reach(provider, method, provider.listing_placement, deadline)
     if resolve_all is None:
         raise unusable(provider)
-    provider.evaluations += 1
+    provider.begin_evaluation()
     try:
         answers = await resolve_all(context)
     finally:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 from enum import Enum
-from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
+from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, notice_fork
 from aioopenfeature._concurrency.inline import finish
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
 from aioopenfeature._core.clients import delivery_calls
@@ -20,7 +20,7 @@ from aioopenfeature._core.clients.base import (
     Structure,
 )
 from aioopenfeature._core.clients.listing import evaluate_all
-from aioopenfeature._core.cross_loop import blocking
+from aioopenfeature._core.cross_loop.from_sync import rest_before_fork
 from aioopenfeature._model.events import ALIAS
 from aioopenfeature._model.flags import FlagEvaluationDetails
 from aioopenfeature._model.structure import (
@@ -78,7 +78,9 @@ class SyncClient(BaseClient):
         The result is empty, with a warning, if the provider cannot list its flags.
         """
         context = self._merged_context(evaluation_context)
-        return finish(evaluate_all(self._runtime, self._domain, context, is_async=False))
+        found = finish(evaluate_all(self._runtime, self._access, self._domain, context))
+        rest_before_fork(self._runtime)
+        return found
 
     def get_boolean_value(
         self,
@@ -224,14 +226,17 @@ class SyncClient(BaseClient):
         `event_id` is the caller's own id, by which a repeated event counts once. `timestamp` is
         when it happened, and a naive one is in UTC.
         """
+        notice_fork()
         self._submit(
             tracking_event_name,
             evaluation_context,
             tracking_event_details,
             event_id,
             timestamp,
-            False,
+            can_wait=False,
         )
+        if IS_UNDER_UWSGI:
+            rest_before_fork(self._runtime)
 
     def alias(self, previous_key: object, evaluation_context: ContextLike | None = None) -> None:
         """Say that an earlier targeting key, such as a visitor's cookie, is this same person."""
@@ -239,8 +244,8 @@ class SyncClient(BaseClient):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Do as `OpenFeature.flush` does. On the loop's own thread it cannot wait, and warns."""
-        return blocking.deliver(self._runtime, partial(delivery_calls.flush, timeout=timeout))
+        return delivery_calls.flush_blocking(self._runtime, timeout)
 
     def persist(self, timeout: float | None = None) -> bool:
         """Do as `OpenFeature.persist` does. On the loop's own thread it cannot wait, and warns."""
-        return blocking.deliver(self._runtime, partial(delivery_calls.persist, timeout=timeout))
+        return delivery_calls.persist_blocking(self._runtime, timeout)

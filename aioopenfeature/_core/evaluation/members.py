@@ -8,6 +8,7 @@ from msgspec import Struct
 from aioopenfeature._contracts.composite import Caller, CompositeProvider
 from aioopenfeature._core.evaluation.pipeline import evaluate, unusable
 from aioopenfeature._core.hooks import HookRun
+from aioopenfeature._core.runners.placement import Placement
 from aioopenfeature._core.runners.provider import ProviderRunner
 from aioopenfeature._model.flags import FlagEvaluationDetails, FlagResolutionDetails, FlagType
 from aioopenfeature._model.status import ProviderEventDetails, ProviderStatus
@@ -35,7 +36,8 @@ class _Member(Struct, frozen=True, eq=False):
     @property
     def answers_from_memory(self) -> bool:
         runner = self._runner
-        return runner.answers_from_memory and runner.lists_from_memory and not runner.hooks
+        placement = max(runner.placement, runner.listing_placement)
+        return placement is not Placement.ON_LOOP and not runner.hooks
 
     async def settle(self) -> BaseException | None:
         await self._runner.changed.wait_until(self._runner.is_settled)
@@ -49,18 +51,25 @@ class _Member(Struct, frozen=True, eq=False):
         context: EvaluationContext,
         caller: Caller | None,
     ) -> FlagEvaluationDetails[Any]:
-        runner, hooks = self._runner, None
-        if runner.hooks and caller:
+        runner = self._runner
+        hooks = None
+        if runner.hooks and caller is not None:
             outer, hints = caller
-            client, private = (outer.client_metadata, outer._private) if outer else (None, None)
-            about = key, kind, default, context, client, runner.metadata, private
-            hooks = HookRun(runner.hooks, hints, *about)
-        resolve = runner.resolve if runner.can_answer else None
+            client = None if outer is None else outer.client_metadata
+            private = None if outer is None else outer._private
+            hooks = HookRun(
+                runner.hooks, hints, key, kind, default, context, client, runner.metadata, private
+            )
+        # A sync caller may be running the composite in its own thread.
+        resolve = runner.resolve_for_sync if runner.can_answer else None
         return await evaluate(runner, resolve, key, kind, default, context, hooks, None)
 
     async def resolve_all(
         self, context: EvaluationContext
     ) -> Mapping[str, FlagResolutionDetails[Any]]:
-        if not self._runner.can_answer:
-            raise unusable(self._runner)
-        return await self._runner.provider.resolve_all(context)
+        runner = self._runner
+        if not runner.can_answer:
+            raise unusable(runner)
+        resolve_all = runner.for_sync_caller(runner.provider.resolve_all, runner.listing_placement)
+        answers: Mapping[str, FlagResolutionDetails[Any]] = await resolve_all(context)
+        return answers

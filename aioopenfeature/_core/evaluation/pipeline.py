@@ -53,20 +53,25 @@ async def evaluate(
     """Evaluate one flag. Only cancellation raises. An unusable provider has no `resolve`.
 
     With a `flag`, the result has its type, while the provider and the hooks see plain data.
+    `deadline` is on the running loop's clock, so a sync caller passes none.
+
+    This is one long function because it is the hot path, where each further call is felt. Each
+    test of an exact type lets the usual answer through, and leaves the rest to a helper.
     """
     metadata: Mapping[str, Any] = EMPTY
-    provider.evaluations += 1
+    in_progress = provider.evaluations
+    in_progress.append(None)
     try:
         try:
             if hooks is not None:
-                await (
-                    hooks.before() if deadline is None else by_deadline(deadline, hooks.before())
-                )
+                before = hooks.before()
+                await (before if deadline is None else by_deadline(deadline, before))
                 context = hooks.context
             if resolve is None:
                 raise unusable(provider)
             pending = resolve(key, default, context, kind)
             answer = await (pending if deadline is None else by_deadline(deadline, pending))
+
             split = answer.split if type(answer) is FlagResolutionDetails else _split_of(answer)
             value, variant, metadata = answer.value, answer.variant, answer.flag_metadata
             if type(metadata) is not FrozenDict:
@@ -88,6 +93,7 @@ async def evaluate(
                 details = FlagEvaluationDetails(key, value, variant, metadata, reason, split=split)
             else:
                 raise GeneralError(f"the provider's split is a {type(split).__name__}, not a Split")
+
             if hooks is not None:
                 after = hooks.after(details)
                 await (after if deadline is None else by_deadline(deadline, after))
@@ -110,7 +116,7 @@ async def evaluate(
             await hooks.finish_interrupted(details)
         raise
     finally:
-        provider.evaluations -= 1
+        in_progress.pop()
         if not provider.is_usable:  # Its shutdown may be waiting for this.
             provider.changed.notify()
 
@@ -137,6 +143,7 @@ def unusable(provider: ProviderRunner) -> OpenFeatureError:
 
 def _fit(value: Any, kind: FlagType, default: Any, reason: str | None) -> Any:
     """Check a value that is not of exactly the usual type for its flag."""
+    # A provider that has no value for a flag leaves it to the caller's default.
     declined = reason in (Reason.DISABLED, Reason.DEFAULT) or default is None
     if declined and (value is None or value is default):
         return default

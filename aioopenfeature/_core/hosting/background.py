@@ -1,51 +1,78 @@
 """A loop in a daemon thread, for code that has none. A process has one, from its first use."""
 
-import threading
-from concurrent.futures import Future
-from contextvars import Context
+from functools import partial
 
 import anyio
 
+from aioopenfeature._concurrency import green, native
 from aioopenfeature._concurrency.fork import abandon, after_fork
 from aioopenfeature._concurrency.loop import Loop, run_in_this_thread
+from aioopenfeature._core.hosting.tasks import Tasks
+from aioopenfeature._model.log import value_warnings
 
-#: By backend: an instance that has run on trio may have plugins that run nowhere else.
-_loops: dict[str, Loop] = {}
-_starting = [threading.RLock()]
+#: Each background loop, with the tasks that make sync callers' calls on it. There is one for each
+#: backend, because an instance that has run on trio may have plugins that run nowhere else.
+_running: dict[str, Tasks] = {}
+_starting = native.RLock()
 
 
-def background_loop(backend: str) -> Loop:
-    """Give the background loop, starting it if need be. Raises `RuntimeError` if it cannot."""
-    with _starting[0]:
-        if backend not in _loops:
-            started = Future[Loop]()
-            name, arguments = "aioopenfeature-background", (_run, backend, started)
-            threading.Thread(target=Context().run, args=arguments, name=name, daemon=True).start()
-            _loops[backend] = started.result()
-        return _loops[backend]
+class NoBackgroundLoop(RuntimeError):
+    """No thread or no loop could be started."""
+
+
+def background_tasks(backend: str) -> Tasks:
+    """Give the background loop's tasks, and start that loop if need be."""
+    if tasks := _running.get(backend):
+        return tasks
+    with _starting:
+        if backend not in _running:
+            _running[backend] = _start(backend)
+        return _running[backend]
 
 
 def is_background(loop: Loop) -> bool:
-    return any(one.thread == loop.thread for one in _loops.values())
+    return any(tasks.loop.thread == loop.thread for tasks in list(_running.values()))
 
 
-def _run(backend: str, started: Future[Loop]) -> None:
+def _start(backend: str) -> Tasks:
+    if green.is_eventlet_in_use():  # It was patched after the set-up, which would have raised.
+        value_warnings.warn("eventlet", green.EVENTLET_IS_UNSUPPORTED)
+        raise NoBackgroundLoop(green.EVENTLET_IS_UNSUPPORTED)
+    started: native.SimpleQueue[Tasks | Exception] = native.SimpleQueue()
+    try:
+        run = partial(_run, backend, started)
+        if not native.try_to_start_thread(run, "aioopenfeature-background"):
+            started.put(RuntimeError("the process is exiting"))
+    except RuntimeError as error:
+        started.put(error)
+    # This wait lets no other greenlet run, since the caller holds locks that they could re-enter.
+    outcome = started.get()
+    if isinstance(outcome, Exception):
+        raise NoBackgroundLoop(f"no background loop could start: {outcome!r}")
+    return outcome
+
+
+def _run(backend: str, started: "native.SimpleQueue[Tasks | Exception]") -> None:
     async def main() -> None:
-        abandon(Loop())  # A forked child must not finalise it.
-        started.set_result(Loop())
+        started.put(Tasks(Loop()))
         await anyio.sleep_forever()
 
     try:
         run_in_this_thread(main, backend)
     except Exception as error:
-        started.set_exception(RuntimeError(f"no loop could start: {error!r}"))
+        started.put(error)
     finally:
-        _loops.pop(backend, None)
+        if tasks := _running.pop(backend, None):
+            tasks.cancel()
 
 
-def _forget_loops() -> None:
-    _loops.clear()
-    _starting[0] = threading.RLock()
+def _leave_parents_loops() -> None:
+    global _starting
+    for tasks in _running.values():
+        tasks.disown()
+        abandon(tasks)
+    _running.clear()
+    _starting = native.RLock()
 
 
-after_fork(_forget_loops)
+after_fork(_leave_parents_loops)

@@ -1,15 +1,15 @@
 """Event handlers, and the queue that takes provider events from any thread to the loop."""
 
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any, TypeAlias
 
 import anyio
 import attrs
 
-from aioopenfeature._concurrency.fork import is_interrupt
+from aioopenfeature._concurrency.interrupts import is_interrupt
+from aioopenfeature._concurrency.native import RLock
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._core.hosting.host import Host
 from aioopenfeature._core.runners.provider import ProviderRunner
@@ -53,20 +53,29 @@ class Subscription:
 
 
 class Handlers:
-    """A status changes, and its handlers are chosen, in one step: so each runs exactly once."""
+    """Calls each handler once for each event, on the owning loop.
+
+    A provider's status changes, and its handlers are chosen, in one step under `lock`. So a handler
+    that is added at that moment hears of the status either from the event or by catching up.
+    """
 
     def __init__(self, providers_for: Callable[[Subscription], list[ProviderRunner]]) -> None:
         self.host: Host | None = None
-        self.subscriptions: list[Subscription] = []
         self._providers_for = providers_for
-        self.reset_state()
+        self.reset()
 
-    def reset_state(self) -> None:
-        self._throttle = Throttle(kinds=100)
-        self.lock = threading.RLock()
+    def reset(self) -> None:
+        self.subscriptions: list[Subscription] = []
+        self.forget_calls()
+
+    def forget_calls(self) -> None:
+        """Forget the calls that are queued or running, as a forked child must."""
+        self.lock = RLock()
         self._calls: deque[tuple[Handler, EventDetails]] = deque(maxlen=_LIMIT)
+        #: What each async handler has returned, and once its task has begun, the way to cancel it.
         self._running: dict[Awaitable[Any], anyio.CancelScope | None] = {}
         self._finished = Signal()
+        self._throttle = Throttle(kinds=100)
 
     def add(self, subscription: Subscription) -> None:
         with self.lock:
@@ -111,8 +120,9 @@ class Handlers:
         if host is not None and not host.loop.is_current():
             return
         with self.lock:
-            calls, later = [*self._calls], list[tuple[Handler, EventDetails]]()
+            calls = list(self._calls)
             self._calls.clear()
+        later: list[tuple[Handler, EventDetails]] = []
         for handler, details in calls:
             if host is None and iscoroutinefunction(handler):
                 later.append((handler, details))
@@ -130,20 +140,22 @@ class Handlers:
             return
         if not isawaitable(result):
             return
-        if host is None:
+        if host is None:  # A plain function has returned an awaitable. It waits for a loop.
             self._calls.append((lambda _: result, details))
         elif len(self._running) >= _LIMIT:
-            getattr(result, "close", lambda: None)()
+            if iscoroutine(result):
+                result.close()
             self._log(handler, RuntimeError(f"{_LIMIT} earlier calls have not returned"))
         else:
             self._running[result] = None
-            host.spawn(lambda: self._await(handler, result), "event handler")
+            host.tasks.spawn(lambda: self._await(handler, result), "event handler")
 
     async def _await(self, handler: Handler, result: Awaitable[Any]) -> None:
-        if result not in self._running:
+        if result not in self._running:  # The loop's end has cancelled it, and restarted this task.
             return
         try:
-            with anyio.CancelScope() as self._running[result]:
+            with anyio.CancelScope() as scope:
+                self._running[result] = scope
                 await result
         except BaseException as error:
             if not is_failure(error):

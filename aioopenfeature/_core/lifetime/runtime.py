@@ -1,6 +1,5 @@
 """The state behind an instance and its clients, and its passage from loop to loop."""
 
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from enum import Enum, auto
@@ -10,19 +9,31 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from aioopenfeature._concurrency import durations
+from aioopenfeature._concurrency.fork import notice_fork
 from aioopenfeature._concurrency.loop import Loop, defer_ctrl_c_in, running
+from aioopenfeature._concurrency.native import RLock, is_held_by_this_thread, thread_id
 from aioopenfeature._concurrency.signal import Signal, never
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.tasks import Helpers
-from aioopenfeature._contracts.faults import PluginFault
 from aioopenfeature._core.hooks import Stages
-from aioopenfeature._core.hosting.background import background_loop, is_background
-from aioopenfeature._core.hosting.host import Deadline, Ending, Host
+from aioopenfeature._core.hosting.background import (
+    NoBackgroundLoop,
+    background_tasks,
+    is_background,
+)
+from aioopenfeature._core.hosting.call import poll_interval
+from aioopenfeature._core.hosting.ending import Ending
+from aioopenfeature._core.hosting.host import Host
 from aioopenfeature._core.interceptor import Interceptor
+from aioopenfeature._core.lifetime import winding_down
 from aioopenfeature._core.lifetime.handlers import Handlers, Subscription
-from aioopenfeature._core.lifetime.leftovers import Leftovers, report_orphans
+from aioopenfeature._core.lifetime.leftovers import (
+    Leftovers,
+    report_orphans,
+    warn_if_instances_pile_up,
+)
 from aioopenfeature._core.registry import Registry
-from aioopenfeature._core.runners.plugin import drop_rest
+from aioopenfeature._core.rq_warning import warn_if_in_a_job
 from aioopenfeature._core.runners.provider import ProviderRunner, Resolve
 from aioopenfeature._core.transaction import ContextVarPropagator, Propagator
 from aioopenfeature._delivery.intake.dispatcher import Dispatcher
@@ -43,6 +54,7 @@ class InstanceState(Enum):
     #: Its loop is ending. The queues are kept for the next.
     LEAVING = auto()
     STOPPING = auto()
+    #: Calls are refused until the application starts it again.
     STOPPED = auto()
 
 
@@ -57,18 +69,26 @@ _MOVES = {
 
 
 class Runtime:
-    """One loop at a time owns an instance. `lock` guards its state and its registry."""
+    """One loop at a time owns an instance, and its plugins are open on that loop alone.
+
+    `lock` guards the state and the registry. Whoever holds it may take the handlers' lock and a
+    lane's, but never the other way round.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self.state = IDLE
+        #: Notified when the state or the host changes.
         self.changed = Signal()
         self.host: Host | None = None
-        #: A call is on the owning loop if it comes from this thread while `is_running()`.
-        self.thread = 0
+        #: Whether it is RUNNING, on a loop that has not paused. Every call asks this.
         self.is_running: Callable[[], bool] = never
+        #: The thread of the loop that it is RUNNING on.
+        self.thread: int | None = None
         #: The kind of loop that it last ran on.
         self.backend = "asyncio"
+        #: Whether it has been stopped, and has not run since.
+        self.was_stopped = False
         #: For the test helpers: flags that are answered in place of every provider.
         self.overrides: dict[str, Resolve] = {}
         #: The test helpers and commands that are at work, oldest first. `Operations` writes it.
@@ -78,6 +98,7 @@ class Runtime:
         self.dispatcher = Dispatcher()
         self.handlers = Handlers(self._providers_for)
         self.registry = Registry(self._on_provider_event, lambda: self.context)
+        #: How many of the application's starts are waiting for the background loop to give way.
         self._takeovers = 0
         self.reset()
 
@@ -91,8 +112,7 @@ class Runtime:
         self.startup_timeout = 5.0
         self.shutdown_timeout = 10.0
         self.dispatcher.reset()
-        self.handlers.subscriptions = []
-        self.handlers.reset_state()
+        self.handlers.reset()
         self.registry.reset()
         self.leftovers = Leftovers(self.registry)
 
@@ -100,15 +120,32 @@ class Runtime:
         self.state = checked_move(_MOVES, self.state, state)
         self.host = self.handlers.host = host
         if host is not None and state is RUNNING:
-            self.thread, self.is_running = host.loop.thread, host.loop.is_running
+            self.thread = host.loop.thread
+            self.is_running = host.loop.is_running
+            self.was_stopped = False
         else:
-            self.thread, self.is_running = 0, never
+            self.thread = None
+            self.is_running = never
+            self.was_stopped = self.was_stopped or self.is_stopped
         self.reconcile()
         self.changed.notify()
 
     @property
     def is_stopped(self) -> bool:
         return self.state is STOPPED or self.state is STOPPING
+
+    @property
+    def is_sending(self) -> bool:
+        """Whether any lane has workers running."""
+        return any(runner.is_sending for runner in self.registry.runners)
+
+    def is_interrupted(self) -> bool:
+        """Say whether the caller, as a signal handler may, has interrupted a call of ours.
+
+        The interrupted call holds a lock that the loop needs, so the caller must not wait for it.
+        """
+        locks = [self.lock, self.handlers.lock, *(lane.lock for lane in self.registry.lanes())]
+        return any(map(is_held_by_this_thread, locks))
 
     # Configuration.
 
@@ -120,19 +157,22 @@ class Runtime:
         self.handlers.on_event(provider, event, details)
 
     def _providers_for(self, subscription: Subscription) -> list[ProviderRunner]:
+        """Give the providers that a handler hears from: a client's own, or for the API all."""
         if subscription.client is not None:
             return [self.registry.route(subscription.domain).provider]
-        return list(dict.fromkeys(route.provider for route in [*self.registry.routes.values()]))
+        return self.registry.bound_providers()
 
     def bind(self, given: object, domain: str | None) -> None:
+        """Route a domain to a provider, and start that if the instance is running."""
         with self.lock, self.handlers.lock:
-            before = [(one, self._providers_for(one)) for one in self.handlers.subscriptions]
+            heard_before = [(one, self._providers_for(one)) for one in self.handlers.subscriptions]
             replaced = self.registry.route(domain).provider
             self.registry.bind(given, domain)
             provider = self.registry.route(domain).provider
             if provider is not replaced:
                 self.dispatcher.note_changed_flags(None)
-            for subscription, providers in before:
+            # The provider may be ready already, in another domain. Handlers new to it are told so.
+            for subscription, providers in heard_before:
                 if provider not in providers and provider in self._providers_for(subscription):
                     self.handlers.catch_up(subscription, [provider])
         if self.state is IDLE:
@@ -141,20 +181,24 @@ class Runtime:
         self.handlers.run_due()
 
     def reconcile(self) -> None:
-        """Bring the lanes and the plugins' tasks into line with the registry and the state."""
+        """Bring the lanes and the plugins' tasks into line with the registry and the state.
+
+        It is called after every change to either, and starts whatever should be running and is not.
+        """
         with self.lock:
             self.registry.prune()
             for lane in self.registry.lanes():
                 lane.set_stopped(self.is_stopped)
             for runner in self.registry.runners:
                 is_muted = self.registry.is_muted and not (runner.is_bound or runner.needs_a_loop)
-                if self.host and not is_muted:
+                if self.host is not None and not is_muted:
                     runner.start(self.host)
 
     # Starting.
 
     def ensure_running(self) -> None:
         """Start on the caller's loop, unless another loop owns the instance or it is stopped."""
+        notice_fork()
         if self.is_stopped or self.is_running():
             return
         if running() is not None:
@@ -164,17 +208,19 @@ class Runtime:
 
     def ensure_background(self) -> None:
         """Start on the background loop, unless another loop owns the instance or it is stopped."""
-        if self.is_stopped or self.is_running():
+        notice_fork()
+        if self.is_stopped or self.is_running() or self.is_interrupted():
             return
-        with self.lock, suppress(RuntimeError):  # No thread can start.
+        with self.lock, suppress(NoBackgroundLoop):
             if self.leftovers.has_exited and self.state is IDLE:
-                # Nothing would wait for it now. Stopped, it counts each event and warns of it.
+                # Nothing would wait for a start now. Stopped, it counts each event and warns of it.
                 self._move(STOPPING, None)
                 self._leave()
             else:
-                self._offer(background_loop(self.backend))
+                self._offer(background_tasks(self.backend).loop)
 
     def _offer(self, loop: Loop) -> None:
+        """Begin on this loop if there is no owner. If the owner is leaving, it comes next."""
         with self.lock:
             self.leave_dead_loop()
             if self._takeovers and is_background(loop):
@@ -188,42 +234,54 @@ class Runtime:
     def _begin(self, loop: Loop) -> None:
         ids.renew()  # A process restored from a snapshot must not repeat its siblings' ids.
         defer_ctrl_c_in(Lane.offer)  # Halfway through it, the counts do not add up.
-        host, self.backend = Host(self, loop), loop.backend
-        for route in self.registry.routes.values():
-            route.provider.await_start(self.startup_timeout)
+        host = Host(self, loop)
+        self.backend = loop.backend
+        for provider in self.registry.bound_providers():
+            provider.await_start(self.startup_timeout)
         self._move(RUNNING, host)
         loop.call_soon(self.handlers.run_due)
-        if not (lanes := self.registry.lanes()):
+        warn_if_instances_pile_up()
+        lanes = self.registry.lanes()
+        if lanes:
+            warn_if_in_a_job()
+        else:
             logger.info(
                 "The provider does not track and there is no exporter: track() does nothing"
             )
         if any(lane.spool_directory for lane in lanes):
-            host.spawn(partial(report_orphans, lanes), "spool")
+            host.tasks.spawn(partial(report_orphans, lanes), "spool")
 
     async def allow_start(self) -> None:
         """Wait out an ending that is under way, and allow the instance to start again."""
         self.leave_dead_loop()
-        if (host := self.host) and host.deadline:
+        if (host := self.host) is not None and host.deadline is not None:
             await self._wait_until_over(host)
         with self.lock:
-            if self.state is STOPPING:  # Its loop is blocked.
+            if self.state is STOPPING:  # The stop is overdue, because its loop is blocked.
                 self.leave_host()
             if self.state is STOPPED:
                 self._move(IDLE, None)
 
     async def take_over(self) -> None:
-        """Start on the caller's loop. If the background loop owns the instance, it gives way."""
-        step = not is_background(Loop())
+        """Start on the caller's loop. If the background loop owns the instance, it gives way.
+
+        Another loop of the application's does not: the instance then goes on running there.
+        """
+        notice_fork()
+        if is_background(Loop()):  # `with api:` runs its start there.
+            await self.allow_start()
+            self.ensure_running()
+            return
         with self.lock:
-            self._takeovers += step
+            self._takeovers += 1  # Until this is over, sync calls must not restart the background.
         try:
-            if step and (host := self.host) and is_background(host.loop):
+            if (host := self.host) is not None and is_background(host.loop):
                 host.hand_over_to(Loop())
                 self.end_host(host, self.shutdown_timeout, Ending.LOOP_END)
             await self.allow_start()
         finally:
             with self.lock:
-                self._takeovers -= step
+                self._takeovers -= 1
                 self.ensure_running()
 
     # Waiting from another loop.
@@ -235,27 +293,27 @@ class Runtime:
         timeout: float = inf,
         needs_owner: bool = False,
     ) -> bool:
-        """Wait for `check`, a change of state, or the next look at an owner that may pause."""
-        with self.lock:  # An owner that left between these two steps would be waited for in vain.
-            if needs_owner:
+        """Wait for `check`, a change of state, or the next look at an owner that may pause.
+
+        Call it in a loop. With `needs_owner`, an instance whose loop has ended first starts here.
+        """
+        # One step under the lock: an owner that left in between would be waited for in vain.
+        with self.lock:
+            if needs_owner and not self.was_stopped:
                 self.ensure_running()
             host, state = self.host, self.state
-        if (
-            host
-            and host.loop.can_pause
-            and not (host.loop.is_current() or is_background(host.loop))
-        ):
-            timeout = min(timeout, durations.PAUSED_LOOP_POLL)
+        if host is not None:
+            timeout = min(timeout, poll_interval(host.tasks))
         await Signal.wait_for_any(
             (self.changed, *signals),
-            lambda: check() or (self.host, self.state) != (host, state),
+            lambda: check() or self.host is not host or self.state is not state,
             timeout,
         )
         return bool(check())
 
     async def with_an_owner(self, function: Callable[[], Awaitable[T]]) -> T:
         """Await what only a running instance brings about. If its owner leaves, start it here."""
-        if self.thread == threading.get_ident() and self.is_running():
+        if self.thread == thread_id() and self.is_running():
             return await function()
 
         async def stand_by() -> None:
@@ -268,107 +326,94 @@ class Runtime:
         return result
 
     async def _wait_until_over(self, host: Host) -> None:
-        """The host keeps to its deadline, unless it is on another loop and that one is blocked."""
-        while self.host is host and (deadline := host.deadline):
-            spare = inf if host.loop.is_current() else durations.DISK_TIMEOUT + durations.HASTY_STOP
-            if (left := deadline.end_by + spare - monotonic()) <= 0:
+        """Wait for an ending. If it is on another loop, which may be blocked, give up in time."""
+        spare = inf if host.loop.is_current() else durations.DISK_TIMEOUT + durations.HASTY_STOP
+        while self.host is host and host.deadline is not None:
+            left = host.deadline.end_by + spare - monotonic()
+            if left <= 0:
                 return
             await self.wait_until(lambda: self.host is not host, timeout=left)
             self.leave_dead_loop()
-        await host.changed.wait_until(host.over.is_set, durations.HASTY_STOP)
+        await host.changed.wait_until(lambda: host.is_over, durations.HASTY_STOP)
 
     # Stopping.
 
     async def stop(self, timeout: float) -> None:
+        """Drain and close, on the owning loop, or on the caller's if there is none."""
+        notice_fork()
         with self.lock:
             self.leave_dead_loop()
             if self.state is IDLE and any(one.needs_a_loop for one in self.registry.runners):
                 self._begin(Loop())
-            if (host := self.host) is None:
+            host = self.host
+            if host is None:  # There is nothing to deliver or to close.
                 if self.state is IDLE:
                     self._move(STOPPING, None)
-                return self._leave()
+                self._leave()
+                return
             self.end_host(host, timeout, Ending.STOP)
         await self._wait_until_over(host)
 
     def end_host(self, host: Host, timeout: float, ending: Ending) -> None:
-        """Refuse new events if this is a stop, and ask each plugin's tasks to drain and close."""
+        """Give the host a deadline. Each lane's task sees it and drains; then the plugins close."""
         with self.lock:
             if self.host is host:
                 host.end(timeout, ending)
-                self._move(STOPPING if host.ending is Ending.STOP else LEAVING, host)
+                is_stopping = self.is_stopped or ending.refuses_calls
+                self._move(STOPPING if is_stopping else LEAVING, host)
 
     async def wind_down(self, host: Host) -> None:
-        """See the plugins' tasks out, and leave the loop."""
-        while self.host is host and (deadline := host.deadline):
-            await self._wait_for_plugins(host, deadline)
-            if deadline.ending is Ending.STOP:
-                for lane in self.registry.lanes():
-                    await drop_rest(lane, "the stop's time ran out")
+        """See the plugins' tasks out, and leave the loop. The host's own task calls this."""
+        while self.host is host and (deadline := host.deadline) is not None:
+            await winding_down.see_tasks_out(host, deadline, self.registry, self.handlers)
             with self.lock:
-                # A stop, or work for a plugin, may have come while we waited.
-                has_work = host.task_names and monotonic() < deadline.end_by
-                if self.host is not host or host.ending is not deadline.ending or has_work:
+                if self.host is not host or winding_down.has_more_to_do(host, deadline):
                     continue
                 self._leave()
-            self._say_what_is_left(host, deadline)
-
-    async def _wait_for_plugins(self, host: Host, deadline: Deadline) -> None:
-        await self.handlers.finish(min(durations.HANDLER_TIMEOUT, deadline.drain_by - monotonic()))
-        await host.wait_for_tasks(lambda: (host.deadline or deadline).end_by)
-        # The time is up for any that are left, but a spool may still write what it has.
-        with self.lock:
-            for runner in self.registry.runners if self.host is host else ():
-                for lane in host.lanes.intersection(runner.lanes):
-                    runner.halt(lane, host)
-        for lane in self.registry.lanes():
-            await host.wait_for_disk(lane)
-        await self.handlers.finish(0)
-        last_moment = monotonic() + durations.LAST_MOMENT
-        await host.wait_for_tasks(lambda: last_moment)
-
-    def _say_what_is_left(self, host: Host, deadline: Deadline) -> None:
-        for name in host.task_names:
-            logger.warning(
-                "%s has not ended although it was cancelled, and may keep the loop from ending",
-                name,
-                extra=PluginFault.IGNORED_CANCELLATION.of(name),
-            )
-        is_handed_over = host.next_owner and host.next_owner.call_soon(self._resume)
-        if deadline.ending is Ending.LOOP_END and not is_handed_over:
-            self.leftovers.report_at_loop_end(monotonic() - deadline.began)
+            winding_down.warn_of_stubborn_tasks(host)
+            if host.next_owner is not None and host.next_owner.call_soon(self._resume):
+                return
+            if deadline.ending.keeps_queues:
+                self.leftovers.report_at_loop_end(monotonic() - deadline.began)
 
     def _resume(self) -> None:
+        """On the loop that called during an ending: start, if that ending has left any events."""
         if any(lane.pending for lane in self.registry.lanes()):
             self.ensure_running()
 
+    # Leaving without a drain.
+
     def leave_dead_loop(self) -> None:
-        """Let go of a loop that stopped without cancelling its tasks."""
+        """Let go of a loop that stopped and cancelled no task, as `run_until_complete` does."""
         with self.lock:
-            if self.host and not self.host.loop.is_running():
+            if self.host is not None and not self.host.loop.is_running():
                 self.leave_host()
 
     def leave_host(self) -> None:
-        if self.host:
+        if self.host is not None:
             self.host.finish()
             self._leave()
 
-    def leave_parent(self) -> None:
-        """In a forked child, start afresh: what was inherited is the parent's to deliver."""
-        self.lock, self.changed, self._takeovers = threading.RLock(), Signal(), 0
-        self.handlers.reset_state()
-        self.registry.forget_counts()
-        self.leftovers = Leftovers(self.registry)
-        if self.host:
-            self.host.disown()
-        self._leave(forked=True)
-        for route in self.registry.routes.values() if self.state is IDLE else ():
-            route.provider.register()
-
-    def _leave(self, *, forked: bool = False) -> None:
+    def _leave(self) -> None:
         for runner in self.registry.runners:
-            runner.leave(forked=forked)
+            runner.leave_loop()
         self._move(STOPPED if self.is_stopped else IDLE, None)
 
+    def leave_parent(self) -> None:
+        """In a forked child, start afresh: what was inherited is the parent's to deliver."""
+        self.lock = RLock()
+        self.changed = Signal()
+        self._takeovers = 0
+        self.handlers.forget_calls()
+        self.registry.forget_counts()
+        self.leftovers = Leftovers(self.registry)
+        for runner in self.registry.runners:
+            runner.leave_parent()
+        self._move(STOPPED if self.is_stopped else IDLE, None)
+        if self.state is IDLE:
+            for provider in self.registry.bound_providers():
+                provider.register()
+
     def __del__(self) -> None:
+        notice_fork()
         self.leftovers.report("An OpenFeature instance was discarded")

@@ -42,13 +42,17 @@ def check_together(exporters: Sequence[Exporter], instance: Delivery) -> None:
 
 
 def settings_for(exporter: Exporter, instance: Delivery) -> Delivery:
+    """The exporter's own settings win over the instance's, and those over its defaults."""
     settings = instance._over(check_delivery(exporter.default_delivery))
     if own := check_delivery(exporter.delivery):
         settings = own._over(settings)
     caps: dict[str, Any] = {}
-    for field, attribute in (("max_concurrency",) * 2, ("batch_size", "max_batch_size")):
-        if (cap := getattr(exporter, attribute)) is not None:
-            caps[field] = min(check_count(attribute, cap), getattr(settings, field))
+    if exporter.max_concurrency is not None:
+        cap = check_count("max_concurrency", exporter.max_concurrency)
+        caps["max_concurrency"] = min(cap, settings.max_concurrency)
+    if exporter.max_batch_size is not None:
+        cap = check_count("max_batch_size", exporter.max_batch_size)
+        caps["batch_size"] = min(cap, settings.batch_size)
     return Delivery(**caps)._over(settings)
 
 
@@ -56,16 +60,16 @@ class ExporterRunner(PluginRunner):
     def __init__(self, exporter: Exporter) -> None:
         super().__init__(exporter.name)
         self.exporter = exporter
-        self._threads = ThreadPool(exporter.name)
+        self._threads = ThreadPool(exporter.name, 1, self._under_gevent)
 
     def make_lane(self, name: str, instance: Delivery) -> Lane:
         exporter = self.exporter
-        exporter.effective_delivery = settings = settings_for(exporter, instance)
-        threads = ThreadPool(name, settings.max_concurrency)
+        settings = settings_for(exporter, instance)
+        exporter.effective_delivery = settings
+        threads = ThreadPool(name, settings.max_concurrency, self._under_gevent)
         send = for_batches(exporter.export, threads)
-        return Lane(
-            name, name, settings, Sink(send, threads, True, exporter.kinds, exporter._accept)
-        )
+        sink = Sink(send, threads, repeatable=True, kinds=exporter.kinds, accept=exporter._accept)
+        return Lane(name, name, settings, sink)
 
     async def _open(self) -> None:
         timeout = self.exporter.effective_delivery.timeout

@@ -1,24 +1,29 @@
-"""One plugin's life on a loop: open it with retries, work, drain its lanes, and close it."""
+"""One plugin's life on a loop: open it with retries, let it work, and close it."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
-from math import inf
 from time import monotonic
 
 import anyio
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint_if_cancelled
 
-from aioopenfeature._concurrency.durations import CLOSING_DELAY, LAST_MOMENT, URGENT_BACKOFF
-from aioopenfeature._concurrency.signal import Signal, never
+from aioopenfeature._concurrency.durations import (
+    BUSY_OPENING,
+    CLOSING_DELAY,
+    LAST_MOMENT,
+    URGENT_BACKOFF,
+)
+from aioopenfeature._concurrency.native import thread_id
+from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.tasks import Helpers
+from aioopenfeature._concurrency.threads import PluginThread
 from aioopenfeature._contracts.faults import PluginFault
-from aioopenfeature._core.hosting.host import Ending, Host
-from aioopenfeature._delivery import waiting
-from aioopenfeature._delivery.lane import Lane, LaneState
-from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkState
-from aioopenfeature._delivery.sending.workers import Workers
+from aioopenfeature._core.hosting import ending as rules
+from aioopenfeature._core.hosting.host import Host
+from aioopenfeature._core.runners.lane_task import LaneTask, is_due_to_start
+from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.log import Throttle, logger
 from aioopenfeature._wire.failures import backoff, confirm_failure, describe, is_failure, jitter
 
@@ -26,6 +31,7 @@ from aioopenfeature._wire.failures import backoff, confirm_failure, describe, is
 class PluginState(Enum):
     CLOSED = auto()
     OPENING = auto()
+    #: A try at opening has failed, and it is waiting for the next.
     RETRYING = auto()
     OPEN = auto()
     #: It will not be opened again, unless it says itself that it has recovered.
@@ -50,7 +56,8 @@ _MOVES = {
 class PluginRunner:
     """One plugin, however often it is bound. Subclasses say how to open and close it.
 
-    Its tasks resume from `state` when the loop's end cancels them.
+    It has one task for the plugin's life, and a `LaneTask` for each lane that sends to it. If the
+    loop's end cancels the plugin's task, that task begins again and resumes from `state`.
     """
 
     def __init__(self, label: str) -> None:
@@ -58,16 +65,19 @@ class PluginRunner:
         self.state = CLOSED
         #: Why the last try at opening failed, if it did.
         self.open_error: BaseException | None = None
-        #: Notified when the state or the plugin's status changes.
+        #: Notified when the state, the lanes or the plugin's status change.
         self.changed = Signal()
-        # The registry writes these two: whether anything routes to the plugin, and the lanes that
-        # send to it, one for each name that it is bound under.
+        #: Whether any call is routed to the plugin. The registry writes this.
         self.is_bound = False
+        #: One for each name that it is bound under, oldest first. The registry writes this too.
         self.lanes: list[Lane] = []
+        #: Where the plugin's task is, while it has one.
         self._host: Host | None = None
-        #: A lane is here until its task ends, and in the host's `lanes` until its workers halt.
-        self._workers: dict[Lane, Workers] = {}
-        self._closing_from = CLOSED
+        self._started_at = 0.0
+        self._lane_tasks: dict[Lane, LaneTask] = {}
+        #: While it is closing, whether its opening had succeeded.
+        self._was_open = False
+        self._under_gevent = PluginThread()
         self._throttle = Throttle()
 
     def _move(self, state: PluginState) -> None:
@@ -77,73 +87,122 @@ class PluginRunner:
     def refresh(self) -> None:
         """Tell the lanes whether they can send, and everybody else that something has changed.
 
-        A lane that replaces another waits for it to drain, which keeps order and the limits.
+        A lane that replaces another of its name waits until that has drained. So events keep their
+        order, and the sink gets no more calls at once than its limit.
         """
-        names = set[str]()
+        older_names = set[str]()
         for lane in self.lanes:
-            with lane.lock:
-                is_open = self._can_send() and lane.name not in names
-                lane.health.set_plugin_state(is_open=is_open, is_fatal=self._is_fatal())
-            names.add(lane.name)
+            with lane.lock:  # Another thread must not overwrite newer facts with older ones.
+                is_open = self._can_send() and lane.name not in older_names
+                lane.note_plugin_state(is_open=is_open, is_fatal=self._is_fatal())
+            older_names.add(lane.name)
         self.changed.notify()
 
     @property
     def is_idle(self) -> bool:
-        return self._host is None and not self._workers and self.state is CLOSED
+        """Whether it is closed, and has no task."""
+        return self._host is None and not self._lane_tasks and self.state is CLOSED
 
     @property
     def needs_a_loop(self) -> bool:
         """Whether there is anything to deliver or to close."""
-        return self.state is SUSPENDED or any(
-            lane.pending or lane.is_spool_open for lane in self.lanes
-        )
+        if self.state is SUSPENDED:
+            return True
+        return any(lane.pending or lane.is_spool_open for lane in self.lanes)
+
+    @property
+    def is_sending(self) -> bool:
+        """Whether any of its lanes has workers running."""
+        return any(task.is_sending for task in list(self._lane_tasks.values()))
 
     def is_settled(self) -> bool:
         """Say whether it has had its first try at opening."""
-        has_tried = self.open_error is not None and self.state in (OPENING, RETRYING, FAILED)
-        return (self.state is OPEN or has_tried) and not self._must_reopen()
+        has_failed = self.open_error is not None and self.state in (OPENING, RETRYING, FAILED)
+        return (self.state is OPEN or has_failed) and not self._must_reopen()
 
-    def is_serving(self, lane: Lane) -> bool:
-        return lane in self._workers
+    def is_starting_in_another_thread(self) -> bool:
+        """Say whether a loop other than the caller's has lately begun its first try at opening."""
+        host = self._host
+        if host is None or host.loop.thread == thread_id() or not host.loop.is_running():
+            return False
+        is_first_try = self.state in (CLOSED, OPENING) and self.open_error is None
+        return is_first_try and monotonic() < self._started_at + BUSY_OPENING
+
+    def has_task_for(self, lane: Lane) -> bool:
+        return lane in self._lane_tasks
+
+    # What the instance does to it, under the instance's lock.
 
     def start(self, host: Host) -> None:
-        """Start the tasks that are needed and not running. Call it under the instance's lock."""
+        """Start the tasks that are needed and not running."""
         for lane in self.lanes:
-            if not (lane in self._workers or lane.is_removed) and _is_due_to_start(lane, host):
-                spawn = partial(host.spawn, name=lane.name, outlasts_run=True)
-                self._workers[lane] = Workers(lane, host.loop, spawn)
-                host.lanes.add(lane)
-                lane.open_spool()
-                host.spawn(partial(self._serve, lane, host), lane.name)
-        must_close = self.state is SUSPENDED and (host.ending is Ending.STOP or not self.is_bound)
-        if self._host is None and (must_close or self._is_needed(host)):
+            if lane not in self._lane_tasks and is_due_to_start(lane, host):
+                task = LaneTask(lane, host, self.changed, on_end=self._lane_tasks.pop)
+                self._lane_tasks[lane] = task
+                task.start()
+        if self._host is None and (self._is_needed(host) or self._must_end_suspension(host)):
+            self._started_at = monotonic()
             self._host = host
             self._prepare()
-            host.spawn(partial(self._run, host), self.label)
+            host.tasks.spawn(partial(self._run, host), self.label)
         self.refresh()
 
     def _is_needed(self, host: Host) -> bool:
-        return (self.is_bound and not host.ending) or not host.lanes.isdisjoint(self.lanes)
+        return (self.is_bound and host.ending is None) or self.is_sending
 
-    # The plugin's task.
+    def _must_end_suspension(self, host: Host) -> bool:
+        """Say whether a plugin that an earlier loop left open needs a task, only to be closed."""
+        is_stopping = host.ending is not None and host.ending.refuses_calls
+        return self.state is SUSPENDED and (is_stopping or not self.is_bound)
+
+    def halt_lanes(self) -> None:
+        """Stop the lanes that are still sending, because the time for draining is up."""
+        for task in list(self._lane_tasks.values()):
+            if task.is_sending:
+                task.halt()
+
+    def leave_loop(self) -> None:
+        """Give up its tasks without closing the plugin, which only its own loop could do."""
+        for task in self._lane_tasks.values():
+            task.leave()
+        self._forget_tasks()
+        if self.state is not SUSPENDED:
+            self._move(CLOSING)
+            self._move(CLOSED)
+
+    def leave_parent(self) -> None:
+        """In a forked child: start closed and empty, since all that it had is the parent's."""
+        for task in self._lane_tasks.values():
+            task.disown()
+        self._forget_tasks()
+        self.changed = Signal()
+        for lane in self.lanes:
+            lane.reset()
+        self._move(CLOSING)
+        self._move(CLOSED)
+
+    def _forget_tasks(self) -> None:
+        self._lane_tasks.clear()
+        self._host = None
+        self.open_error = None
+
+    # The plugin's task: opening and working.
 
     async def _run(self, host: Host) -> None:
         async with Helpers() as helpers:
             helpers.start(self._open_and_work(host), self.label)
-            await Signal.wait_for_any((self.changed, host.changed), partial(self._end, host))
-        # A close cannot be resumed, so the loop's end must not interrupt it.
-        host.spawn(partial(self._finish, host), self.label, outlasts_run=True)
-
-    async def _finish(self, host: Host) -> None:
-        if self.state is CLOSING and self._host is host:
-            await self._close_in_time(host)
-        with host.owner.lock:
-            if self._host is host:
-                self._host = self.open_error = None
-                self._move(SUSPENDED if self.state is SUSPENDED else CLOSED)
-                host.owner.reconcile()
+            await Signal.wait_for_any(
+                (self.changed, host.changed), partial(self._retire_if_unneeded, host)
+            )
+        # A close cannot be resumed, so it gets a task that the loop's end does not cancel.
+        host.tasks.spawn(partial(self._finish, host), self.label, outlasts_run=True)
 
     async def _open_and_work(self, host: Host) -> None:
+        if await self._open_with_retries(host):
+            await self._work_with_restarts(host)
+
+    async def _open_with_retries(self, host: Host) -> bool:
+        """Try until the plugin is open. False if it ceased to be needed during a try."""
         failures = 0
         while self.state is not OPEN:
             await checkpoint_if_cancelled()
@@ -155,26 +214,19 @@ class PluginRunner:
                 await checkpoint_if_cancelled()
             self._move(OPENING)
             error = await self._try_to_open()
-            if self.state is CLOSING or self._host is not host:  # It ended as it was cancelled.
-                self._closing_from = RETRYING if error else OPEN
-                return
+            if self._host is not host:
+                return False
+            if self.state is CLOSING:  # The try ended just as it was being cancelled.
+                self._was_open = error is None
+                return False
             self.open_error = error
-            self._move(OPEN if error is None else FAILED if self._is_fatal() else RETRYING)
-            if error is not None:
+            if error is None:
+                self._move(OPEN)
+            else:
+                self._move(FAILED if self._is_fatal() else RETRYING)
                 failures += 1
                 await self._wait_to_retry(error, backoff(failures, jitter()), host)
-        failures = 0
-        while not host.ending:
-            try:
-                return await self._work()
-            except BaseException as error:
-                await self._warn(
-                    error,
-                    "failed in the background, and will be restarted",
-                    PluginFault.BACKGROUND_WORK_FAILED,
-                )
-                failures += 1
-                await anyio.sleep(backoff(failures, jitter()))
+        return True
 
     async def _try_to_open(self) -> BaseException | None:
         try:
@@ -187,131 +239,95 @@ class PluginRunner:
 
     async def _wait_to_retry(self, error: BaseException, delay: float, host: Host) -> None:
         for lane in self.lanes:
-            with lane.lock:
-                lane.ledger.note_error(describe(error))
-                lane.health.note_failure(Outage.CANNOT_OPEN, monotonic(), delay)
-        if host.ending:
-            await self.changed.wait_until(self._has_recovered, min(delay, URGENT_BACKOFF))
-        else:
+            lane.note_open_failure(describe(error), delay)
+        if host.ending is None:
             await Signal.wait_for_any(
-                (self.changed, host.changed), lambda: self._has_recovered() or host.ending, delay
+                (self.changed, host.changed),
+                lambda: self._has_recovered() or host.ending is not None,
+                delay,
             )
-        # While the host is ending, only events are a reason to try again.
-        signals = self.changed, *(lane.spool_changed for lane in self.lanes)
+        else:
+            await self.changed.wait_until(self._has_recovered, min(delay, URGENT_BACKOFF))
+        # While the host is ending, only events are a reason to try again. A spool may find some.
         await Signal.wait_for_any(
-            signals, lambda: not host.ending or any(lane.pending for lane in self.lanes)
+            (self.changed, *(lane.spool_changed for lane in self.lanes)),
+            lambda: host.ending is None or any(lane.pending for lane in self.lanes),
         )
 
-    def _end(self, host: Host) -> bool:
-        """Stop taking calls if the time has come, and say whether it has."""
-        with host.owner.lock:
-            if self._host is not host or self.state is CLOSING:
-                return True
-            # Other loops may be evaluating, so at a loop's end plugins stay open for all lanes.
-            is_leaving = host.ending in (Ending.LOOP_END, Ending.EXIT)
-            if (self._is_needed(host) or (is_leaving and host.lanes)) and not self._must_reopen():
-                return False
-            if (
-                is_leaving
-                and self.is_bound
-                and self._starts_once()
-                and self.state in (OPEN, SUSPENDED)
-            ):
-                self._move(SUSPENDED)
-            else:
-                self._closing_from = self.state
-                self._move(CLOSING)
-            return True
-
-    async def _close_in_time(self, host: Host) -> None:
-        if deadline := host.deadline:  # Another sink's last call may still use this plugin.
-            moment = min(CLOSING_DELAY, (deadline.close_by - monotonic()) / 10)
-            await host.changed.wait_until(lambda: not host.lanes, moment)
-        timeout = host.deadline.close_by - monotonic() if host.deadline else inf
-        timeout = max(min(timeout, host.owner.shutdown_timeout), LAST_MOMENT)
-        with anyio.move_on_after(timeout) as scope:
+    async def _work_with_restarts(self, host: Host) -> None:
+        failures = 0
+        while host.ending is None:
             try:
-                await self._close(timeout, was_open=self._closing_from in (OPEN, SUSPENDED))
+                return await self._work()
             except BaseException as error:
-                if not is_failure(error):
-                    raise
-                logger.warning(
-                    "%s failed to close: %s",
-                    self.label,
-                    describe(error),
-                    extra=PluginFault.CLOSE_FAILED.of(self.label),
-                )
-        if scope.cancelled_caught:
-            logger.warning(
-                "%s did not close in time",
-                self.label,
-                extra=PluginFault.CLOSE_TIMED_OUT.of(self.label),
-            )
+                what = "failed in the background, and will be restarted"
+                await self._warn(error, what, PluginFault.BACKGROUND_WORK_FAILED)
+                failures += 1
+                await anyio.sleep(backoff(failures, jitter()))
 
     async def _warn(
         self, error: BaseException, what: str, fault: PluginFault | None = None
     ) -> None:
+        """Log a plugin's failure. If `error` is our own cancellation, raise it instead."""
         await confirm_failure(error)
         if self._throttle.allows(what):
-            extra = fault.of(self.label) if fault else None
+            extra = None if fault is None else fault.of(self.label)
             logger.warning("%s %s: %s", self.label, what, describe(error), extra=extra)
 
-    # A lane's task.
+    # The plugin's task: closing.
 
-    async def _serve(self, lane: Lane, host: Host) -> None:
-        if lane in host.lanes:
-            if lane.state is LaneState.CARRIED_OVER:  # Each short loop must not hurry a probe anew.
-                rest = min(lane.health.probe_at - monotonic(), host.owner.shutdown_timeout)
-                await host.changed.wait_until(lambda: host.ending or rest <= 0, rest)
-            signals = self.changed, host.changed
-            await Signal.wait_for_any(signals, lambda: lane.is_retired or host.ending)
-            workers, delivered = self._workers[lane], lane.ledger.delivered
-            await _drain(lane, workers, host)
-            with host.owner.lock:
-                if lane in host.lanes and not host.over.is_set():
-                    is_leaving = host.ending is Ending.LOOP_END and not host.next_owner
-                    if is_leaving and host.deadline and lane.ledger.delivered == delivered:
-                        workers.note_hang(monotonic() - host.deadline.began)
-                    self.halt(lane, host)
-        await host.wait_for_disk(lane)
-        if lane.is_removed or (lane.is_retired and not host.ending):
-            lane.remove()
-            await drop_rest(lane, "their sink was removed before they could be delivered")
+    def _retire_if_unneeded(self, host: Host) -> bool:
+        """Move to CLOSING or SUSPENDED if the time has come, and say whether it has."""
         with host.owner.lock:
-            if not host.over.is_set():
-                del self._workers[lane]
-                host.owner.reconcile()
-
-    def halt(self, lane: Lane, host: Host) -> None:
-        """Stop sending, and have the lane's store save what it can."""
-        host.lanes.remove(lane)
-        self._workers[lane].halt(resend=host.ending in (Ending.STOP, None))
-        if host.ending and lane.state is LaneState.RETIRED:
-            lane.carry_over()
-        # The next loop is likely to come soon, and would only have to adopt it all again.
-        is_down = host.ending is Ending.LOOP_END and lane.health.state is SinkState.DOWN
-        if host.next_owner or is_down:
-            lane.pause_spool()
-        else:
-            lane.close_spool()
-        host.changed.notify()
-
-    def leave(self, *, forked: bool) -> None:
-        """Leave a loop without closing anything. A forked child also leaves the parent's events."""
-        workers, self._workers, self._host, self.open_error = self._workers, {}, None, None
-        for lane, one in workers.items():
-            if forked:
-                one.disown()
+            if self._host is not host or self.state is CLOSING:
+                return True
+            waits_for_others = rules.keeps_plugins_open(host.ending) and host.owner.is_sending
+            if (self._is_needed(host) or waits_for_others) and not self._must_reopen():
+                return False
+            self._was_open = self.state in (OPEN, SUSPENDED)
+            fate = rules.fate_of_plugin(
+                host.ending, is_bound=self.is_bound, starts_once=self._starts_once()
+            )
+            if self._was_open and fate is rules.PluginFate.SUSPEND:
+                self._move(SUSPENDED)
             else:
-                one.halt(resend=False)
-                lane.close_spool()
-        if forked:
-            self.changed = Signal()
-            for lane in self.lanes:
-                lane.reset()
-        if forked or self.state is not SUSPENDED:
-            self._move(CLOSING)
-            self._move(CLOSED)
+                self._move(CLOSING)
+            return True
+
+    async def _finish(self, host: Host) -> None:
+        if self.state is CLOSING and self._host is host:
+            await self._wait_for_other_sinks(host)
+            await self._close_in_time(host)
+        with host.owner.lock:
+            if self._host is not host:
+                return
+            self._host = None
+            self.open_error = None
+            self._move(SUSPENDED if self.state is SUSPENDED else CLOSED)
+            host.owner.reconcile()
+
+    async def _wait_for_other_sinks(self, host: Host) -> None:
+        """In an ending, wait a moment: another sink's last call may use this plugin's client."""
+        if host.deadline is not None:
+            moment = min(CLOSING_DELAY, (host.deadline.close_by - monotonic()) / 10)
+            await host.changed.wait_until(lambda: not host.owner.is_sending, moment)
+
+    async def _close_in_time(self, host: Host) -> None:
+        timeout = host.owner.shutdown_timeout
+        if host.deadline is not None:
+            timeout = min(timeout, host.deadline.close_by - monotonic())
+        timeout = max(timeout, LAST_MOMENT)
+        with anyio.move_on_after(timeout) as scope:
+            try:
+                await self._close(timeout, was_open=self._was_open)
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
+                extra = PluginFault.CLOSE_FAILED.of(self.label)
+                logger.warning("%s failed to close: %s", self.label, describe(error), extra=extra)
+        if scope.cancelled_caught:
+            extra = PluginFault.CLOSE_TIMED_OUT.of(self.label)
+            logger.warning("%s did not close in time", self.label, extra=extra)
 
     # What a subclass says.
 
@@ -339,6 +355,7 @@ class PluginRunner:
         return self.state is OPEN
 
     def _is_fatal(self) -> bool:
+        """Say whether it has failed in a way that trying again cannot mend."""
         return False
 
     def _has_recovered(self) -> bool:
@@ -346,55 +363,9 @@ class PluginRunner:
         return False
 
     def _must_reopen(self) -> bool:
+        """Say whether it must be closed and opened again, although it is still needed."""
         return False
 
     def _starts_once(self) -> bool:
+        """Say whether it could not be opened again after a close."""
         return False
-
-
-def _is_due_to_start(lane: Lane, host: Host) -> bool:
-    """While the host is ending, a lane starts again only for events that came too late."""
-    if not host.ending:
-        return True
-    has_had_its_turn = host.next_owner or (
-        lane in host.restarted and host.ending is not Ending.STOP
-    )
-    if has_had_its_turn or not lane.unsaved or monotonic() >= host.call_by(lane):
-        return False
-    host.restarted.add(lane)
-    return True
-
-
-async def _drain(lane: Lane, workers: Workers, host: Host) -> None:
-    """Deliver what is pending: by the host's deadline, or with none while it gets anywhere."""
-    async with Helpers() as helpers:
-
-        async def deliver() -> None:
-            await _deliver_pending(lane, workers, host)
-            helpers.cancel()
-
-        # The deadline is looked at first, or the flush would hurry a probe that nobody waits for.
-        helpers.start(deliver(), f"drain of {lane.name}")
-        await host.wait_until(never, partial(host.call_by, lane), lane.changed)
-        workers.stop_calling()
-        drain_by = partial(host.drain_by, lane, monotonic())
-        await host.wait_until(workers.is_idle, drain_by, lane.changed)
-
-
-async def _deliver_pending(lane: Lane, workers: Workers, host: Host) -> None:
-    await waiting.loaded(lane)
-    while left := lane.pending:
-        await waiting.flush([lane], inf if host.ending else host.owner.shutdown_timeout)
-        if host.ending is None and lane.pending >= left:
-            return
-        # Unless this is a stop, other threads may go on adding, and the lane never be empty.
-        if host.ending in (Ending.LOOP_END, Ending.EXIT) or lane.health.state is SinkState.FATAL:
-            break
-    workers.stop_calling()
-    await lane.changed.wait_until(workers.is_idle)
-
-
-async def drop_rest(lane: Lane, why: str) -> None:
-    while lane.lose_unsaved("dropped", why):
-        await checkpoint()
-    lane.ledger.report(everything=True)

@@ -1,18 +1,19 @@
-"""A provider in use: its status, its hooks, and the ways to call it."""
+"""A provider in use: its life, its status, and the ways to call it."""
 
 import inspect
-import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from aioopenfeature._concurrency.native import RLock
 from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._concurrency.threads import ThreadPool, awaitable
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.delivery import Delivery
-from aioopenfeature._contracts.exporter import KINDS
 from aioopenfeature._contracts.provider import RESOLVERS, Provider, overrides
 from aioopenfeature._core.hooks import Stages, stages_of
 from aioopenfeature._core.runners.placement import (
@@ -29,8 +30,9 @@ from aioopenfeature._core.runners.plugin import (
     PluginRunner,
     PluginState,
 )
-from aioopenfeature._delivery.entries import Entry
-from aioopenfeature._delivery.lane import Lane, Sink, for_batches
+from aioopenfeature._core.runners.provider_lanes import lane_for
+from aioopenfeature._core.runners.trial import Trial
+from aioopenfeature._delivery.lane import Lane
 from aioopenfeature._model.events import SDK_DEFAULT
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType, Reason
 from aioopenfeature._model.log import logger
@@ -56,6 +58,7 @@ class NoProvider(Provider):
     """Stands in until a provider is set. Its answers put nobody in an experiment's arm."""
 
     name = "No-op Provider"
+    answers_from_memory = True
 
     async def resolve(
         self,
@@ -68,27 +71,47 @@ class NoProvider(Provider):
 
 
 def _resolver(provider: Provider) -> Resolve:
+    """Give one function for every type of flag, whichever methods the provider has defined."""
     if not any(overrides(provider, Provider, name) for name in RESOLVERS.values()):
         return provider.resolve
     typed = {kind: getattr(provider, name) for kind, name in RESOLVERS.items()}
     return lambda key, default, context, kind: typed[kind](key, default, context)
 
 
-def _accepted(
+def _arguments_for(
     initialize: Callable[..., object], context: EvaluationContext, domain: str | None
 ) -> inspect.BoundArguments:
     """Pass `initialize` as much as it takes: many have no use for the domain."""
     signature = inspect.signature(initialize)
     with suppress(TypeError):
         return signature.bind(context, domain=domain)
-    for arguments in ((context, domain), (context,)):
-        with suppress(TypeError):
-            return signature.bind(*arguments)
+    with suppress(TypeError):
+        return signature.bind(context, domain)
+    with suppress(TypeError):
+        return signature.bind(context)
     return signature.bind()
 
 
 class ProviderRunner(PluginRunner):
-    """One provider, however many domains it is bound to."""
+    """One provider, however many domains it is bound to.
+
+    Args:
+        listener: Hears of each of the provider's events, and calls `apply` with it.
+        context: Gives the instance's context, for `initialize`.
+        members: For a composite provider, the runners of its children, by name.
+    """
+
+    # `refresh` works these out, so that an evaluation need only read an attribute.
+    #: Whether an evaluation may begin.
+    is_usable: bool
+    #: Whether an evaluation that is under way may ask it. That stays true as it begins to close.
+    can_answer: bool
+    placement: Placement
+    #: Whether a sync caller asks it in its own thread, through `resolve_for_sync`.
+    answers_from_memory: bool
+    resolve_for_sync: Resolve
+    #: Whether an async caller on another loop must have the owning loop ask it.
+    is_loop_bound: bool
 
     def __init__(
         self,
@@ -102,12 +125,11 @@ class ProviderRunner(PluginRunner):
         super().__init__(f"Provider {self.metadata.name!r}")
         self.resolve = _resolver(provider)
         self.hooks: tuple[Stages, ...] = stages_of(provider.get_provider_hooks() or ())
-        #: The children of a composite provider, which may be bound on their own too; and the
-        #: composites that this one is a child of, each with its view of it.
         self.members = members
+        #: The composites that this one is a child of, each with its view of this one.
         self.parents: WeakKeyDictionary[CompositeProvider, Member] = WeakKeyDictionary()
         #: Itself, and the composites at any level whose evaluations may come to ask it.
-        self._askers = WeakSet([self])
+        self._askers = WeakSet[ProviderRunner]()
         for one in self.family():
             one._askers.add(self)
         #: What `initialize` is given. The registry writes it.
@@ -116,57 +138,90 @@ class ProviderRunner(PluginRunner):
         self.status_details = ProviderEventDetails()
         #: Until this moment of a start, evaluations wait for the provider to be usable.
         self.awaited_until = 0.0
-        #: Evaluations in progress, which a shutdown waits for.
-        self.evaluations = 0
+        #: One item for each evaluation in progress, which a shutdown waits for. Threads can append
+        #: and pop without a lock, whereas `+=` on a number loses counts where there is no GIL.
+        self.evaluations: deque[None] = deque()
         self._needs_initialize = overrides(provider, Provider, "initialize")
-        self._initialized_for: tuple[str | None] | None = None
-        self._listener, self._context = listener, context
-        self._threads = ThreadPool(self.metadata.name, 2)
-        self._emitted: set[ProviderEvent] | None = None  # During `initialize`.
-        self._lock = threading.RLock()  # A provider may emit from any thread.
+        self._is_initialized = False
+        self._initialized_domain: str | None = None
+        #: Whether `initialize` has been called, with or without success, since the last shutdown.
+        self._is_owed_a_shutdown = False
+        #: While `initialize` is running, the events that it has emitted.
+        self._emitted: set[ProviderEvent] | None = None
+        self._listener = listener
+        self._context = context
+        self._trial = Trial(self.label, lambda: self._host)
+        # Two, because `shutdown` may be what ends an `initialize` or a `run` that never returns.
+        self._threads = ThreadPool(self.metadata.name, 2, self._under_gevent)
+        self._lock = RLock()  # A provider may emit from any thread.
         self.refresh()
 
     def refresh(self) -> None:
-        """Work out what every evaluation has to know, so that it need only read an attribute."""
-        provider = self.provider
-        with self._lock:
-            is_ready = self.status not in (ProviderStatus.NOT_READY, ProviderStatus.FATAL)
-            is_open = self._initialized_for is not None or not self._needs_initialize
-            can_answer = is_ready and is_open and not self._must_reopen()
-            #: Whether an evaluation may begin, and whether one that is under way may ask it.
-            self.is_usable = isinstance(provider, NoProvider) or (
-                can_answer and self.state is not CLOSING
-            )
-            self.can_answer = can_answer or self.state is SUSPENDED
-        self.placement = placement_of_resolvers(provider)
-        self.answers_from_memory = self.placement is not Placement.ON_LOOP
-        is_promised = self.placement is Placement.ANY_THREAD and not self.members
-        self.is_loop_bound = provider.answers_from_memory is False or (
-            self._needs_initialize and not is_promised
-        )
+        self._refresh_usability()
+        self._refresh_placement()
         super().refresh()
 
+    def _refresh_usability(self) -> None:
+        with self._lock:
+            is_ready = self.status not in (ProviderStatus.NOT_READY, ProviderStatus.FATAL)
+            is_open = self._is_initialized or not self._needs_initialize
+            can_answer = is_ready and is_open and not self._must_reopen()
+            is_placeholder = isinstance(self.provider, NoProvider)
+            self.is_usable = is_placeholder or (can_answer and self.state is not CLOSING)
+            self.can_answer = can_answer or self.state is SUSPENDED
+
+    def _refresh_placement(self) -> None:
+        self.placement = placement = placement_of_resolvers(self.provider)
+        self.resolve_for_sync = self.for_sync_caller(self.resolve, placement)
+        self.answers_from_memory = (
+            placement is not Placement.ON_LOOP and not self._trial.needs_the_loop
+        )
+        if self.provider.answers_from_memory is False:
+            self.is_loop_bound = True
+        elif placement is Placement.ANY_THREAD and not self.members:
+            self.is_loop_bound = False
+        else:  # What `initialize` has made, such as a connection, may belong to its loop.
+            self.is_loop_bound = self._needs_initialize
+
     @property
-    def lists_from_memory(self) -> bool:
-        return placement_of_listing(self.provider) is not Placement.ON_LOOP
+    def listing_placement(self) -> Placement:
+        return placement_of_listing(self.provider)
+
+    def for_sync_caller(
+        self, method: Callable[..., Awaitable[Any]], placement: Placement
+    ) -> Callable[..., Awaitable[Any]]:
+        """Give a method of the provider in the form in which sync code may run it."""
+        if placement is Placement.TRY_CALLERS_THREAD:
+            return partial(self._trial.call, method)
+        return method
+
+    @property
+    def has_moved_to_the_loop(self) -> bool:
+        return self._trial.needs_the_loop
 
     def is_settled(self) -> bool:
-        # Another thread can see it open a moment before it has its status.
-        return super().is_settled() and (
-            self.state is not OPEN or self.is_usable or self._is_fatal()
-        )
+        if not super().is_settled():
+            return False
+        # Another thread can see it OPEN a moment before it has the status that goes with that.
+        return self.state is not OPEN or self.is_usable or self._is_fatal()
 
     def await_start(self, timeout: float) -> None:
+        """Have evaluations wait this long for the provider to start, and no longer."""
         self.awaited_until = monotonic() + timeout
 
     @property
     def can_try(self) -> bool:
         """Whether to ask it even so: a composite with a child that is late has the others."""
-        is_starting = self._host and self.state in (CLOSED, OPENING) and not self.open_error
-        return self.is_usable or bool(is_starting and self.members)
+        if self.is_usable:
+            return True
+        is_starting = self._host is not None and self.state in (CLOSED, OPENING)
+        return bool(self.members) and is_starting and self.open_error is None
+
+    def begin_evaluation(self) -> None:
+        self.evaluations.append(None)
 
     def end_evaluation(self) -> None:
-        self.evaluations -= 1
+        self.evaluations.pop()
         self.changed.notify()
 
     def family(self) -> Iterator["ProviderRunner"]:
@@ -178,32 +233,14 @@ class ProviderRunner(PluginRunner):
         self, name: str, stats_key: str, settings: Delivery
     ) -> Iterator[tuple["ProviderRunner", Lane]]:
         """Make a lane if the provider tracks; for a composite, one for each child that does."""
-        provider: Any = self.provider
-        for child, member in self.members.items():
-            yield from member.make_lanes(f"{name}/{child}", stats_key, settings)
         if self.members:
-            return
-        threads = ThreadPool(name, settings.max_concurrency)
-        if callable(method := getattr(provider, "track_batch", None)):
-            kinds = ("tracking",) if provider._accept is None else KINDS
-            sink = Sink(for_batches(method, threads), threads, True, kinds, provider._accept)
-        elif callable(method := getattr(provider, "track", None)):
-            track = awaitable(method, threads)
-
-            def send(entries: list[Entry]) -> Awaitable[object]:
-                event: Any = entries[0].event
-                return track(event.name, event.context, event.details)
-
-            sink = Sink(send, threads, repeatable=False)
-            settings = Delivery(batch_size=1)._over(settings)
-        else:
-            return
-        if isinstance(getattr(provider, "effective_delivery", None), Delivery):
-            provider.effective_delivery = settings
-        yield self, Lane(name, stats_key, settings, sink)
+            for child, member in self.members.items():
+                yield from member.make_lanes(f"{name}/{child}", stats_key, settings)
+        elif lane := lane_for(self.provider, name, stats_key, settings, self._under_gevent):
+            yield self, lane
 
     def error(self) -> Exception | None:
-        """Why the provider is not ready, if it has said."""
+        """Say why the provider is not ready, if it has said."""
         if isinstance(self.open_error, Exception) and not self._has_recovered():
             return self.open_error
         if self.status not in (ProviderStatus.ERROR, ProviderStatus.FATAL):
@@ -217,79 +254,105 @@ class ProviderRunner(PluginRunner):
 
     def register(self) -> None:
         """Listen to the provider. One with no `initialize` is ready from now on."""
-        other = getattr(self.provider._on_emit, "__self__", self)
-        if other is not self and getattr(other, "state", CLOSED) not in (
-            CLOSED,
-            CLOSING,
-            SUSPENDED,
-        ):
+        if self._is_in_use_elsewhere():
             logger.warning("%s is in use by another OpenFeature instance as well", self.label)
         self.provider.attach(self._on_emit)
         is_waiting = self.status is ProviderStatus.NOT_READY and not self._needs_initialize
         if is_waiting and not isinstance(self.provider, NoProvider):
-            self._change(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
+            self._announce(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
 
-    _prepare = register
+    def _is_in_use_elsewhere(self) -> bool:
+        listener = getattr(self.provider._on_emit, "__self__", None)
+        if listener is self or not isinstance(listener, ProviderRunner):
+            return False
+        return listener.state not in (CLOSED, CLOSING, SUSPENDED)
+
+    def _prepare(self) -> None:
+        self.register()
 
     def _move(self, state: PluginState) -> None:
         is_resuming = self.state is SUSPENDED and state is OPEN
         if state in (CLOSED, SUSPENDED):
-            self.status, self._initialized_for = ProviderStatus.NOT_READY, None
+            self.status = ProviderStatus.NOT_READY
+            self._is_initialized = False
         if is_resuming:
-            self._initialized_for = (self.domain,)
-        (suspended.add if state is SUSPENDED else suspended.discard)(self)
+            self._note_initialized(self.domain)
+        if state is SUSPENDED:
+            suspended.add(self)
+        else:
+            suspended.discard(self)
         super()._move(state)
         if is_resuming and self.status is ProviderStatus.NOT_READY:
-            self._change(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
+            self._announce(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
 
-    def leave(self, *, forked: bool) -> None:
-        if forked:
-            self.evaluations, self._emitted, self._lock = 0, None, threading.RLock()
-        super().leave(forked=forked)
+    def _note_initialized(self, domain: str | None) -> None:
+        self._initialized_domain = domain
+        self._is_initialized = True
+
+    def leave_parent(self) -> None:
+        self.evaluations = deque()
+        self._emitted = None
+        self._is_owed_a_shutdown = False
+        self._lock = RLock()
+        super().leave_parent()
 
     async def _open(self) -> None:
         if not self._needs_initialize:
             return
         initialize, domain = self.provider.initialize, self.domain
-        arguments = _accepted(initialize, self._context(), domain)
+        arguments = _arguments_for(initialize, self._context(), domain)
         self._emitted = emitted = set[ProviderEvent]()
+        self._is_owed_a_shutdown = True
         try:
             await awaitable(initialize, self._threads)(*arguments.args, **arguments.kwargs)
         except Exception as error:
-            self._initialized_for = None
-            code = error.error_code if isinstance(error, OpenFeatureError) else ErrorCode.GENERAL
-            is_repeat = self.open_error is not None and self.status is ProviderStatus.ERROR
-            turns_fatal = code == ErrorCode.PROVIDER_FATAL and not self._is_fatal()
-            if turns_fatal or not (is_repeat or ProviderEvent.PROVIDER_ERROR in emitted):
-                details = ProviderEventDetails(message=message_of(error), error_code=code)
-                self._change(ProviderEvent.PROVIDER_ERROR, details)
+            self._is_initialized = False
+            self._announce_failure(error, emitted)
             raise
         finally:
             self._emitted = None
         self._read_hooks()
-        self._initialized_for = (domain,)
+        self._note_initialized(domain)
         if emitted.isdisjoint({ProviderEvent.PROVIDER_READY, ProviderEvent.PROVIDER_ERROR}):
-            self._change(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
+            self._announce(ProviderEvent.PROVIDER_READY, ProviderEventDetails())
+
+    def _announce_failure(self, error: Exception, emitted: set[ProviderEvent]) -> None:
+        """Signal that `initialize` has failed, unless the handlers know as much already."""
+        code = error.error_code if isinstance(error, OpenFeatureError) else ErrorCode.GENERAL
+        is_repeat = self.open_error is not None and self.status is ProviderStatus.ERROR
+        is_known = is_repeat or ProviderEvent.PROVIDER_ERROR in emitted
+        turns_fatal = code == ErrorCode.PROVIDER_FATAL and not self._is_fatal()
+        if turns_fatal or not is_known:
+            details = ProviderEventDetails(message=message_of(error), error_code=code)
+            self._announce(ProviderEvent.PROVIDER_ERROR, details)
 
     async def _work(self) -> None:
         if overrides(self.provider, Provider, "run"):
             await awaitable(self.provider.run, self._threads)()
 
     async def _close(self, timeout: float, *, was_open: bool) -> None:
-        askers = [one for one in self._askers if one.state is CLOSING]
+        # Each test of the state asks whether a later loop has opened the provider meanwhile.
         try:
-            await Signal.wait_for_any(
-                [one.changed for one in askers],
-                lambda: all(one.evaluations <= 0 for one in askers),
-                timeout / 2,
-            )
+            await self._wait_for_evaluations(timeout / 2)
             if self.state is CLOSING:
-                self._initialized_for = None
+                self._is_initialized = False
                 self.refresh()
-            await awaitable(self.provider.shutdown, self._threads)()
+            if self._is_owed_a_shutdown or not self._needs_initialize:
+                self._is_owed_a_shutdown = False
+                await awaitable(self.provider.shutdown, self._threads)()
         finally:
-            if self.state is CLOSING and self.provider._on_emit in (None, self._on_emit):
+            is_ours = self.provider._on_emit in (None, self._on_emit)
+            if self.state is CLOSING and is_ours:
                 self.provider.detach()
+
+    async def _wait_for_evaluations(self, timeout: float) -> None:
+        """Wait for its own evaluations, and for those of any composite that is closing with it."""
+        askers = [one for one in self._askers if one.state is CLOSING]
+        await Signal.wait_for_any(
+            [one.changed for one in askers],
+            lambda: not any(one.evaluations for one in askers),
+            timeout,
+        )
 
     def _can_send(self) -> bool:
         return self.is_usable and self._host is not None
@@ -302,7 +365,8 @@ class ProviderRunner(PluginRunner):
 
     def _must_reopen(self) -> bool:
         """A provider that keeps state for one domain starts afresh when it is bound to another."""
-        return self.provider.domain_scoped and self._initialized_for not in (None, (self.domain,))
+        has_moved = self._is_initialized and self._initialized_domain != self.domain
+        return has_moved and self.provider.domain_scoped
 
     def _starts_once(self) -> bool:
         return self.provider._final_shutdown is not None
@@ -319,18 +383,23 @@ class ProviderRunner(PluginRunner):
         if (emitted := self._emitted) is not None:
             emitted.add(event)
         if event is ProviderEvent.PROVIDER_READY:
-            # Providers for the official SDK often repeat the READY that it sends for them.
-            echoes = emitted is not None or self.provider._identity() is not self.provider
-            if echoes and self.status is ProviderStatus.READY and self.is_usable:
+            if self._is_repeated_ready():
                 return
-            if self._needs_initialize:
-                if self._host is None:
-                    return
-                self._initialized_for = self._initialized_for or (self.domain,)
+            if self._needs_initialize and self._host is None:  # It has been shut down.
+                return
+            if self._needs_initialize and not self._is_initialized:
+                self._note_initialized(self.domain)
             self._read_hooks()
-        self._change(event, details)
+        self._announce(event, details)
 
-    def _change(self, event: ProviderEvent, details: ProviderEventDetails) -> None:
+    def _is_repeated_ready(self) -> bool:
+        """A provider may say READY twice as it starts, and a bridged one at any time."""
+        is_bridged = self.provider._identity() is not self.provider
+        may_repeat = self._emitted is not None or is_bridged
+        return may_repeat and self.status is ProviderStatus.READY and self.is_usable
+
+    def _announce(self, event: ProviderEvent, details: ProviderEventDetails) -> None:
+        """Change the status, and tell the handlers and the composites that it is a child of."""
         self._listener(self, event, details)
         self.refresh()
         for parent, member in list(self.parents.items()):
@@ -338,12 +407,16 @@ class ProviderRunner(PluginRunner):
 
     def apply(self, event: ProviderEvent, details: ProviderEventDetails) -> None:
         """Update the status. The listener calls this, under the lock that orders its handlers."""
-        if status := _STATUS_AFTER.get(event):
-            if status is ProviderStatus.ERROR and details.error_code == ErrorCode.PROVIDER_FATAL:
-                status = ProviderStatus.FATAL
-            if not self._is_fatal() or status in (ProviderStatus.READY, ProviderStatus.FATAL):
-                self.status, self.status_details = status, details
-                self.refresh()
+        status = _STATUS_AFTER.get(event)
+        if status is None:
+            return
+        if status is ProviderStatus.ERROR and details.error_code == ErrorCode.PROVIDER_FATAL:
+            status = ProviderStatus.FATAL
+        if self._is_fatal() and status not in (ProviderStatus.READY, ProviderStatus.FATAL):
+            return  # Only READY ends a fatal error.
+        self.status = status
+        self.status_details = details
+        self.refresh()
 
 
 def message_of(error: Exception) -> str:

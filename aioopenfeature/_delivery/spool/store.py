@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from math import ceil
 
-from aioopenfeature._concurrency.signal import Doorbell
+from aioopenfeature._concurrency.native import Doorbell
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.counting.ledger import Ledger, Loss
 from aioopenfeature._delivery.entries import Entry, number_of, total_size

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 
 from aioopenfeature._concurrency.durations import DISK_POLL, GATHER, IDLE_SPOOL
-from aioopenfeature._concurrency.signal import Doorbell, Signal
+from aioopenfeature._concurrency.native import Doorbell, Latch, sleep, try_to_start_thread
+from aioopenfeature._concurrency.signal import Signal
 from aioopenfeature._contracts.delivery import Delivery
 from aioopenfeature._delivery.counting.ledger import Ledger
 from aioopenfeature._delivery.entries import Entry, number_of
@@ -79,7 +79,7 @@ class SpoolWriter:
         self._order = Order.WRITE
         #: A close saves the events up to this number, and then sets `_has_closed`.
         self._close_through = 0
-        self._has_closed = threading.Event()
+        self._has_closed = Latch()
         #: Look for a backlog on disk.
         self._scan = Request()
         #: See that our files are still there.
@@ -177,8 +177,10 @@ class SpoolWriter:
         name = f"aioopenfeature-spool-{self._ledger.label}"
         self.store.has_writer = True
         try:
-            threading.Thread(target=self._run, name=name, daemon=True).start()
-        except RuntimeError:  # The interpreter is exiting, or is out of threads.
+            has_started = try_to_start_thread(self._run, name)
+        except RuntimeError:  # The process is out of threads.
+            has_started = False
+        if not has_started:
             self.store.has_writer = False
 
     # The thread's rounds.

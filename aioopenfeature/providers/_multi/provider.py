@@ -1,12 +1,12 @@
 """Several providers as one."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from aioopenfeature._bridge.adapt import as_provider
+from aioopenfeature._concurrency.native import RLock
 from aioopenfeature._contracts.checks import check_items, check_text
 from aioopenfeature._contracts.composite import CompositeProvider, Member
 from aioopenfeature._contracts.hook import Hook, HookContext
@@ -95,7 +95,7 @@ class MultiProvider(CompositeProvider):
         )
         self._may_wait = may_wait(strategy, on_mismatch)
         self.domain_scoped = any(child.domain_scoped for child in children)
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._status: ProviderStatus | None = None  # None until the children have had their try.
 
     def _attach_members(self, members: Mapping[str, Member]) -> None:

@@ -1,0 +1,80 @@
+"""The one file that knows about gevent and eventlet, which replace threads by greenlets.
+
+gevent is imported here only after the application has patched the standard library with it.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+#: gevent raises if a greenlet waits with no timeout while its thread has nothing else to do.
+_LONGEST_WAIT = 86_400.0
+
+EVENTLET_IS_UNSUPPORTED = (
+    "aioopenfeature cannot deliver events where eventlet has patched threads, because eventlet's "
+    "locks do not work between real threads. Use gevent, or ordinary threads."
+)
+
+
+def is_gevent_in_use() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return hasattr(monkey, "is_anything_patched") and monkey.is_anything_patched()  # type: ignore[union-attr]
+
+
+def is_eventlet_in_use() -> bool:
+    patcher = sys.modules.get("eventlet.patcher")
+    return hasattr(patcher, "is_monkey_patched") and patcher.is_monkey_patched("thread")  # type: ignore[union-attr]
+
+
+def original(module: str, name: str) -> Any:
+    """Give a member of an imported standard module, as it was before gevent replaced it."""
+    if is_gevent_in_use():
+        return sys.modules["gevent.monkey"].get_original(module, name)
+    return getattr(sys.modules[module], name)
+
+
+def can_switch() -> bool:
+    """Say whether the caller is a greenlet that can let the others run while it waits."""
+    if not is_gevent_in_use():
+        return False
+    import gevent
+
+    # A signal handler may run in the hub, the greenlet that schedules the rest. That cannot wait.
+    return gevent.getcurrent() is not gevent.get_hub()
+
+
+class GreenletWait:
+    """One wait of the greenlet that makes this, which any thread can end."""
+
+    def __init__(self) -> None:
+        import gevent.event
+
+        self._loop = gevent.get_hub().loop
+        self._event = gevent.event.Event()
+
+    def wait(self, timeout: float) -> None:
+        self._event.wait(min(timeout, _LONGEST_WAIT))
+
+    def end(self) -> None:
+        with suppress(ValueError):  # The waiter's thread has ended, and its loop with it.
+            self._loop.run_callback_threadsafe(self._event.set)
+
+
+def serve_greenlets(announce: Callable[[Callable[[Callable[[], object]], None]], object]) -> None:
+    """Run greenlets in this thread for ever. `announce` gets a way to start one from any thread."""
+    import gevent
+
+    loop = gevent.get_hub().loop
+    announce(lambda function: loop.run_callback_threadsafe(gevent.spawn, function))
+    while True:
+        gevent.sleep(_LONGEST_WAIT)
+
+
+def release_thread() -> None:
+    """As a real thread ends: let its greenlets end, and free the descriptors of its hub."""
+    import gevent
+
+    hub = gevent.get_hub()
+    hub.join()
+    hub.destroy(destroy_loop=True)

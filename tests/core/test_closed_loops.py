@@ -1,0 +1,104 @@
+"""Loops that are closed with no cancellation, and instances that are never stopped."""
+
+import asyncio
+import gc
+import threading
+import weakref
+
+import anyio
+import pytest
+
+from aioopenfeature import OpenFeature
+from aioopenfeature.integrations._private import allow_start
+from tests.support.sinks import USER, Slow, Store, counts, numbered, run_script, track
+
+
+def test_a_closed_loop_is_freed_and_the_next_takes_over_its_queue(caplog):
+    store, loops = Store(), []
+    api = OpenFeature(Slow(ready=True), exporters=[store])
+    for name in numbered(20):
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(track(api, name))
+        loop.close()
+        loops.append(weakref.ref(loop))
+    del loop
+    asyncio.run(api.stop())
+    gc.collect()
+    assert store.names == numbered(20)
+    assert [loop for loop in loops if loop() is not None] == []
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
+
+
+def test_a_loop_that_is_never_closed_or_is_closed_in_another_leaves_a_quiet_exit():
+    out, log = run_script(
+        """
+        api = OpenFeature(exporters=[Printer()])
+        first, second = asyncio.new_event_loop(), asyncio.new_event_loop()
+        first.run_until_complete(track(api, "a"))
+
+        async def close_the_first():
+            first.close()
+            await track(api, "b")
+        second.run_until_complete(close_the_first())
+        import warnings; warnings.simplefilter("ignore", ResourceWarning)
+        """
+    )
+    assert ([line.split()[1] for line in out], log) == (["a", "b"], [])
+
+
+@pytest.mark.anyio
+async def test_a_provider_that_was_never_initialised_is_not_shut_down():
+    provider = Slow(ready=True)
+    async with OpenFeature() as api:
+        await api.set_provider(provider, wait=False)
+    assert provider.log in ([], ["initialize", "shutdown"])
+
+
+@pytest.mark.anyio
+async def test_a_provider_whose_start_was_cut_short_is_shut_down():
+    provider = Slow()
+    async with OpenFeature() as api:
+        await api.set_provider(provider, wait=False)
+        await provider.until(lambda: provider.log)
+    assert provider.log == ["initialize", "shutdown"]
+
+
+@pytest.mark.anyio
+async def test_a_flush_from_another_thread_does_not_restart_a_servers_instance():
+    store = Store()
+    api = OpenFeature(exporters=[store])
+    client, is_over = api.get_sync_client(), threading.Event()
+
+    def flush_again_and_again():
+        while not is_over.is_set():
+            client.flush()
+        client.flush()
+        client.persist()
+
+    await api.start()
+    async with anyio.create_task_group() as group:
+        group.start_soon(anyio.to_thread.run_sync, flush_again_and_again)
+        await track(api, "a")
+        await store.until(lambda: store.events)
+        await api.stop()
+        await allow_start(api)  # As the ASGI middleware does at a server's shutdown.
+        is_over.set()
+    assert store.log == ["open", "close"]
+
+    api.get_client().track_nowait("b", USER)
+    assert await api.flush()
+    await api.stop()
+    assert counts(api) == (2, 0, 0, 0)
+
+
+@pytest.mark.parametrize(("use", "warnings"), [("pass", 1), ("api.__exit__()", 0)])
+def test_a_process_that_keeps_making_instances_is_warned_once(use, warnings):
+    _, log = run_script(
+        f"""
+        for _ in range(150):
+            api = OpenFeature(exporters=[Store()])
+            api.get_sync_client().track("purchase", USER)
+            {use}
+        """
+    )
+    assert ["Make one instance and share it" in line for line in log] == [True] * warnings

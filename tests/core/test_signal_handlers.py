@@ -1,0 +1,95 @@
+"""Sync calls in a signal handler, whatever it has interrupted. Each runs in a real process."""
+
+import random
+import signal
+
+import pytest
+
+from tests.support.sinks import numbered, received, run_script, start_script
+
+
+@pytest.mark.parametrize(
+    ("call", "answer"),
+    [
+        ("client.flush(FOR_EVER)", "False"),
+        ("client.flush()", "False"),
+        ("client.persist(FOR_EVER)", "False"),
+        ("client.get_boolean_details('flag', False).error_code", "GENERAL"),
+        ("client.track('in-handler', USER)", "None"),
+    ],
+)
+def test_a_call_that_would_wait_for_the_interrupted_track_returns_at_once(call, answer):
+    out, _ = run_script(
+        f"""
+        import signal
+
+        class Remote(Flags):
+            answers_from_memory = False
+
+        def signal_in_the_queue(frame, event, argument):
+            if event == "call" and frame.f_code.co_qualname == "MemoryStore.append":
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGUSR1)
+
+        store = Purchases()
+        with OpenFeature(Remote(), exporters=[store], shutdown_timeout=FOR_EVER) as api:
+            client = api.get_sync_client()
+            signal.signal(signal.SIGUSR1, lambda *_: print({call}))
+            sys.setprofile(signal_in_the_queue)
+            client.track("interrupted", USER)
+            print(client.flush(), "interrupted" in store.names, counts(api)[1:])
+        """
+    )
+    assert out == [answer, "True True (0, 0, 0)"]
+
+
+@pytest.mark.parametrize("call", ["flush(0.1)", "flush()", "persist(0.1)"])
+def test_a_flush_keeps_to_its_timeout_while_the_loop_is_blocked(call):
+    out, _ = run_script(
+        f"""
+        held, is_blocked = threading.Lock(), threading.Event()
+
+        class Blocking(Exporter):
+            async def export(self, events):
+                is_blocked.set()
+                with held:  # As a logging handler's lock is, if a signal interrupts a log call.
+                    pass
+
+        api = OpenFeature(exporters=[Blocking()], shutdown_timeout=0.1)
+        client = api.get_sync_client()
+        with held:
+            client.track("purchase", USER)
+            is_blocked.wait()
+            print(client.{call})
+        """
+    )
+    assert out == ["False"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sigterm_handler_that_exits_loses_nothing(seed):
+    script = """
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        delivery = Delivery(queue_size=10**6)
+        api = OpenFeature(exporters=[Printer()], delivery=delivery, shutdown_timeout=FOR_EVER)
+        client, tracked = api.get_sync_client(), 0
+        try:
+            while True:
+                client.track(str(tracked), USER)
+                tracked += 1
+                if tracked == int(sys.argv[1]):
+                    print("ready", file=sys.stderr)
+                if tracked == 50_000:
+                    time.sleep(FOR_EVER)
+        finally:
+            print(tracked, file=sys.stderr)
+        """
+    with start_script(script, random.Random(seed).randrange(1, 500)) as process:
+        assert process.stderr.readline() == "ready\n"
+        process.send_signal(signal.SIGTERM)
+        out, log = process.communicate(timeout=250)
+    # The call that the signal interrupted may or may not have queued its event.
+    tracked = int(log.split()[-1])
+    names = sorted(received(out.splitlines()), key=int)
+    assert names in (numbered(tracked), numbered(tracked + 1))
