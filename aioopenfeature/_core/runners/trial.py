@@ -52,7 +52,7 @@ class Trial:
             self.needs_the_loop = True
             logger.warning(
                 "%s raised in a sync caller's thread and then worked on the event loop, so it is "
-                "asked there from now on. Set its answers_from_memory to False to say so.",
+                "asked there from now on. Set answers_from_memory = False to say so.",
                 self._label,
                 extra=PluginFault.WRONG_THREAD.of(self._label),
             )
