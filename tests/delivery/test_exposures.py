@@ -78,6 +78,29 @@ async def test_only_the_last_answer_is_repeated(before_send):
     assert [event.variant for event in store.events] == ["on", "off", "on"]
 
 
+@pytest.mark.parametrize("others", range(4))
+async def test_the_last_answer_is_known_while_the_memory_of_users_turns_over(others, monkeypatch):
+    monkeypatch.setattr("aioopenfeature._delivery.counting.seen._GENERATION", 4)
+    provider, store = Flags(), Store()
+    async with OpenFeature(provider, exporters=[store]) as api:
+        for turn, provider.variant in enumerate(("on", "on", "off", "off", "on", "on") * 2):
+            await evaluate(api)
+            for other in range(others):
+                await evaluate(api, user=EvaluationContext(f"{turn}-{other}"))
+    own = [event.variant for event in store.events if event.context == USER]
+    assert own == ["on", "off", "on", "off", "on"]
+
+
+async def test_a_change_counts_however_many_flags_have_changed_before():
+    provider, store = Flags(), Store()
+    async with OpenFeature(provider, exporters=[store]) as api:
+        for changed in (["flag"], [f"other-{n}" for n in range(20_000)], ["flag"], ["flag"]):
+            provider.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=changed)
+            await evaluate(api)
+            await evaluate(api)
+    assert store.names == ["flag"] * 3
+
+
 async def test_people_with_no_key_do_not_replace_one_anothers_answers():
     provider, store = Flags(), Store()
     async with OpenFeature(provider, exporters=[store]) as api:
