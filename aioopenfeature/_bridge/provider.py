@@ -79,6 +79,7 @@ class BridgedProvider(Provider):
         }
         if inline and len(self._plain_resolvers) == len(RESOLVERS):
             self.resolve = self._resolve_inline  # type: ignore[method-assign]
+            self.answers_from_memory = True
         under_gevent = PluginThread()
         self._resolve_threads = (
             None if inline else ThreadPool("bridge-resolve", _THREADS, under_gevent)
