@@ -23,9 +23,10 @@ _KINDS: dict[str, tuple[type, ...]] = {
 _PLAN = {
     **dict.fromkeys(["flag", "control", "table", "window", "cuped"], "text in quotes"),
     **dict.fromkeys(["complete_windows", "sequential", "new_users_only"], "true or false"),
+    "exit_code": "true or false",
     **dict.fromkeys(["cap", "dropped", "split"], "a number"),
     **dict.fromkeys(["since", "until", "enrol_until"], "a date or time"),
-    **dict.fromkeys(["metrics", "segments"], "text or a list"),
+    **dict.fromkeys(["metrics", "guardrails", "segments"], "text or a list"),
     **dict.fromkeys(["weights", "where"], "a table"),
     "version": "text or a whole number",
 }
@@ -40,7 +41,7 @@ KEYWORDS = tuple(_PLAN)
 
 
 def read_plan(path: Path) -> dict[str, Any]:
-    """Give the keywords of `report` that the file sets. A mistake names the file and the key."""
+    """Give the command's options that the file sets. A mistake names the file and the key."""
     try:
         plan = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         _check(plan, _PLAN, "")
@@ -49,6 +50,8 @@ def read_plan(path: Path) -> dict[str, Any]:
                 entry if isinstance(entry, str) else _metric(entry, f"metrics[{n}]")
                 for n, entry in enumerate(metrics)
             ]
+        if isinstance(guardrails := plan.get("guardrails"), list):
+            _check_guardrails(guardrails)
     except UnicodeError:
         raise ValueError(f"{path}: the text is not UTF-8, which TOML requires") from None
     except RecursionError:
@@ -56,6 +59,15 @@ def read_plan(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return plan
+
+
+def _check_guardrails(guardrails: list[object]) -> None:
+    for n, entry in enumerate(guardrails):
+        if not isinstance(entry, str):
+            raise ValueError(
+                f"guardrails[{n}] must be text in quotes, not {entry!r}; for a table, write "
+                "[[metrics]] with guardrail = true"
+            )
 
 
 def _metric(table: object, place: str) -> Metric:

@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from aioopenfeature.experiments._api import report
     from aioopenfeature.experiments._metric import Metric
     from aioopenfeature.experiments._report import Report
+    from aioopenfeature.experiments._result import Decision
 else:
     __getattr__, __dir__ = _lazy_exports(
         __name__,
         {
+            "Decision": "._result",
             "Metric": "._metric",
             "Report": "._report",
             "report": "._api",
@@ -19,6 +21,7 @@ else:
     )
 
 __all__ = [
+    "Decision",
     "Metric",
     "Report",
     "report",

@@ -1,34 +1,30 @@
-"""The steps of a report, in order: find the design, join, compare, check, and put it in words."""
+"""The stages of a report, in order: find the steps, join, compare, check, and decide."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
 from aioopenfeature.experiments import _verdicts, _words
-from aioopenfeature.experiments._checks.assignment import NOTABLE, check_assignment
 from aioopenfeature.experiments._checks.evidence import Evidence
-from aioopenfeature.experiments._checks.outcomes import check_outcomes, event_names, horizon
+from aioopenfeature.experiments._checks.judgement import Judgement, judge
+from aioopenfeature.experiments._checks.outcomes import horizon, tracked_names
 from aioopenfeature.experiments._comparing import Comparer
-from aioopenfeature.experiments._design import read_design
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._options import to_datetime
 from aioopenfeature.experiments._plan import ALIAS, Plan
 from aioopenfeature.experiments._query import survey
 from aioopenfeature.experiments._query.aliases import Aliases, follow_aliases
-from aioopenfeature.experiments._query.ids import shared_ids
-from aioopenfeature.experiments._query.overlap import concurrent_splits
-from aioopenfeature.experiments._query.people import Mark, Query, Status
+from aioopenfeature.experiments._query.people import Query, Status
+from aioopenfeature.experiments._query.steps import find_steps
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals, add_up
 from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._reading.log import ReadingLog
 from aioopenfeature.experiments._report import Report
-from aioopenfeature.experiments._result import Check, Decision, Health, Outcome, SplitSummary
-from aioopenfeature.experiments._sample_ratio import sample_ratio_p_value
-from aioopenfeature.experiments._words import counted, listing, visible
+from aioopenfeature.experiments._result import Check, Health, SplitSummary
+from aioopenfeature.experiments._words import counted, listing, option, visible
 
 _MOST_VARIANTS = 100
-_UsersBySplit = Mapping[int, Mapping[str, int]]
 
 
 def analyse(
@@ -37,6 +33,7 @@ def analyse(
     progress("Finding flags and events")
     found = survey.survey(events, plan)
     if found.unusable:
+        log = attrs.evolve(log, lines=log.lines.copy())  # The reading may serve other analyses.
         log.lines["rows with no kind, key or time"] += found.unusable
     formulas = plan.formulas(found.events)
     if problem := _unknown_name(plan, formulas, found):
@@ -45,20 +42,8 @@ def analyse(
 
     progress("Joining exposures to events")
     totals = add_up(query)
-    others = survey.users_by_split(events, plan, query.design)
-    notes = []
-    outlasted = totals.marks[Mark.OUTLASTED_SPLIT] > NOTABLE * totals.people[Status.COUNTED]
-    if outlasted and totals.moved_on is not None and plan.enrol_until is None:
-        progress("Joining again, up to the end of the split")
-        query = _ending_at(query, totals.moved_on)
-        text = (
-            f"Events count until {_words.moment(totals.moved_on)}, when the flag began to serve "
-            "this split's users something else. With --enrol-until they go on counting."
-        )
-        notes.append(Check("End of the split", Health.WARNING, text))
-        totals = add_up(query)
-    _check_where(query, totals)
-    return _report(query, found, totals, others, log, notes)
+    _check_where(query, totals[query.design.chosen_number])
+    return _report(query, found, totals, log)
 
 
 def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str | None:
@@ -76,10 +61,14 @@ def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str
     if plan.control not in variants:
         return f"nobody got the control {plan.control!r}; variants in the data: {listing(variants)}"
     for formula in formulas:
-        if any(term.selection.event not in found.events for term in formula.terms):
+        missing = [
+            t.selection.event for t in formula.terms if t.selection.event not in found.events
+        ]
+        # In a healthy rollout, a guardrail's event may never happen. A check warns of that.
+        if missing and not formula.metric.guardrail:
             return (
-                f"no event for the metric {formula.label!r} (write NAME, NAME:count, NAME:sum or "
-                f"NAME:mean); events in the data: {listing(found.events)}"
+                f"no event {missing[0]!r} for the metric {formula.label!r} (write NAME, "
+                f"NAME:count, NAME:sum or NAME:mean); events in the data: {listing(found.events)}"
             )
     return None
 
@@ -91,23 +80,18 @@ def _prepare(
     found: Survey,
     progress: Callable[[str], object],
 ) -> Query:
-    design = read_design(found.exposures, plan)
+    aliases = Aliases()
+    if ALIAS in found.events:
+        progress("Following aliases")
+        aliases = follow_aliases(events, plan)
+    design = find_steps(events, plan, found, aliases)
     if len(design.variants) > _MOST_VARIANTS:
         raise ValueError(f"the weights name over {_MOST_VARIANTS} variants, which is the limit")
     breakdowns = [survey.segment(events, plan, design, attribute) for attribute in plan.segments]
     if len(design.versions) > 1:
         breakdowns.append(survey.Breakdown(None, design.versions[-survey.MOST_VALUES :]))
-    aliases = Aliases()
-    if ALIAS in found.events:
-        progress("Following aliases")
-        aliases = follow_aliases(events, plan)
     end = horizon(plan, found, design, formulas)
     return Query(events, plan, design, formulas, breakdowns, aliases, end)
-
-
-def _ending_at(query: Query, end: int) -> Query:
-    plan = attrs.evolve(query.plan, until=end)
-    return attrs.evolve(query, plan=plan, horizon=min(query.horizon, end))
 
 
 def _check_where(query: Query, totals: Totals) -> None:
@@ -124,140 +108,131 @@ def _check_where(query: Query, totals: Totals) -> None:
         )
 
 
-def _report(
-    query: Query,
-    found: Survey,
-    totals: Totals,
-    others: _UsersBySplit,
-    log: ReadingLog,
-    notes: list[Check],
-) -> Report:
-    plan, comparer = query.plan, Comparer(query, totals)
-    users = {variant: samples[0].users for variant, samples in comparer.arms.items()}
-    units = {variant: samples[0].units for variant, samples in comparer.arms.items()}
-    srm_p_value = sample_ratio_p_value(units, query.design.weights)
-    excluded = _excluded(found, totals, log)
-    concurrent = concurrent_splits(query.events, plan, query.design)
-    is_suspect = any(sums["ids_with_several_keys"] for sums in totals.sums.values())
-    results = comparer.results(comparer.arms)
-    evidence = Evidence(
-        query,
-        found,
-        totals,
-        units,
-        srm_p_value,
-        comparer.versions_p_value(),
-        excluded,
-        concurrent,
-        shared_ids(query) if is_suspect else {},
-        results,
-    )
-    checks = [
-        *(Check("Input", Health.WARNING, warning) for warning in log.warnings()),
-        *check_assignment(evidence),
-        *notes,
-        *check_outcomes(evidence),
-        *comparer.checks,
-    ]
+def _report(query: Query, found: Survey, totals: Mapping[int, Totals], log: ReadingLog) -> Report:
+    plan, design = query.plan, query.design
+    formulas = {formula.label: formula for formula in query.formulas}
+    excluded = _excluded(found, totals, design.chosen_number, log)
+    steps = {
+        step: Evidence(
+            query, found, Comparer(step, totals[step.number], plan, query.formulas), excluded
+        )
+        for step in design.steps
+    }
+    judgement = judge(steps, query)
+    chosen = steps[design.chosen].comparer
+
+    checks = [Check("Input", Health.WARNING, warning) for warning in log.warnings()]
+    checks += judgement.checks
     if plan.dropped:
         text = f"The SDK dropped {counted(plan.dropped, 'event')}."
         checks.append(Check("Lost events", Health.WARNING, text))
     checks.sort(key=lambda check: check.health)
-
-    formulas = {formula.label: formula for formula in query.formulas}
     trusted = checks[0].health is not Health.INVALID
     if trusted:
-        decision = _verdicts.decide(results, formulas)
-        if concurrent:
-            text = f"{decision.text} This holds only for split {query.design.chosen.number}."
-            decision = Decision(decision.outcome, text)
         verdicts = {
             label: _verdicts.verdict(
-                formula, [r for r in results if r.metric == label], plan.control
+                formula, [row for row in chosen.results if row.metric == label], plan.control
             )
             for label, formula in formulas.items()
         }
     else:
-        decision = Decision(Outcome.WITHHELD, _verdicts.withheld(checks[0].cause))
-        verdicts = dict.fromkeys(formulas, decision.text)
+        verdicts = dict.fromkeys(formulas, _verdicts.withheld(checks[0].cause))
     return Report(
         flag=plan.flag,
         control=plan.control,
-        users=users,
+        users=chosen.users,
         excluded=excluded,
-        srm_p_value=srm_p_value,
-        results=tuple(results),
+        srm_p_value=chosen.srm_p_value,
+        results=tuple(chosen.results),
         verdicts=verdicts,
         warnings=tuple(check.text for check in checks if check.health <= Health.WARNING),
         trusted=trusted,
-        splits=_splits(query, users, others),
-        segments=comparer.segments(),
+        splits=tuple(_summary(evidence, judgement) for evidence in steps.values()),
+        segments=chosen.segments(query.breakdowns),
+        decision=judgement.decision,
         metrics=formulas,
-        _decision=decision,
         _checks=tuple(checks),
         _dates=_dates(query, found),
-        method=tuple(_method(query, totals.caps, comparer.adjusted)),
-        timeline=comparer.timeline(),
+        method=tuple(_method(query, chosen)),
+        timeline=chosen.timeline(),
     )
 
 
-def _excluded(found: Survey, totals: Totals, log: ReadingLog) -> dict[str, int]:
-    people, sums = totals.people, totals.sums
+def _excluded(
+    found: Survey, totals: Mapping[int, Totals], chosen: int, log: ReadingLog
+) -> dict[str, int]:
+    people, sums = totals[chosen].people, totals[chosen].sums
+    everybody = [counts for step in totals.values() for counts in step.sums.values()]
+    elsewhere = sum(step.at_home for number, step in totals.items() if number != chosen)
     unexposed = (Status.NEVER_EVALUATED, Status.FALLBACK, Status.BEFORE_SINCE)
     return {
         "users_in_several_variants": people[Status.SEVERAL_VARIANTS],
         "users_with_open_window": people[Status.OPEN_WINDOW],
         "fallback_evaluations": found.evaluations[None],
-        "exposures_without_user": sums[Status.NO_KEY]["exposures"],
-        "duplicate_events": sum(counts["duplicate_events"] for counts in sums.values()),
+        "exposures_without_user": sum(t.sums[Status.NO_KEY]["exposures"] for t in totals.values()),
+        "duplicate_events": sum(counts["duplicate_events"] for counts in everybody),
         "events_before_exposure": sums[Status.COUNTED]["early_events"],
         "events_after_window": sums[Status.COUNTED]["late_events"],
         "events_without_exposure": sum(sums[status]["early_events"] for status in unexposed),
         "skipped_lines": log.lines.total(),
         "skipped_files": len(log.files),
         "users_not_randomised": people[Status.NOT_RANDOMISED],
-        "users_in_other_splits": people[Status.OTHER_SPLIT],
+        "users_in_other_splits": people[Status.OTHER_SPLIT] + elsewhere,
         "users_after_enrolment": people[Status.AFTER_ENROLMENT],
         "users_exposed_earlier": people[Status.EXPOSED_EARLIER],
         "users_filtered_out": people[Status.FILTERED_OUT],
     }
 
 
-def _splits(
-    query: Query, users: Mapping[str, int], others: _UsersBySplit
-) -> tuple[SplitSummary, ...]:
-    return tuple(
-        SplitSummary(
-            number=split.number,
-            weights=split.weights,
-            first=to_datetime(split.first),
-            last=to_datetime(split.last),
-            users=others.get(split.number, users),
-            analysed=split is query.design.chosen,
-        )
-        for split in query.design.splits
+def _summary(evidence: Evidence, judgement: Judgement) -> SplitSummary:
+    step, design, plan = evidence.step, evidence.query.design, evidence.query.plan
+    is_chosen = step is design.chosen
+    remarks = ["a share that moves"] if step.is_progressive else []
+    if step.number > 1 and (edited := step.edited_since(design.steps[step.number - 2])):
+        remarks.append(f"a new value for {_words.joined([_words.quoted(v) for v in edited])}")
+    users = evidence.comparer.users
+    has_control = plan.control in {*step.variants, *(step.intended or ())}
+    return SplitSummary(
+        number=step.number,
+        weights=step.weights,
+        first=to_datetime(step.first),
+        last=to_datetime(step.last),
+        users=users if is_chosen else {v: users[v] for v in sorted(users) if users[v]},
+        analysed=is_chosen,
+        results=tuple(evidence.results) if has_control else (),
+        fault=judgement.faults[step],
+        disputed=tuple(row for row in evidence.results if row in judgement.disputed),
+        end=None if step.end is None else to_datetime(step.end),
+        correction=len(design.deciding(plan)),
+        remark=", ".join(remarks),
     )
 
 
 def _dates(query: Query, found: Survey) -> str:
-    split, tracked = query.design.chosen, [found.events[n] for n in event_names(query.formulas)]
-    first = max(split.first, min(events.first for events in tracked))
-    last = max(events.last for events in tracked)
+    steps = query.design.deciding(query.plan)
+    begun, ended = min(step.first for step in steps), max(step.last for step in steps)
+    tracked = [found.events[name] for name in tracked_names(query.formulas, found)]
+    first = max(begun, min((events.first for events in tracked), default=begun))
+    last = max((events.last for events in tracked), default=first - 1)
     if query.plan.until is not None:
         last = min(last, query.plan.until - 1)
     events = _words.period(first, last) if first <= last else "none"
-    return f"Exposures: {_words.period(split.first, split.last)}. Events: {events} (UTC)."
+    return f"Exposures: {_words.period(begun, ended)}. Events: {events} (UTC)."
 
 
-def _method(query: Query, caps: Mapping[str, float], adjusted: Sequence[str]) -> Iterator[str]:
+def _method(query: Query, chosen: Comparer) -> Iterator[str]:
     """How the numbers were made, so that a saved report explains itself."""
-    plan = query.plan
+    plan, adjusted = query.plan, chosen.adjusted
     yield (
         "Always-valid test: look as often as you like."
         if plan.sequential
-        else "Fixed test: valid for one look. To look every day, use --sequential."
+        else f"Fixed test: valid for one look. To look every day, use {option('sequential', True)}."
     )
-    if len(query.design.variants) > 2:
+    if (steps := len(query.design.deciding(plan))) > 1:
+        yield f"Steps are never pooled. The decision multiplies their p-values by {steps}."
+    if any(row._affected.ceiling is not None for row in chosen.results):
+        yield "A p-value with no interval is from an exact test of how many were affected."
+    if len(chosen.users) > 2:
         yield "Verdicts use p-values adjusted for several variants; intervals are not."
     if plan.segments:
         yield "A metric's p-values in segments are adjusted for all of them; intervals are not."
@@ -279,5 +254,5 @@ def _method(query: Query, caps: Mapping[str, float], adjusted: Sequence[str]) ->
         yield f"Only users with {visible(_words.conditions(plan.where))}."
     if plan.new_users_only:
         yield "Only users with no earlier exposure."
-    for label, cap in caps.items():
+    for label, cap in chosen.totals.caps.items():
         yield f"{visible(label)} is capped at {_words.number(cap)} a user."

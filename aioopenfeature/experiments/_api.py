@@ -48,7 +48,7 @@ def report(
         flag: The flag whose evaluations put users in arms.
         control: The variant that the others are compared with.
         metrics: `NAME` (the share of users who did it), `NAME:count`, `NAME:sum`, `NAME:mean`,
-            or a `Metric`.
+            or a `Metric`. `:lower` or `:higher` at the end of a name says which way is better.
         table: The `PostgresExporter` table, when `source` is a connection string.
         window: How long after a user's first exposure events count, such as `"72h"`.
         complete_windows: Leave out users whose window is still open.
@@ -58,14 +58,14 @@ def report(
         cap: Cap each user's count or sum at this percentile of those above zero.
         sequential: Give intervals and p-values that stay valid however often you look.
         dropped: How many events the SDK lost, to show beside a sample ratio mismatch.
-        progress: Called with a description of each step as it starts.
-        split: Which of the flag's splits to analyse, by its number in the report.
+        progress: Called with a description of each stage of the work as it starts.
+        split: Decide on this one of the flag's steps alone, by its number in the report.
         version: Use only exposures of this flag version.
         where: Keep the users whose first exposure has these attributes.
         segments: Break the results down by these attributes of each user's first exposure.
         cuped: How far before a user's first exposure to take each metric as its own covariate.
         enrol_until: Take no new users from this moment on, while their events go on counting.
-        new_users_only: Leave out users who were exposed before `since`, or before this split.
+        new_users_only: Leave out users who were exposed before `since`, or before their step.
 
     Raises:
         ValueError: A name is not in the data, or the data cannot be read without guessing.

@@ -9,6 +9,7 @@ import attrs
 from aioopenfeature.experiments import _options, _words
 
 Measure: TypeAlias = Literal["share", "count", "sum", "mean"]
+_Direction: TypeAlias = Literal["higher", "lower"]
 _Length: TypeAlias = timedelta | str
 
 
@@ -65,6 +66,13 @@ class Metric:
 
 
 @attrs.frozen
+class GuardrailText:
+    """A guardrail in the form that `parse_metric` reads, as the command line gives it."""
+
+    text: str
+
+
+@attrs.frozen
 class Selection:
     """The events of one name that pass a filter, within a window after a user's first exposure."""
 
@@ -72,6 +80,8 @@ class Selection:
     where: _options.Where = ()
     start: int = 0
     end: int | None = None
+    #: Whether events go on counting after the end of the user's step.
+    is_uncut: bool = False
 
 
 @attrs.frozen
@@ -100,9 +110,20 @@ class Formula:
         return all(term.measure == "share" for term in self.terms)
 
     @property
+    def is_direction_assumed(self) -> bool:
+        return isinstance(self.metric.better, _Assumed)
+
+    @property
     def lacks_direction(self) -> bool:
         """Whether it is a guardrail with no `better`. Many, such as refunds, should not rise."""
-        return self.metric.guardrail and isinstance(self.metric.better, _Assumed)
+        return self.metric.guardrail and self.is_direction_assumed
+
+    def uncut(self) -> "Formula":
+        """The same metric, with the events after a step's end counted too."""
+        terms = [
+            Term(attrs.evolve(term.selection, is_uncut=True), term.measure) for term in self.terms
+        ]
+        return Formula(self.label, self.metric, *terms)
 
     def show(self, mean: float | None) -> str:
         if mean is None:
@@ -112,15 +133,24 @@ class Formula:
         return f"{mean * 100:.2g}%" if 0 < mean < 0.001 else f"{mean:.2%}"
 
 
-def parse_metric(text: str, events: Collection[str]) -> Metric:
-    """Read `NAME` or `NAME:measure`. An event's own name may hold colons."""
-    event, _, suffix = text.rpartition(":")
-    is_named = text in events and (event not in events or suffix == "mean")
-    measures: tuple[Measure, ...] = ("count", "sum", "mean")
-    for measure in measures:
-        if event and suffix == measure and not is_named:
-            return Metric(event, measure)
-    return Metric(text)
+def parse_metric(given: str | GuardrailText, events: Collection[str]) -> Metric:
+    """Read `NAME`, then any `:measure`, then any `:lower` or `:higher`.
+
+    An event's own name may hold colons, so the names in the data settle what one means.
+    """
+    is_guardrail = isinstance(given, GuardrailText)
+    text = given.text if isinstance(given, GuardrailText) else given
+    better: _Direction = "lower" if is_guardrail else _HIGHER
+    rest, _, suffix = text.rpartition(":")
+    if rest and suffix in ("lower", "higher") and text not in events:
+        text, better = rest, cast(_Direction, suffix)
+
+    measure: Measure = "share"
+    rest, _, suffix = text.rpartition(":")
+    is_named = text in events and (rest not in events or suffix == "mean")
+    if rest and suffix in ("count", "sum", "mean") and not is_named:
+        text, measure = rest, cast(Measure, suffix)
+    return Metric(text, measure, better=better, guardrail=is_guardrail)
 
 
 def selection_of(metric: Metric, window: int | None) -> Selection:

@@ -1,21 +1,29 @@
 """The question that a report answers, checked before any data is read."""
 
 from collections.abc import Collection, Iterable
+from typing import TypeAlias
 
 import attrs
 
-from aioopenfeature.experiments._metric import Formula, Metric, formula_of, parse_metric
+from aioopenfeature.experiments._metric import (
+    Formula,
+    GuardrailText,
+    Metric,
+    formula_of,
+    parse_metric,
+)
 from aioopenfeature.experiments._options import Where, check_name
 
 ALIAS = "$alias"
+_Given: TypeAlias = str | GuardrailText | Metric
 
 
-def parse_metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[str | Metric, ...]:
+def parse_metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[_Given, ...]:
     one = isinstance(metrics, str) or not isinstance(metrics, Iterable)
     found = [metrics] if one else list(metrics)  # type: ignore[arg-type]
-    if not all(isinstance(metric, str | Metric) for metric in found):
+    if not all(isinstance(metric, _Given) for metric in found):
         raise TypeError("metrics must be text or Metric, such as ['purchase', 'purchase:sum']")
-    if not found or "" in found:
+    if not found or "" in found or GuardrailText("") in found:
         raise ValueError("metrics must name at least one event, and none may be empty")
     return tuple(found)  # type: ignore[arg-type]
 
@@ -40,7 +48,7 @@ class Plan:
 
     flag: str
     control: str
-    metrics: tuple[str | Metric, ...]
+    metrics: tuple[_Given, ...]
     window: int | None
     complete_windows: bool
     since: int | None
@@ -81,7 +89,7 @@ class Plan:
         """Give each metric once. The names in the data settle what a colon in a name means."""
         found: dict[str, Formula] = {}
         for given in self.metrics:
-            metric = parse_metric(given, events) if isinstance(given, str) else given
+            metric = given if isinstance(given, Metric) else parse_metric(given, events)
             formula = formula_of(metric, self.window)
             if found.setdefault(formula.label, formula) != formula:
                 raise ValueError(f"two metrics are called {formula.label!r}: give one a label")

@@ -18,15 +18,17 @@ class Report(Findings):
     Attributes:
         flag: The flag's key.
         control: The variant that the others are compared with.
-        users: The users counted in each variant, the control first.
+        users: The users counted in each variant of the latest step, the control first.
         excluded: How much was left out, by cause.
         srm_p_value: The test of the arms' sizes against the intended split.
-        results: One comparison for each metric and variant.
+        results: One comparison for each metric and variant, in the latest step.
         verdicts: One sentence for each metric.
         warnings: What a reader must know before acting, the gravest first.
         trusted: False when a check says that the comparison is not valid.
-        splits: The flag's splits, with their `weights`, `first` and `last` exposures, and `users`.
+        splits: The flag's steps, each with its `weights`, `first` and `last` exposures, `users`
+            and `results`.
         segments: For each attribute and each of its values, the `users` and the `results`.
+        decision: What to do, going by all the steps.
     """
 
     def to_dict(self) -> dict[str, Any]:

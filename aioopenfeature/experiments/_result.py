@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -13,7 +13,27 @@ from aioopenfeature.experiments._options import as_text
 ALPHA = 0.05
 #: Checks of the data use this stricter level, so that a clean experiment is rarely doubted.
 CHECK_ALPHA = 0.001
+#: The share of users above which something that happened to them matters.
+NOTABLE = 0.01
 Interval: TypeAlias = tuple[float, float]
+
+
+@attrs.frozen
+class Affected:
+    """How many of a variant's units a metric counts anything for."""
+
+    count: int = 0
+    units: int = 0
+    #: The upper 95% bound on their share. Only a comparison by the exact test has one.
+    ceiling: float | None = None
+    #: Whether the event is too rare in both arms for the usual test, however large they are.
+    is_rare: bool = False
+    #: Whether an arm is too small for the usual test, however common the event is.
+    is_tiny: bool = False
+
+    @property
+    def share(self) -> float:
+        return self.count / self.units if self.units else 0.0
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +58,15 @@ class Comparison:
     _active: tuple[int, int] = attrs.field(default=(0, 0), repr=False)
     #: The p-value if a small arm varies as much as the large one, where its own spread is in doubt.
     _cautious_p_value: float | None = attrs.field(default=None, repr=False)
+    _affected: Affected = attrs.field(default=Affected(), repr=False)
+    #: Of the difference, unless the test is the exact one.
+    _standard_error: float | None = attrs.field(default=None, repr=False)
+
+    @property
+    def _is_doubtful(self) -> bool:
+        """Whether the difference is clear only if a small arm really varies less."""
+        p, cautious = self.adjusted_p_value, self._cautious_p_value
+        return p is not None and cautious is not None and p < ALPHA <= cautious
 
 
 @attrs.frozen(kw_only=True)
@@ -67,14 +96,26 @@ class Segments(dict[str, Segment]):
 
 @attrs.frozen(kw_only=True)
 class SplitSummary:
-    """One of the flag's splits, with the times of its first and last exposures."""
+    """One step of the flag, with the times of its first and last exposures, and its results."""
 
     number: int
     weights: Mapping[str, float] | None
     first: datetime
     last: datetime
     users: Mapping[str, int]
+    #: Whether the report's own `users` and `results` are this step's.
     analysed: bool
+    results: tuple[Comparison, ...] = ()
+    #: Why its results are not to be trusted, as a phrase. It is empty if they are.
+    _fault: str = attrs.field(default="", repr=False)
+    #: Those of its results that have no part in the decision.
+    _disputed: tuple[Comparison, ...] = attrs.field(default=(), repr=False)
+    #: When its users' events stop counting.
+    _end: datetime | None = attrs.field(default=None, repr=False)
+    #: The number of steps for which its p-values are corrected in the decision.
+    _correction: int = attrs.field(default=1, repr=False)
+    #: What the weights do not say, such as that a value was edited.
+    _remark: str = attrs.field(default="", repr=False)
 
 
 class Health(enum.IntEnum):
@@ -107,7 +148,18 @@ class Outcome(enum.Enum):
 
 @attrs.frozen
 class Decision:
-    outcome: Outcome
+    """What to do with the flag, going by all its steps.
+
+    Attributes:
+        action: `ship`, `stop` (keep the control), `wait`, or `unknown` when there is no verdict.
+        winner: The variant to ship, or None.
+        harmful: The variants that are clearly worse than the control on some metric.
+        text: The decision in words. Lines after the first give its reasons and assumptions.
+    """
+
+    action: Literal["ship", "stop", "wait", "unknown"]
+    winner: str | None
+    harmful: tuple[str, ...]
     text: str
 
 
@@ -139,9 +191,7 @@ class Findings:
     trusted: bool = True
     splits: tuple[SplitSummary, ...] = ()
     segments: Mapping[str, Mapping[str, Segment]] = attrs.Factory(dict)
-    _decision: Decision = attrs.field(
-        default=Decision(Outcome.WITHHELD, ""), repr=False, alias="_decision"
-    )
+    decision: Decision = Decision("unknown", None, (), "")
     _checks: tuple[Check, ...] = attrs.field(default=(), repr=False, alias="_checks")
     _dates: str = attrs.field(default="", repr=False, alias="_dates")
 

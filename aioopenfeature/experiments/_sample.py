@@ -1,13 +1,16 @@
 """Aggregates of a metric that can be added together, and the estimates that they give."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 from tea_tasting.aggr import Aggregates
 
 #: Differences below this share of a mean are rounding errors.
 NOISE = 1e-10
+#: The rates, of `y` over `d`, beyond which a unit counts as affected for the exact test.
+LEVELS = (0.0, 0.1, 0.5)
 
 
 @attrs.frozen
@@ -26,6 +29,8 @@ class Sample:
     totals: Mapping[str, float] = attrs.Factory(dict)
     #: For each pair of variables, the sum of the products of their distances from the means.
     spreads: Mapping[tuple[str, str], float] = attrs.Factory(dict)
+    #: How many units are beyond each of the `LEVELS`, or without a `d` beyond the first.
+    beyond: tuple[int, ...] = ()
 
     def __add__(self, other: "Sample") -> "Sample":
         if not (self.units and other.units):
@@ -43,6 +48,7 @@ class Sample:
                 (a, b): spread + other.spreads[a, b] + gaps[a] * gaps[b] * weight
                 for (a, b), spread in self.spreads.items()
             },
+            tuple(map(sum, zip(self.beyond, other.beyond, strict=True))),
         )
 
     def settled(self) -> "Sample":
@@ -74,6 +80,59 @@ class Sample:
         # tea-tasting takes None for a denominator of 1.
         a, b = (name if name in self.totals else None for _, name in (left, right))
         return float(aggregates.ratio_cov(left[0], a, right[0], b))
+
+
+#: For each variant, one sample for each metric.
+Arms: TypeAlias = dict[str, list[Sample]]
+#: A progressive rollout's arms by the start of each slice. Any other step has one, under None.
+Slices: TypeAlias = dict[int | None, Arms]
+#: The slices in each cell of a breakdown.
+Cells: TypeAlias = dict[int, Slices]
+
+
+@attrs.frozen
+class Pair:
+    """The control and a variant on one metric, ready to be compared."""
+
+    control: Sample
+    treated: Sample
+    #: The two in each slice that has both, unweighted.
+    slices: Sequence[tuple[Sample, Sample]]
+
+    @classmethod
+    def of(cls, slices: Iterable[tuple[Sample, Sample]]) -> "Pair":
+        """Weight each slice by `n_control * n_treated / n`, in both arms alike.
+
+        The difference of the arms' means is then the average of the slices' differences, so it
+        does not matter that the variant had a larger share at some times than at others.
+        """
+        slices = list(slices)
+        shared = [
+            (control, treated) for control, treated in slices if control.units * treated.units
+        ]
+        if len(slices) == 1:
+            return cls(*slices[0], shared)
+        weights = [c.units * t.units / (c.units + t.units) for c, t in shared]
+        controls, treated = [c for c, _ in shared], [t for _, t in shared]
+        return cls(_weighted(controls, weights), _weighted(treated, weights), shared)
+
+
+def _weighted(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:
+    """One sample whose means, and the errors of those means, are those of the weighted average."""
+    whole = sum(samples, Sample())
+    if not whole.units:
+        return whole
+    scale = whole.units / sum(weights)
+    # Each unit counts this many times. On average that is once.
+    counted = [(scale * w / s.units, s) for w, s in zip(weights, samples, strict=True)]
+    totals = {name: sum(times * s.totals[name] for times, s in counted) for name in whole.totals}
+    spreads = dict.fromkeys(whole.spreads, 0.0)
+    for times, sample in counted:
+        # Distances are from the whole arm's mean, because a slice may have only one unit.
+        gaps = {k: v / sample.units - totals[k] / whole.units for k, v in sample.totals.items()}
+        for (a, b), spread in sample.spreads.items():
+            spreads[a, b] += times**2 * (spread + sample.units * gaps[a] * gaps[b])
+    return attrs.evolve(whole, totals=totals, spreads=spreads).settled()
 
 
 @attrs.frozen

@@ -6,8 +6,14 @@ import attrs
 import numpy
 import scipy.stats
 
+from aioopenfeature.experiments._result import CHECK_ALPHA
+
 #: The chi-squared test needs this many units expected in each arm, on each side of a change.
 _FEWEST_EXPECTED = 10
+#: Slices must keep this share of the information, or the arms were served in turn and not split.
+_LEAST_OVERLAP = 0.2
+#: An arm with under this part of an even share is not one of an even split that lost some events.
+_FAR_FROM_EVEN = 0.8
 
 
 @attrs.frozen
@@ -19,6 +25,39 @@ class Shift:
     after: list[int]
     #: Corrected for the number of times that were tried.
     p_value: float
+
+
+@attrs.frozen
+class Arrivals:
+    """How a split that states no weights placed its units."""
+
+    #: By the start of each slice of time, how many new units began in each arm.
+    slices: Mapping[int, Sequence[int]]
+    #: How many units began in one arm and ended in another, or the same.
+    moves: Mapping[tuple[int, int], int]
+
+    def has_moving_share(self) -> bool:
+        shift = largest_shift(self.slices)
+        if shift is not None and shift.p_value < CHECK_ALPHA:
+            return self._overlap() >= _LEAST_OVERLAP
+        # Everybody may have come at the start. A growing share then moves them all one way,
+        # whereas a split that does not keep its users moves as many back.
+        for (began, ended), count in self.moves.items():
+            both_ways = count + self.moves.get((ended, began), 0)
+            if began != ended and scipy.stats.binomtest(count, both_ways).pvalue < CHECK_ALPHA:
+                return True
+        return False
+
+    def is_far_from_even(self) -> bool:
+        sizes = numpy.sum(list(self.slices.values()), axis=0)
+        return bool(self.slices) and bool(sizes.min() < _FAR_FROM_EVEN * sizes.mean())
+
+    def _overlap(self) -> float:
+        """The chance that two units of one slice differ in arm, over that for any two units."""
+        counts = numpy.array(list(self.slices.values()), dtype=float)
+        within = counts.sum() - ((counts**2).sum(axis=1) / counts.sum(axis=1)).sum()
+        overall = counts.sum() - (counts.sum(axis=0) ** 2).sum() / counts.sum()
+        return float(within / overall)
 
 
 def sample_ratio_p_value(
@@ -35,7 +74,14 @@ def sample_ratio_p_value(
     if len(intended) < 2:
         return None
     expected = [total * shares[variant] / sum(shares.values()) for variant in intended]
-    return float(scipy.stats.chisquare([sizes[variant] for variant in intended], expected).pvalue)
+    seen = [sizes[variant] for variant in intended]
+    p_value = float(scipy.stats.chisquare(seen, expected).pvalue)
+    if p_value < CHECK_ALPHA and min(expected) < _FEWEST_EXPECTED:
+        # Chi-squared overstates a few extra users in a tiny arm, so each arm is tested exactly.
+        pairs = zip(seen, expected, strict=True)
+        exact = min(scipy.stats.binomtest(n, total, mean / total).pvalue for n, mean in pairs)
+        return min(1.0, (len(seen) - 1) * float(exact))
+    return p_value
 
 
 def largest_shift(cohorts: Mapping[int, Sequence[int]]) -> Shift | None:

@@ -12,11 +12,13 @@ import tea_tasting
 from tea_tasting.aggr import Aggregates
 from tea_tasting.experiment import ExperimentResult
 
+from aioopenfeature.experiments import _exact
 from aioopenfeature.experiments._metric import Formula
-from aioopenfeature.experiments._result import ALPHA, Comparison, Interval
+from aioopenfeature.experiments._result import ALPHA, CHECK_ALPHA, Affected, Comparison, Interval
 from aioopenfeature.experiments._sample import (
     NOISE,
     Estimate,
+    Pair,
     Sample,
     covariate_estimate,
     estimates,
@@ -37,6 +39,8 @@ _TUNING = 5000
 _POWER = 0.8
 _NORMAL = NormalDist()
 _Row = TypeVar("_Row", bound=Comparison)
+#: A lift with its interval.
+Band = tuple[float, Interval]
 
 
 def compare(
@@ -47,14 +51,16 @@ def compare(
     sequential: bool,
     fewest: int = FEWEST_USERS,
 ) -> list[Comparison]:
-    """Compare each variant with the control, and apply Holm's correction across the variants."""
-    return adjust(
-        [
-            _compare(formula, variant, arms[control], sample, sequential, fewest)
-            for variant, sample in arms.items()
-            if variant != control
-        ]
-    )
+    """Compare each variant with the control, in arms that need no slices."""
+    pairs = {v: Pair.of([(arms[control], sample)]) for v, sample in arms.items() if v != control}
+    return compare_pairs(formula, pairs, sequential=sequential, fewest=fewest)
+
+
+def compare_pairs(
+    formula: Formula, pairs: Mapping[str, Pair], *, sequential: bool, fewest: int = FEWEST_USERS
+) -> list[Comparison]:
+    """Compare each variant with its control, and apply Holm's correction across the variants."""
+    return adjust([_compare(formula, v, pair, sequential, fewest) for v, pair in pairs.items()])
 
 
 def adjust(rows: Sequence[_Row]) -> list[_Row]:
@@ -88,7 +94,7 @@ def confidence_sequence(estimate: float, error: float, users: int) -> tuple[floa
 
 def lift_band(
     formula: Formula, control: Sample, treated: Sample, *, sequential: bool
-) -> tuple[float, Interval] | None:
+) -> Band | None:
     """A lift with a normal interval, which is quick enough to give at each point in time."""
     base, other = estimates(control, treated)
     if base is None or other is None or _shortage(formula, control, treated):
@@ -131,8 +137,9 @@ def imbalance_p_value(formula: Formula, control: Sample, treated: Sample) -> flo
 
 
 def _compare(
-    formula: Formula, variant: str, control: Sample, treated: Sample, sequential: bool, fewest: int
+    formula: Formula, variant: str, pair: Pair, sequential: bool, fewest: int
 ) -> Comparison:
+    control, treated = pair.control, pair.treated
     base, other = estimates(control, treated)
     row = Comparison(
         metric=formula.label,
@@ -143,10 +150,23 @@ def _compare(
         lift=other.mean / base.mean - 1 if base and other and base.mean > 0 else None,
         difference=other.mean - base.mean if base and other else None,
         active=(control.active, treated.active),
+        affected=Affected(
+            count=treated.beyond[0] if treated.beyond else 0,
+            units=treated.units,
+            is_rare=_is_rare(pair),
+            is_tiny=min(control.users, treated.users) < FEWEST_USERS,
+        ),
     )
     shortage = _shortage(formula, control, treated, fewest=fewest)
-    if shortage or base is None or other is None:
+    if base is None or other is None:
         return attrs.evolve(row, untested=shortage or "the total to divide by is zero")
+    if shortage:
+        exact = _by_exact_test(formula, row, pair)
+        if exact and _is_worth_reporting(formula, exact):
+            return exact
+        return attrs.evolve(row, untested=shortage)
+    if sequential and _is_canary(pair) and (exact := _by_exact_test(formula, row, pair)):
+        return exact
     if not (error := _error(base, other)):
         if math.isclose(base.mean, other.mean, rel_tol=NOISE):
             return attrs.evolve(row, untested="every user has the same value")
@@ -159,11 +179,45 @@ def _compare(
     return attrs.evolve(
         row,
         p_value=p_value,
+        standard_error=error,
         cautious_p_value=test(*cautious)[0] if cautious else None,
         lift_ci=lift_ci,
         difference_ci=(other.mean - base.mean - reach, other.mean - base.mean + reach),
         detectable_lift=detectable / base.mean if base.mean > 0 else None,
     )
+
+
+def _by_exact_test(formula: Formula, row: Comparison, pair: Pair) -> Comparison | None:
+    """Test how many units were affected. That says nothing of a mean, which is about how much."""
+    if formula.metric.measure == "mean" or not pair.treated.beyond:
+        return None
+    # Among negative values, more units with one means a lower total.
+    is_higher = abs(row.mean or 0) > abs(row.control_mean or 0)
+    p_value = _exact.exact_p_value(pair, is_higher) if row.difference else 1.0
+    affected = row._affected
+    affected = attrs.evolve(affected, ceiling=_exact.ceiling(affected.count, affected.units))
+    return attrs.evolve(row, p_value=p_value, affected=affected)
+
+
+def _is_worth_reporting(formula: Formula, exact: Comparison) -> bool:
+    """A guardrail that has held is news. For a goal, harm is, but a gain must be overwhelming."""
+    if formula.metric.guardrail:
+        return True
+    is_gain = ((exact.difference or 0) > 0) == (formula.metric.better == "higher")
+    return (exact.p_value or 0) < (CHECK_ALPHA if is_gain else ALPHA)
+
+
+def _is_rare(pair: Pair) -> bool:
+    """Whether the smaller arm would have few users with the event, even if the arms were alike."""
+    users = [pair.control.users, pair.treated.users]
+    active = pair.control.active + pair.treated.active
+    return min(users) >= FEWEST_USERS and active * min(users) / sum(users) < _TELLING_ABSENCE
+
+
+def _is_canary(pair: Pair) -> bool:
+    """Whether a small arm has few events. Over many looks, the usual test then errs too often."""
+    small, large = sorted([pair.control.units, pair.treated.units])
+    return small * _UNEVEN <= large and _is_rare(pair)
 
 
 def _with_the_larger_spread(*arms: Estimate) -> tuple[Estimate, Estimate] | None:

@@ -26,6 +26,16 @@ def joined(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """Such as "step 2", or "steps 1 and 3"."""
+    names = [str(number) for number in sorted(numbers)]
+    return f"{noun}{'s' if len(names) > 1 else ''} {joined(names)}"
+
+
+def percentage(share: float) -> str:
+    return f"{share * 100:.2g}%" if 0 < share < 0.1 else f"{share:.0%}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -65,6 +75,13 @@ def moment(milliseconds: int) -> str:
     return time.removesuffix(":00").removesuffix("T00:00")
 
 
+def exact_moment(milliseconds: int) -> str:
+    """As `moment`, for a time that must not be rounded down to the second."""
+    if milliseconds % UNITS["s"] == 0:
+        return moment(milliseconds)
+    return to_datetime(milliseconds).isoformat(timespec="milliseconds").removesuffix("+00:00")
+
+
 def period(first: int, last: int) -> str:
     days = (to_datetime(time).date().isoformat() for time in (first, last))
     return " to ".join(dict.fromkeys(days))
@@ -73,6 +90,13 @@ def period(first: int, last: int) -> str:
 def shares(weights: Mapping[str, float]) -> str:
     total = sum(weights.values())
     return ", ".join(f"{visible(name)} {100 * w / total:.4g}%" for name, w in weights.items())
+
+
+def option(name: str, value: str | int | None = None) -> str:
+    """A keyword of `report`, as advice names it. The command shows this form as its own option."""
+    if value is None:
+        return f"`{name}`"
+    return f'`{name}="{value}"`' if isinstance(value, str) else f"`{name}={value}`"
 
 
 def conditions(where: Where) -> str:

@@ -3,7 +3,8 @@
     python -m tests.benchmarks.report [--quick] [--released CHECKOUT] [--events N] [--rounds N]
 
 "Full" is the report with aliases, CUPED and a segment, on as many events. "Released" is the plain
-report from another checkout, on the same files.
+report from another checkout, on the same files. "Steps" is the plain report on a ramp of five steps,
+to which users return.
 
 Each run is a process of its own, so that its peak memory is its own. "Work" is the time from the
 call to the numbers; "process" adds starting Python and the imports.
@@ -58,6 +59,15 @@ SELECT * REPLACE (CASE WHEN login THEN '$alias' ELSE key END AS key,
         ELSE trackingEventDetails END AS trackingEventDetails)
 FROM (SELECT *, key = 'view' AND hash(userKey) % 10 = 0 AS login FROM ({rows}))
 """
+#: For the ramp, the share goes up every fifth of the time, and a user's bucket stays the same.
+RAMP = """
+SELECT * EXCLUDE (share) REPLACE (
+    CASE WHEN hash(userKey) % 100 < share THEN 'on' ELSE 'off' END AS variation,
+    replace(assignment, '"on":50,"off":50', printf('"on":%d,"off":%d', share, 100 - share))
+        AS assignment)
+FROM (SELECT *, [1, 5, 10, 25, 50][1 + (creationDateMs - 1767225600000) // 241920000] AS share
+      FROM ({rows}))
+"""
 BY_HAND = """
 WITH users AS (
     SELECT userKey, min(variation) AS variant, min(creationDateMs) AS exposed
@@ -89,8 +99,8 @@ def connect():
 
 
 def generate(folder, total):
-    os.mkdir(f"{folder}/plain")
-    os.mkdir(f"{folder}/full")
+    for name in ("plain", "full", "steps"):
+        os.mkdir(f"{folder}/{name}")
     with connect() as database:
         for start in range(0, total, 250_000):
             stop = min(start + 250_000, total)
@@ -99,7 +109,12 @@ def generate(folder, total):
                 ("tracking", ACTIONS, LOGINS),
             ):
                 rows = query.format(start=start, stop=stop, total=total, users=total // 10)
-                database.sql(rows).write_parquet(f"{folder}/plain/{kind}-{start}.parquet")
+                plain, steps = (f"{folder}/{n}/{kind}-{start}.parquet" for n in ("plain", "steps"))
+                database.sql(rows).write_parquet(plain)
+                if kind == "feature":
+                    database.sql(RAMP.format(rows=rows)).write_parquet(steps)
+                else:
+                    os.link(plain, steps)
                 rows = full.format(rows=rows)
                 database.sql(rows).write_parquet(f"{folder}/full/{kind}-{start}.parquet")
 
@@ -119,7 +134,7 @@ def by_hand():
     return run
 
 
-def by_report(**options):
+def by_report(steps=1, **options):
     import ibis.backends.duckdb  # noqa: F401
     import pandas  # noqa: F401
     import tea_tasting  # noqa: F401
@@ -130,6 +145,7 @@ def by_report(**options):
         result = report(
             folder, flag="checkout", control="off", metrics=["purchase", "purchase:sum"], **options
         )
+        assert len(result.splits) == steps
         numbers = list(result.users.values())
         for row in result.results:
             numbers += row.control_mean, row.mean, row.p_value
@@ -142,6 +158,7 @@ WAYS = {
     "by hand": by_hand,
     "report": by_report,
     "full": lambda: by_report(cuped="7d", segments=["country"]),
+    "steps": lambda: by_report(steps=5),
     "released": by_report,
 }
 
@@ -149,7 +166,7 @@ WAYS = {
 def work(way, folder):
     run = WAYS[way]()
     wall, cpu = time.perf_counter(), time.process_time()
-    numbers = run(f"{folder}/{'full' if way == 'full' else 'plain'}")
+    numbers = run(f"{folder}/{way if way in ('full', 'steps') else 'plain'}")
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
@@ -214,6 +231,10 @@ def main():
                 f"{ours[what] / figures[0]['report'][what]:.1f} times the smaller run"
             )
         print(f"CPU: full is {figures[-1]['full']['cpu'] / ours['cpu']:.2f} times plain")
+        for what in ("work", "cpu"):
+            print(
+                f"{what}: five steps are {figures[-1]['steps'][what] / ours[what]:.2f} times plain"
+            )
         if arguments.released:
             print(
                 f"CPU: plain is {ours['cpu'] / figures[-1]['released']['cpu']:.2f} times released"

@@ -46,7 +46,7 @@ def placed(user, variant, at=0, weights=None, unit=None, attributes=None, **fiel
     fields |= _when(user, at) | {"context": EvaluationContext(user, attributes)}
     return ExposureEvent(
         flag_key=fields.pop("flag", "f"),
-        value=1,
+        value=fields.pop("value", 1),
         variant=variant,
         split=Split(weights or {"on": 1, "off": 1}, unit),
         _attribute_names=tuple(attributes or ()),
@@ -83,6 +83,28 @@ def assigned(name):
             when, details = at + rng.randint(-48, 150) * HOUR, {name: rng.choice([name, 2.0, "x"])}
             events.append(tracked(rng.choice(keys), "order", when, rng.random(), **details))
     return [*events, alias("id1", "id2"), alias("id2", "id1"), alias("mail9", "other")]
+
+
+def rolled_out():
+    """The flag `ramp`, which grows, is disabled, resumed, edited and finished; and `creep`."""
+    rng, events = random.Random(4), []
+    for day, (percent, value) in enumerate(
+        [(20, 1), (50, 1), (None, 1), (50, 1), (50, 2), (100, 2)]
+    ):
+        for n in range(200):
+            user, at = f"r{n}", (24 * day + n / 10) * HOUR
+            variant = "on" if n * 37 % 100 < (percent or 0) else "off"
+            if percent in (None, 100):
+                reason = "TARGETING_MATCH" if percent else "DISABLED"
+                events.append(saw(user, percent and variant, at, "ramp", reason=reason))
+            else:
+                weights, served = {"on": percent, "off": 100 - percent}, value * (variant == "on")
+                events.append(placed(user, variant, at, weights, flag="ramp", value=served))
+            variant = "on" if n * 37 % 100 < 15 * day + 10 else "off"
+            events.append(saw(user, variant, at, "creep", reason="SPLIT"))
+            events += [did(user, at=at + 1, name="call") for _ in range(rng.randrange(3))]
+            events += [did(user, at=at + 1, name="fail")] * (rng.random() < 0.01)
+    return events
 
 
 def arm(variant, users, buyers=0, value=10.0):

@@ -51,7 +51,7 @@ def test_json_has_its_shape_and_a_mismatch_goes_to_stderr(command):
     assert status == 0
     assert list(document) == [
         *("flag", "control", "users", "excluded", "srm_p_value", "results"),
-        *("verdicts", "warnings", "trusted", "splits", "segments"),
+        *("verdicts", "warnings", "trusted", "splits", "segments", "decision"),
     ]
     assert (document["trusted"], document["segments"]) == (False, {})
     assert document["users"] == {"off": 900, "on": 100}

@@ -37,7 +37,7 @@ def test_a_rollout_is_not_analysed_and_ends_the_outcomes(check):
     result = check(placed("a", "off"), placed("b", "on"), *rollout, did("a", 1), did("a", 20, 101))
     assert [split.analysed for split in result.splits] == [True, False]
     assert (result.users, result.results[0].control_mean) == ({"off": 1, "on": 1}, 1)
-    assert "Events count until 2026-03-01T00:01:40" in result.warnings[1]
+    assert "Events count until 2026-03-01T00:01:40" in result.warnings[0]
 
 
 def test_rules_alone_give_no_verdict_until_weights_vouch_for_them(check, tmp_path):

@@ -19,6 +19,7 @@ from tests.experiments.events import (
     messy,
     moment,
     placed,
+    rolled_out,
     saw,
     write,
 )
@@ -29,6 +30,7 @@ EVENTS = [
     *messy(600, ("off", "on", AWKWARD)),
     did("user 3", 4, at=8e5, name=AWKWARD),
     *assigned(AWKWARD),
+    *rolled_out(),
 ]
 QUESTIONS = [
     {"metrics": [*METRICS, f"{AWKWARD}:sum"]},
@@ -50,6 +52,8 @@ QUESTIONS = [
         "where": {"a.b": True},
         "cuped": "2d",
     },
+    {"flag": "ramp", "metrics": ["call:count", Metric("fail", guardrail=True)], "cap": 90},
+    {"flag": "creep", "metrics": ["call:count"], "window": "1d"},
 ]
 pytestmark = [
     pytest.mark.filterwarnings("ignore:fetch_arrow_table:DeprecationWarning"),
@@ -74,6 +78,10 @@ def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     if "segments" in question:
         assert set(result.segments[AWKWARD]) == {AWKWARD, "é", "7", "(not set)"}
         assert all(row.p_value for row in result.results)
+    if question.get("flag") == "ramp":
+        assert len(result.splits) == 5
+    if question.get("flag") == "creep":
+        assert "progressive rollout" in result.warnings[0]
 
 
 def test_postgres_finds_shared_ids_and_concurrent_splits(postgres_dsn):

@@ -80,7 +80,7 @@ def test_a_ramp(shop):
     assert first.users == result.splits[0].users
 
     pooled = ask(as_released(shop.folder), "buy", weights={"off": 70, "on": 30})
-    assert_withheld(pooled, "moves over time.*--since 2026-03-08 ")
+    assert_withheld(pooled, 'moves over time.*`since="2026-03-08"`')
     assert_finds(ask(shop.folder, "buy", since="2026-03-08", new_users_only=True), 0)
 
 
@@ -148,7 +148,7 @@ def test_a_flag_used_again(shop, start, cause):
 
     shop.run(visit, range(3000), version=1)
     assert_withheld(
-        ask(shop.run(visit, range(3000, 6000), version=2), "buy"), f"{cause}.*--version"
+        ask(shop.run(visit, range(3000, 6000), version=2), "buy"), f"{cause}.*`version`"
     )
     assert_finds(ask(shop.folder, "buy", version=2), -0.24)
 
@@ -164,7 +164,7 @@ def test_since_after_first_exposures(shop):
     shop.run(first_visit, range(4000))
     shop.run(second_visit, range(2000))
     result = ask(shop.folder, "buy", since="2026-03-06")
-    assert_withheld(result, "2,000 users .* exposed earlier.*--new-users-only")
+    assert_withheld(result, "2,000 users .* exposed earlier.*`new_users_only=True`")
     mended = ask(shop.folder, "buy", since="2026-03-06", new_users_only=True)
     assert_finds(mended, 0)
     assert left_out(mended) == {"users_exposed_earlier": 2000}
@@ -191,7 +191,7 @@ def test_a_trial_that_outlasts_enrolment(shop):
 
     cut = ask(shop.run(visit, range(3000)), "buy", until="2026-03-08")
     assert cut.verdicts["buy"].startswith("Too little data")
-    assert "--enrol-until" in cut.warnings[0]
+    assert "`enrol_until`" in cut.warnings[0]
     result = ask(shop.folder, "buy", enrol_until="2026-03-08")
     assert_finds(result, 0)
     assert result.results[0].control_mean == pytest.approx(0.2, abs=0.03)

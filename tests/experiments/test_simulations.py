@@ -100,3 +100,13 @@ def test_the_statistics_on_tea_tasting_2():
     quick = "not false_alarms and not always_valid"
     options = ["-q", "-p", "no:cacheprovider", "-m", "", "-k", quick]
     run([python, "-m", "pytest", *options, *files], ROOT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["down-and-back", "by-unit", "progressive", "tripled"])
+def test_a_job_that_watches_a_rollout_stops_only_a_harmful_one(scenario):
+    """A few of the benchmark's seeded runs, with one look in each also made by `report()`."""
+    from tests.benchmarks.rollouts import HARMFUL, count_alarms
+
+    seen = count_alarms(scenario, runs=4, checked=[33])
+    assert seen[3] == (4 if scenario in HARMFUL else 0)

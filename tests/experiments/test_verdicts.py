@@ -7,7 +7,7 @@ import pytest
 from aioopenfeature.experiments import Metric
 from tests.experiments.events import HOUR, alias, arm, ask, did, left_out, placed, saw, write
 from tests.experiments.shop import Shop, split
-from tests.experiments.test_setups import assert_finds, assert_withheld
+from tests.experiments.test_setups import assert_finds
 
 pytestmark = pytest.mark.slow
 
@@ -29,33 +29,36 @@ def test_two_rules_that_split_at_the_same_time(shop, days):
         await shop.maybe(0.3 * ((2 if pro else 0.5) if on else 1), f"u{n}", days)
 
     shop.run(visit, range(3000), by_plan(80, 50))
-    assert_withheld(ask(shop.folder, "buy"), "Splits 1 and 2 ran at the same time.*--split")
+    both = ask(shop.folder, "buy")
+    assert both.decision.text.startswith('Do not ship "on": buy is worse in step 1.')
+    assert "Steps 1 and 2 ran at the same time" in both.warnings[0]
     free, pro = (ask(shop.folder, "buy", split=number) for number in (1, 2))
     assert_finds(free, -0.5)
     assert_finds(pro, 1)
-    assert "nothing is clearly worse. This holds only for split 2." in str(pro)
+    assert "nothing is clearly worse. This holds only for step 2." in str(pro)
 
 
 @pytest.mark.parametrize(
-    "is_new",
+    ("is_new", "steps"),
     [
-        pytest.param(lambda n: n > 1100 or (n > 1000 and n % 2), id="a slow deploy"),
-        pytest.param(lambda n: 1000 < n < 2000, id="a ramp that went back"),
-        pytest.param(lambda n: n // 750 % 2, id="and forward again"),
-        pytest.param(lambda n: n > 1000 and n % 150, id="stragglers"),
+        pytest.param(lambda n: n > 1100 or (n > 1000 and n % 2), 2, id="a slow deploy"),
+        pytest.param(lambda n: 1000 < n < 2000, 3, id="a ramp that went back"),
+        pytest.param(lambda n: n // 750 % 2, 4, id="and forward again"),
+        pytest.param(lambda n: n > 1000 and n % 150, 2, id="stragglers"),
     ],
 )
-def test_splits_that_take_turns_keep_their_verdict(shop, is_new):
+def test_splits_that_take_turns_keep_their_verdict(shop, is_new, steps):
     async def visit(n):
         on = await shop.is_on(f"u{n}", n / 1000, pro=bool(is_new(n)))
         await shop.maybe(0.6 if on else 0.3, f"u{n}", 3)
 
     result = ask(shop.run(visit, range(3000), by_plan(50, 10)), "buy")
-    assert result.splits[1].analysed
+    assert [split.analysed for split in result.splits] == [False] * (steps - 1) + [True]
+    assert result.warnings == ()
     assert 'Ship "on": buy is better, and nothing is clearly worse.\n' in str(result)
 
 
-def test_a_guardrail_that_has_no_direction_or_no_test_is_not_approved(shop):
+def test_a_guardrail_that_has_no_direction_is_not_approved(shop):
     async def visit(n):
         on = await shop.is_on(f"u{n}", n / 400)
         await shop.maybe(0.5 if on else 0.3, f"u{n}", 7)
@@ -72,10 +75,8 @@ def test_a_guardrail_that_has_no_direction_or_no_test_is_not_approved(shop):
     assert "no direction given" in risen.to_html()
     assert 'Ship "on"' in str(guarded("refund", better="higher"))
     assert 'Ship "on"' in str(guarded("call"))
-    untested = guarded("refund", better="lower", where={"typo": 1})
-    assert 'No decision yet on "on": buy is better, but the guardrail g is untested.' in str(
-        untested
-    )
+    silent = guarded("refund", better="lower", where={"typo": 1})
+    assert (silent.decision.action, "check that some have" in silent.warnings[0]) == ("ship", True)
     assert Metric("refund").better == "higher"
 
 
@@ -132,15 +133,15 @@ def test_a_progressive_rollout_is_named(tmp_path):
     variants = ("on" if rng.random() < n / 1500 else "off" for n in range(1000))
     events = [saw(f"u{n}", v, n * HOUR / 10, reason="SPLIT") for n, v in enumerate(variants)]
     result = ask(write(tmp_path, [*events, did("u1", at=100 * HOUR)]), "buy")
-    assert not result.trusted
-    assert ["progressive rollout" in warning for warning in result.warnings] == [True, True]
+    assert (result.trusted, result.srm_p_value) == (True, None)
+    assert ["progressive rollout" in warning for warning in result.warnings] == [True]
 
 
 def test_the_page_gives_the_size_of_each_arm_and_a_huge_lift_in_full(tmp_path):
     write(tmp_path, arm("off", 100, 30, value=1) + arm("on", 110, 60, value=200))
     result = ask(tmp_path, ["buy", "buy:sum"], cuped="14d")
     page = result.to_html()
-    assert "30 of 100 \N{RIGHTWARDS ARROW} 60 of 110 users converted" in page
+    assert "30 of 100 \N{RIGHTWARDS ARROW} 60 of 110 users with the event" in page
     assert ">+60,000%<" in page
     assert "has no CUPED" in page
     assert "are adjusted" not in page

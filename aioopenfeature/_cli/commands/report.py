@@ -1,19 +1,29 @@
 """`aioopenfeature report`: did the variant win?"""
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aioopenfeature._cli.options import Commands
 from aioopenfeature._cli.output import complain, print_json
 from aioopenfeature._cli.progress import showing_progress
 
+if TYPE_CHECKING:
+    from aioopenfeature.experiments import Decision
+
+_HARMFUL, _NO_VERDICT = 3, 4
+#: A keyword in the library's advice, with any value, as text or within a page.
+_KEYWORD = re.compile(
+    r'`(?P<name>[a-z_]+)(?:=True|=(?:"|&quot;)(?P<value>[-+:.\w]+)(?:"|&quot;))?`'
+)
 _EXAMPLES = """\
 examples:
   aioopenfeature report events/ --flag new-checkout --control off --metric purchase
   aioopenfeature report 'events/*.parquet' --flag new-checkout --control off \\
       --metric purchase:sum --window 7d --cap 99 --weights off=90,on=10 --html report.html
+  aioopenfeature report events/ --flag new-checkout --control off --guardrail error --exit-code
   aioopenfeature report events/ --plan checkout.toml --segment country --cuped 14d
   aioopenfeature report postgresql://analyst@localhost/shop --table openfeature_events \\
       --flag new-checkout --control off --metric purchase --sequential --json
@@ -40,13 +50,21 @@ def add_parser(commands: Commands) -> None:
         dest="metrics",
         metavar="METRIC",
         action="append",
-        help="NAME (the share of users who did it), NAME:count, NAME:sum or NAME:mean; repeatable",
+        help="NAME (the share of users who did it), NAME:count, NAME:sum or NAME:mean, and then "
+        ":lower if less is better; repeatable",
+    )
+    add(
+        "--guardrail",
+        dest="guardrails",
+        metavar="METRIC",
+        action="append",
+        help="a metric that must not get worse: lower is better, unless it ends with :higher",
     )
     add("--plan", metavar="FILE", type=Path, help="these options and [[metrics]] tables, as TOML")
     add("--table", help="the PostgreSQL table (default: openfeature_events)")
 
     add = parser.add_argument_group("who is counted").add_argument
-    add("--split", type=int, metavar="N", help="which of the flag's splits (default: the latest)")
+    add("--split", type=int, metavar="N", help="decide on this one of the flag's steps alone")
     add("--version", help="only exposures of this flag version")
     add("--where", metavar="NAME=VALUE", action="append", help="only users with this attribute")
     add("--enrol-until", metavar="TIME", help="take no new users from then on; outcomes go on")
@@ -76,16 +94,24 @@ def add_parser(commands: Commands) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--html", metavar="FILE", type=Path, help="also write one self-contained page with plots")
+    add(
+        "--exit-code",
+        **switch,
+        help="exit 3 if a variant is harmful, or else 4 if there is no verdict; sets --sequential",
+    )
     parser.set_defaults(run=partial(run, parser))
 
 
 def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from aioopenfeature._cli.report_plan import KEYWORDS, read_plan
     from aioopenfeature.experiments import report
+    from aioopenfeature.experiments._metric import GuardrailText
 
     given = {name: value for name in KEYWORDS if (value := getattr(arguments, name)) is not None}
     keywords = {} if arguments.plan is None else read_plan(arguments.plan)
     required = {"flag": "--flag", "control": "--control", "metrics": "--metric"}
+    if (keywords | given).get("guardrails"):
+        del required["metrics"]
     if missing := [option for name, option in required.items() if name not in keywords | given]:
         parser.error(f"the following arguments are required: {', '.join(missing)}")
     page: Path | None = arguments.html
@@ -97,17 +123,47 @@ def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
         given["cap"] = _number("--cap", given["cap"])
     if "where" in given:
         given["where"] = keywords.get("where", {}) | _where(given["where"])
+    keywords |= given
+    guardrails = map(GuardrailText, _listed(keywords.pop("guardrails", [])))
+    keywords["metrics"] = [*_listed(keywords.get("metrics", [])), *guardrails]
+    has_exit_code = keywords.pop("exit_code", False)
+    if has_exit_code:
+        keywords["sequential"] = True  # A job looks again and again.
+
     with showing_progress() as progress:
-        result = report(arguments.source, progress=progress, **keywords | given)
+        result = report(arguments.source, progress=progress, **keywords)
     if page is not None:
-        page.write_text(result.to_html(), encoding="utf-8")
+        page.write_text(with_options(result.to_html()), encoding="utf-8")
     if arguments.json:
         print_json(result.to_dict())
         for warning in result.warnings:
-            complain(warning, "warning")
+            complain(with_options(warning), "warning")
     else:
-        print(result)
-    return 0
+        print(with_options(str(result)))
+    return exit_status(result.decision) if has_exit_code else 0
+
+
+def exit_status(decision: "Decision") -> int:
+    if decision.harmful:
+        return _HARMFUL
+    return _NO_VERDICT if decision.action == "unknown" else 0
+
+
+def with_options(text: str) -> str:
+    """Turn the keywords that the library's advice names into this command's options."""
+    from aioopenfeature._cli.report_plan import KEYWORDS
+
+    def as_option(match: re.Match[str]) -> str:
+        if match["name"] not in KEYWORDS:
+            return match[0]
+        option = f"--{match['name'].replace('_', '-')}"
+        return f"{option} {match['value']}" if match["value"] else option
+
+    return _KEYWORD.sub(as_option, text)
+
+
+def _listed(metrics: str | list[Any]) -> list[Any]:
+    return [metrics] if isinstance(metrics, str) else metrics
 
 
 def _number(option: str, text: str) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from aioopenfeature.experiments._design import Allocation
+from aioopenfeature.experiments._comparing import Comparer
+from aioopenfeature.experiments._design import Step
 from aioopenfeature.experiments._query.people import Query, Status
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals
@@ -13,20 +14,24 @@ from aioopenfeature.experiments._result import Comparison
 
 @attrs.frozen
 class Evidence:
+    """All that is known of one step."""
+
     query: Query
     survey: Survey
-    totals: Totals
-    #: The units counted in each variant.
-    units: Mapping[str, int]
-    srm_p_value: float | None
-    #: The least corrected p-value of a test that the flag's versions have the same lift.
-    versions_p_value: float | None
+    comparer: Comparer
     excluded: Mapping[str, int]
-    #: The other splits that ran at the same time as the chosen one.
-    concurrent: Sequence[Allocation]
-    #: By an event's name: the ids that several people used, and the events lost by that.
-    shared_ids: Mapping[str, tuple[int, int]]
-    results: Sequence[Comparison]
+
+    @property
+    def step(self) -> Step:
+        return self.comparer.step
+
+    @property
+    def totals(self) -> Totals:
+        return self.comparer.totals
+
+    @property
+    def results(self) -> Sequence[Comparison]:
+        return self.comparer.results
 
     @property
     def users(self) -> int:

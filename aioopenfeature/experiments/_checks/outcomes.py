@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from aioopenfeature.experiments import _words
 from aioopenfeature.experiments._checks.evidence import Evidence
-from aioopenfeature.experiments._design import Design, Period
+from aioopenfeature.experiments._design import Design
+from aioopenfeature.experiments._exposures import Period
 from aioopenfeature.experiments._metric import Formula, Selection
 from aioopenfeature.experiments._options import DAY
 from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.ids import guest_events, shared_ids
 from aioopenfeature.experiments._query.people import Mark
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._result import ALPHA, Check, Comparison, Health
 from aioopenfeature.experiments._sample import Sample
-from aioopenfeature.experiments._words import counted, moment, period, quoted, visible
+from aioopenfeature.experiments._words import counted, moment, option, period, quoted, visible
 
 #: Fewer events than this, missing or astray, prove nothing.
 _FEWEST_EVENTS = 20
@@ -26,9 +28,15 @@ def event_names(formulas: Sequence[Formula]) -> list[str]:
     return list(dict.fromkeys(t.selection.event for formula in formulas for t in formula.terms))
 
 
+def tracked_names(formulas: Sequence[Formula], survey: Survey) -> list[str]:
+    """The metrics' events that are in the data. A guardrail's may never have happened."""
+    return [name for name in event_names(formulas) if name in survey.events]
+
+
 def horizon(plan: Plan, survey: Survey, design: Design, formulas: Sequence[Formula]) -> int:
     """The time up to which the tracking events can be taken as whole."""
-    ends = [survey.events[n].last for n in event_names(formulas) if _ends_soon(n, survey, design)]
+    names = tracked_names(formulas, survey)
+    ends = [survey.events[name].last for name in names if _ends_soon(name, survey, design)]
     past = (tracked for tracked in survey.events.values() if not tracked.is_ahead(survey.now))
     last = max((tracked.last for tracked in past), default=survey.now)
     return min(last if plan.until is None else plan.until, survey.now, *ends)
@@ -43,7 +51,8 @@ def _ends_soon(name: str, survey: Survey, design: Design) -> bool:
 
 
 def check_outcomes(evidence: Evidence) -> Iterator[Check]:
-    names = event_names(evidence.query.formulas)
+    names = tracked_names(evidence.query.formulas, evidence.survey)
+    yield from _never_tracked(evidence)
     coverage = [check for name in names for check in _coverage(evidence, name)]
     yield from coverage or [
         Check("Tracking dates", Health.PASSED, "No metric's events stop well before the exposures.")
@@ -56,27 +65,37 @@ def check_outcomes(evidence: Evidence) -> Iterator[Check]:
     yield from _future(evidence, names)
     for name in names:
         yield from _keyless(evidence, name)
-        yield from _shared_ids(evidence, name)
+    yield from _shared_ids(evidence)
     if still_open := evidence.totals.marks[Mark.OPEN_WINDOW]:
         yield Check(
             "Windows",
             Health.WARNING,
             f"The window is still open for {counted(still_open, 'user')}; "
-            "--complete-windows leaves them out.",
+            f"{option('complete_windows', True)} leaves them out.",
         )
     for formula in evidence.query.formulas:
         yield from _values(evidence, formula)
-    yield from _small_arms(evidence)
 
 
-def _small_arms(evidence: Evidence) -> Iterator[Check]:
+def _never_tracked(evidence: Evidence) -> Iterator[Check]:
+    tracked = evidence.survey.events
+    for name in event_names(evidence.query.formulas):
+        if name not in tracked:
+            text = (
+                f"A guardrail's event, {quoted(name)}, has never been tracked. If it is misspelt, "
+                f"it guards nothing; events in the data: {_words.listing(tracked, 20)}."
+            )
+            yield Check("Guardrails", Health.WARNING, text)
+
+
+def check_small_arms(evidence: Evidence) -> Iterator[Check]:
     for row in evidence.results:
-        p, cautious = row.adjusted_p_value, row._cautious_p_value
-        if p is not None and cautious is not None and p < ALPHA <= cautious:
+        if row._is_doubtful:
             text = (
                 f"{visible(row.metric)} differs for {quoted(row.variant)} only if the smaller arm "
                 "really varies less, and that arm may just have missed the rare large values. "
-                "Wait for more users, use an even split, or limit large totals with --cap."
+                "Wait for more users, use an even split, or limit large totals with "
+                f"{option('cap')}."
             )
             yield Check("Uneven arms", Health.INVALID, text, "too little data in the smaller arm")
 
@@ -88,7 +107,7 @@ def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
         advice = (
             "Windows close by the last event."
             if plan.complete_windows
-            else f"Add the missing events, or use --until {moment(tracked.last)}."
+            else f"Add the missing events, or use {option('until', moment(tracked.last))}."
         )
         yield Check(
             subject,
@@ -107,9 +126,9 @@ def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
         yield Check(
             subject,
             Health.WARNING,
-            f"--until {moment(plan.until)} cuts off {counted(after, 'event')} {quoted(name)}, and "
-            f"only {inside:,} are counted. To end enrolment there while outcomes go on, use "
-            "--enrol-until instead.",
+            f"{option('until', moment(plan.until))} cuts off {counted(after, 'event')} "
+            f"{quoted(name)}, and only {inside:,} are counted. To end enrolment there while "
+            f"outcomes go on, use {option('enrol_until')} instead.",
         )
 
 
@@ -123,7 +142,7 @@ def _future(evidence: Evidence, names: Sequence[str]) -> Iterator[Check]:
             "Future dates",
             Health.WARNING,
             f"The data has {_words.joined(found)} dated in the future. Check clocks and "
-            f"timestamps; --until {moment(evidence.survey.now)} leaves such dates out.",
+            f"timestamps; {option('until', moment(evidence.survey.now))} leaves such dates out.",
         )
 
 
@@ -164,9 +183,10 @@ def _could_explain(lost: float, rows: Sequence[Comparison]) -> bool:
     return False
 
 
-def _shared_ids(evidence: Evidence, name: str) -> Iterator[Check]:
-    if name in evidence.shared_ids:
-        ids, lost = evidence.shared_ids[name]
+def _shared_ids(evidence: Evidence) -> Iterator[Check]:
+    if not any(sums["ids_with_several_keys"] for sums in evidence.totals.sums.values()):
+        return
+    for name, (ids, lost) in sorted(shared_ids(evidence.query).items()):
         yield Check(
             "Event ids",
             Health.WARNING,
@@ -191,7 +211,12 @@ def _strays(evidence: Evidence, name: str) -> Iterator[Check]:
         f"({share:.0%} of those and the counted ones)."
     )
     advice = "If keys change at login, call alias(): an arm that logs in sooner loses more events."
-    if _look_different(totals.user_keys, totals.stray_keys[name]):
+    is_suspect = _look_different(totals.user_keys, totals.stray_keys[name])
+    if is_suspect:
+        # A login leads away from an anonymous key, so events under one are not what it has lost.
+        signed_in = strays - guest_events(evidence.query).get(name, 0)
+        is_suspect = signed_in > _MOST_STRAYS * (signed_in + totals.events[Selection(name)])
+    if is_suspect:
         text = f"{seen} Their user keys are of another form than the exposed ones. {advice}"
         yield Check(subject, Health.INVALID, text, "the share of events with no exposure")
     else:
@@ -218,7 +243,8 @@ def _look_different(*keys: Sample) -> bool:
 def _values(evidence: Evidence, formula: Formula) -> Iterator[Check]:
     totals, label = evidence.totals, visible(formula.label)
     for selection in dict.fromkeys(term.selection for term in formula.terms):
-        if selection.where and not totals.events[selection]:
+        is_tracked = selection.event in evidence.survey.events
+        if selection.where and is_tracked and not totals.events[selection]:
             wanted = visible(_words.conditions(selection.where))
             text = f"{label} counts no event: check that some have {wanted} in their details."
             yield Check("Filters", Health.WARNING, text)

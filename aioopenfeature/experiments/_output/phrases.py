@@ -1,18 +1,26 @@
 """What the table and the page both say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from datetime import datetime, timedelta
 
 from aioopenfeature.experiments import _verdicts, _words
-from aioopenfeature.experiments._result import ALPHA, Comparison, Findings, Outcome, Segment
+from aioopenfeature.experiments._result import (
+    ALPHA,
+    Comparison,
+    Findings,
+    Outcome,
+    Segment,
+    SplitSummary,
+)
 from aioopenfeature.experiments._words import counted, quoted, visible
 
 #: The keys of `Report.excluded`, each with its noun and the rest of its description.
 _EXCLUSIONS = {
     "users_not_randomised": ("user", "whom no split placed"),
-    "users_in_other_splits": ("user", "in another split or flag version"),
+    "users_in_other_splits": ("user", "in another step or flag version"),
     "users_after_enrolment": ("user", "first exposed after enrolment ended"),
     "users_exposed_earlier": ("user", "exposed earlier"),
-    "users_filtered_out": ("user", "with other attributes than --where asks for"),
+    "users_filtered_out": ("user", "with other attributes than `where` asks for"),
     "users_in_several_variants": ("user", "seen in several variants"),
     "users_with_open_window": ("user", "whose window is still open"),
     "fallback_evaluations": ("evaluation", "that fell back to the default"),
@@ -27,9 +35,12 @@ _EXCLUSIONS = {
 
 
 def outcome(report: Findings, row: Comparison) -> Outcome:
-    return (
-        _verdicts.outcome(row, report._formulas[row.metric]) if report.trusted else Outcome.WITHHELD
-    )
+    """What a comparison of the latest step, or of one of its segments, shows by itself."""
+    if report.trusted:
+        return _verdicts.outcome(row, report._formulas[row.metric])
+    step = next(step for step in report.splits if step.analysed)
+    is_harm = row in step.results and step_outcome(report, step, row) is Outcome.WORSE
+    return Outcome.WORSE if is_harm and row.variant in report.decision.harmful else Outcome.WITHHELD
 
 
 def sizes(users: Mapping[str, int], control: str | None = None) -> str:
@@ -47,14 +58,35 @@ def exclusions(report: Findings) -> list[str]:
     ]
 
 
-def splits(report: Findings) -> Iterator[str]:
-    """Describe each split, if there are several."""
-    for split in report.splits if len(report.splits) > 1 else ():
-        weights = _words.shares(split.weights) if split.weights else "no stated weights"
-        yield (
-            f"{split.number}: {weights}; {split.first.date()} to {split.last.date()}; users: "
-            f"{sizes(split.users)}{'; analysed here' if split.analysed else ''}"
-        )
+def step_outcome(report: Findings, step: SplitSummary, row: Comparison) -> Outcome:
+    """What a step's comparison counts for in the decision."""
+    if step._fault or row in step._disputed:
+        return Outcome.WITHHELD
+    if row._is_doubtful:
+        return Outcome.UNCLEAR
+    return _verdicts.outcome(row, report._formulas[row.metric], step._correction)
+
+
+def step_shares(step: SplitSummary) -> str:
+    weights = _words.shares(step.weights) if step.weights else "no stated weights"
+    return f"{weights}, with {step._remark}" if step._remark else weights
+
+
+def step_dates(report: Findings, step: SplitSummary) -> str:
+    span = max(s.last for s in report.splits) - report.splits[0].first
+    return " to ".join(dict.fromkeys(when(time, span) for time in (step.first, step.last)))
+
+
+def when(time: datetime, span: timedelta) -> str:
+    """A time, as exactly as one within this span needs."""
+    if span > timedelta(days=5):
+        return f"{time:%Y-%m-%d}"
+    return f"{time:%Y-%m-%d %H:%M}" if span > timedelta(minutes=10) else f"{time:%Y-%m-%d %X}"
+
+
+def latest_step(report: Findings) -> SplitSummary | None:
+    """The step that `results` is about, if there are others to tell it from."""
+    return next(s for s in report.splits if s.analysed) if len(report.splits) > 1 else None
 
 
 def difference(report: Findings, row: Comparison) -> str:

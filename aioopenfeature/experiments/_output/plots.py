@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from html import escape
 
 from aioopenfeature.experiments import _words
+from aioopenfeature.experiments._output.phrases import when
 from aioopenfeature.experiments._result import Interval
 
 #: Okabe and Ito's colours, which stay distinct for colour-blind readers. Their green and red
@@ -17,10 +18,10 @@ _DASHES = ("none", "7 3", "2 3")
 def stroke(arm: int) -> str:
     """The attributes of an arm's line. Arm 0 is the control."""
     dashes = _DASHES[max(arm - 1, 0) // len(_COLOURS) % len(_DASHES)]
-    return f'stroke="{_colour(arm)}" stroke-dasharray="{dashes}"'
+    return f'stroke="{colour(arm)}" stroke-dasharray="{dashes}"'
 
 
-def _colour(arm: int) -> str:
+def colour(arm: int) -> str:
     return _COLOURS[(arm - 1) % len(_COLOURS)] if arm else "#666"
 
 
@@ -64,7 +65,7 @@ class _Axes:
             self.parts.append(_text(52, y + 4, label(tick), "end"))
         for time, anchor in {start: "start", end: "end" if end > start else "middle"}.items():
             self.parts.append(
-                _text(self._x(time.timestamp()), 170, _when(time, end - start), anchor)
+                _text(self._x(time.timestamp()), 170, when(time, end - start), anchor)
             )
 
     def path(self, points: Iterable[tuple[datetime, float]]) -> list[str]:
@@ -116,18 +117,12 @@ def lift_over_time(
     for arm, (variant, line) in enumerate(series.items()):
         lows, highs = ([(time, bounds[n]) for time, _, bounds in line] for n in (0, 1))
         if outline := " ".join(axes.path([*lows, *reversed(highs)])):
-            colour = _colour(arm)
+            paint = colour(arm)
             axes.parts.append(
-                f'<polygon class="band" points="{outline}" fill="{colour}" stroke="{colour}"/>'
+                f'<polygon class="band" points="{outline}" fill="{paint}" stroke="{paint}"/>'
             )
         axes.add_line("lift", arm, variant, [(time, lift) for time, lift, _ in line])
     return _svg(400, 178, f"{title} over time", axes.parts)
-
-
-def _when(time: datetime, span: timedelta) -> str:
-    if span > timedelta(days=5):
-        return f"{time:%Y-%m-%d}"
-    return f"{time:%Y-%m-%d %H:%M}" if span > timedelta(minutes=10) else f"{time:%Y-%m-%d %X}"
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

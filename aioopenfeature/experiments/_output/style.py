@@ -45,18 +45,31 @@ svg text { font-size: 12px; fill: #565d66 }
 .grid { stroke: #dfe2e6 }
 .zero { stroke: #1c2024 }
 .band { opacity: .16 }
+h3 small { display: inline; font-weight: 400; margin-left: .4rem }
+.step { display: grid; grid-template-columns: 15rem 1fr 19rem; gap: .3rem 1rem;
+  align-items: center; padding: .5rem 0; border-bottom: 1px solid #dfe2e6; break-inside: avoid }
+.step > * { min-width: 0 }
+.step p { margin: .15rem 0; font-variant-numeric: tabular-nums }
+.step strong { color: var(--tone) }
+.calendar { display: flex; justify-content: space-between; color: #565d66; font-size: .8rem }
+.track { position: relative; height: 40px; background: #f1f3f5; border-radius: 3px }
+.span { position: absolute; top: 0; bottom: 0; min-width: 4px; display: flex;
+  flex-direction: column-reverse; background: #c4c9d0 }
+.span i { display: block; min-height: 2px }
 @media screen and (max-width: 720px) {
   .row { grid-template-columns: 1fr 1fr; align-items: start }
   .row > :first-child, .row > :last-child { grid-column: 1 / -1 }
   .row svg { max-width: 300px; margin: auto }
   .check { grid-template-columns: 6.5rem 1fr }
   .check > :last-child { grid-column: 1 / -1 }
-  .plots { grid-template-columns: 1fr }
+  .plots, .step { grid-template-columns: 1fr }
+  .step > :empty { display: none }
   .decision { font-size: 1.15rem }
 }
 @media print {
   body { font-size: 12px; margin: 0; max-width: none }
   small, .aside, .mark { font-size: 10.5px }
+  .step { grid-template-columns: 1fr 1fr 1.2fr }
   .row { grid-template-columns: 1.2fr 1.2fr 1.4fr 170px }
 }
 """

@@ -6,7 +6,7 @@ from unicodedata import combining, east_asian_width
 
 from aioopenfeature.experiments import _words
 from aioopenfeature.experiments._output import phrases
-from aioopenfeature.experiments._result import Comparison, Findings, Health, Outcome
+from aioopenfeature.experiments._result import Comparison, Findings, Health, Outcome, SplitSummary
 from aioopenfeature.experiments._words import visible
 
 _WIDTH = 88
@@ -26,18 +26,22 @@ def text(report: Findings) -> str:
     if len(report.users) <= 2:
         table = [row[:-1] for row in table]
     users = f"Users: {phrases.sizes(report.users, report.control)}"
+    latest = phrases.latest_step(report)
+    which = [f"Step {latest.number} of {len(report.splits)}"] if latest else []
+    # Harm that a sound step shows is reported even when the rest cannot be trusted.
+    has_decision = report.trusted or report.decision.harmful
     notes = [
         c.text for c in report._checks if (c.subject, c.health) == ("Randomisation", Health.NOTE)
     ]
     paragraphs = [
         ["!" * _WIDTH, *alarms] if alarms else [],
-        [f"Flag: {visible(report.flag)}", users, _sample_ratio(report)],
+        [f"Flag: {visible(report.flag)}", *which, users, _sample_ratio(report)],
         _aligned(table, 2) if report.results else [],
         [f"{visible(metric)}: {verdict}" for metric, verdict in report.verdicts.items()],
-        [report._decision.text, *_still_possible(report)] if report.trusted else [],
+        *(_step(report, step) for step in report.splits if latest),
+        [report.decision.text, *_still_possible(report)] if has_decision else [],
         *_segments(report),
         [f"Warning: {warning}" for warning in of(Health.WARNING)],
-        _list("Splits:", list(phrases.splits(report))),
         _list("Left out:", phrases.exclusions(report)),
         [report._dates, *notes, *report._method],
     ]
@@ -46,7 +50,8 @@ def text(report: Findings) -> str:
 
 def _sample_ratio(report: Findings) -> str:
     if report.srm_p_value is None:
-        return "Sample ratio: too little data to check"
+        is_progressive = all(check.subject != "Sample ratio" for check in report._checks)
+        return f"Sample ratio: {'no steady one' if is_progressive else 'too little data'} to check"
     outcome = "MISMATCH" if report.sample_ratio_mismatch else "no mismatch"
     return f"Sample ratio: {outcome} ({_words.p_is(report.srm_p_value)})"
 
@@ -59,15 +64,33 @@ def _cells(report: Findings, row: Comparison) -> list[str]:
         formula.show(row.control_mean),
         formula.show(row.mean),
         _words.lift(None if row.p_value is None else row.lift),
-        "too little data" if row.p_value is None else _words.interval(row.lift_ci),
+        _interval(row),
         _words.p_value(row.p_value),
         _words.p_value(row.adjusted_p_value),
     ]
 
 
+def _interval(row: Comparison) -> str:
+    if row.p_value is None:
+        return "too little data"
+    return "exact test" if row._affected.ceiling is not None else _words.interval(row.lift_ci)
+
+
+def _step(report: Findings, step: SplitSummary) -> list[str]:
+    heading = (
+        f"Step {step.number}: {phrases.step_shares(step)}; {phrases.step_dates(report, step)}; "
+        f"users: {phrases.sizes(step.users) or 'none'}"
+    )
+    table = [
+        [*_cells(report, row)[:-2], phrases.step_outcome(report, step, row).value]
+        for row in step.results
+    ]
+    return [heading, *(f"  {line}" for line in _aligned(table, 2))]
+
+
 def _still_possible(report: Findings) -> Iterator[str]:
     for row in report.results:
-        if phrases.outcome(report, row) is Outcome.UNCLEAR:
+        if phrases.outcome(report, row) is Outcome.UNCLEAR and row.difference_ci is not None:
             line = (
                 f"{visible(row.metric)}: {_words.quoted(row.variant)} differs by "
                 f"{phrases.difference(report, row)}"

@@ -1,4 +1,4 @@
-"""The join of people to their tracking events: one row for each person, with their totals."""
+"""The join of people to their tracking events: one row for each person in each step."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -9,11 +9,12 @@ from ibis import Table, _
 
 from aioopenfeature.experiments._metric import Selection, Term
 from aioopenfeature.experiments._options import spellings
+from aioopenfeature.experiments._query.packing import SMALL, major_part, packed, small_part
 from aioopenfeature.experiments._query.people import Query, Status, people
+from aioopenfeature.experiments._query.steps import by_step
 from aioopenfeature.experiments._query.survey import place
 
 _T = TypeVar("_T")
-_BASE = 256
 
 
 @attrs.frozen
@@ -28,7 +29,7 @@ class Columns:
 
     @classmethod
     def of(cls, query: Query) -> "Columns":
-        terms = [term for formula in query.formulas for term in formula.terms]
+        terms = [term for formula in query.measured for term in formula.terms]
         events = _unique(term.selection.event for term in terms)
         selections = _unique([*(term.selection for term in terms), *map(Selection, events)])
         return cls(
@@ -62,17 +63,21 @@ def join(query: Query, columns: Columns) -> Table:
     pairs = everybody.outer_join(actions, everybody.user == actions.actor)
     delay = pairs.at - pairs.exposed
     in_period = ibis.literal(True) if plan.since is None else pairs.at >= plan.since
+    # Someone in several steps meets their events once in each, but a duplicate is to count once.
+    is_home = pairs.is_home.fill_null(True) if "is_home" in pairs.columns else ibis.literal(True)
+    ends = {step.number: step.end for step in query.design.steps if step.end is not None}
+    is_before_end = (pairs.at < by_step(pairs.step, ends)).fill_null(True) if ends else None
     sums = {
-        "n_duplicate_events": _sum(pairs.repeats, in_period),
+        "n_duplicate_events": _sum(pairs.repeats, in_period & is_home),
         "n_ids_with_several_keys": _sum(1, pairs.has_several_keys),
         "n_early_events": _sum(pairs.times, in_period & (pairs.exposed.isnull() | (delay < 0))),
     }
-    wanted = [term.selection for formula in query.formulas for term in formula.terms]
+    wanted = [term.selection for formula in query.measured for term in formula.terms]
     late = []
     for action, event in enumerate(columns.events):
-        ends = [selection.end for selection in wanted if selection.event == event]
-        if None not in ends:
-            late.append((pairs.action == action) & (delay >= max(filter(None, ends))))
+        windows = [selection.end for selection in wanted if selection.event == event]
+        if None not in windows:
+            late.append((pairs.action == action) & (delay >= max(filter(None, windows))))
     if late:
         sums["n_late_events"] = _sum(pairs.times, ibis.or_(*late))
 
@@ -89,6 +94,8 @@ def join(query: Query, columns: Columns) -> Table:
         periods = {"n_": delay >= selection.start}
         if selection.end is not None:
             periods["n_"] &= delay < selection.end
+        if is_before_end is not None and not selection.is_uncut:
+            periods["n_"] &= is_before_end
         if plan.cuped is not None and selection in wanted:
             end = pairs.history_end if "history_end" in pairs.columns else pairs.exposed
             periods["before_"] = (pairs.at < end) & (pairs.at >= end - plan.cuped)
@@ -97,18 +104,21 @@ def join(query: Query, columns: Columns) -> Table:
                 sums[f"{prefix}{name}{n}"] = _sum(amounts[name], belongs & period)
 
     is_stray = pairs.status.isnull() & (pairs.at >= query.design.chosen.first)
-    # The three traits are the digits of one number, because each key of this grouping is costly.
-    length = ibis.least(pairs.actor.fill_null("").length(), _BASE - 1)
-    traits = (pairs.action.cast("int64") * _BASE + length) * _BASE + _initial(pairs.actor)
+    # The three traits are packed into one number, because each key of this grouping is costly.
+    traits = packed(packed(pairs.action.cast("int64"), _length(pairs.actor)), _initial(pairs.actor))
     rows = pairs.group_by(*everybody.columns, traits=ibis.ifelse(is_stray, traits, None))
     rows = rows.aggregate(**sums)
-    own_length = ibis.least(rows.user.fill_null("").length(), _BASE - 1)
     return rows.mutate(
+        step=rows.step.fill_null(query.design.chosen_number),
         status=rows.status.fill_null(Status.NEVER_EVALUATED.value),
-        stray=rows.traits // _BASE**2,
-        key_length=ibis.coalesce(rows.traits // _BASE % _BASE, own_length).nullif(0),
-        key_initial=ibis.coalesce(rows.traits % _BASE, _initial(rows.user)),
+        stray=major_part(major_part(rows.traits)),
+        key_length=ibis.coalesce(small_part(major_part(rows.traits)), _length(rows.user)).nullif(0),
+        key_initial=ibis.coalesce(small_part(rows.traits), _initial(rows.user)),
     )
+
+
+def _length(key: Any) -> Any:
+    return ibis.least(key.fill_null("").length(), SMALL - 1)
 
 
 def _initial(key: Any) -> Any:

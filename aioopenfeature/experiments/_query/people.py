@@ -1,4 +1,4 @@
-"""From exposures to one row for each person: their arm, and whether the comparison counts them."""
+"""From exposures to one row for each person in each step: their arm, and whether they count."""
 
 import enum
 from collections.abc import Sequence
@@ -6,28 +6,31 @@ from typing import Any
 
 import attrs
 import ibis
-from ibis import Table
+from ibis import Table, _
 
 from aioopenfeature.experiments._design import Design
 from aioopenfeature.experiments._metric import Formula
-from aioopenfeature.experiments._options import spellings
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.aliases import Aliases
+from aioopenfeature.experiments._query.packing import (
+    greatest_at_first,
+    only,
+    packed,
+    small_part,
+    text_at_first,
+    value_at_first,
+)
+from aioopenfeature.experiments._query.steps import by_step, step_of
 from aioopenfeature.experiments._query.survey import (
     Breakdown,
     evaluations,
     first_match,
     is_among,
+    meets_where,
     place,
     reached,
 )
 from aioopenfeature.experiments._reading.columns import Events
-
-#: A time and a small number are packed into one integer, so that `min` finds the number that goes
-#: with the first time. That is fast, and every engine breaks ties in the same way.
-_PACK = 256
-#: Added to a time, this gives it 16 digits, so that the same can be done with text.
-_DIGITS = 2 * 10**15
 
 
 class Status(enum.IntEnum):
@@ -57,12 +60,10 @@ class Mark(enum.IntFlag):
     EXPOSED_EARLIER = enum.auto()
     #: An earlier exposure was to something other than the control.
     TREATED_EARLIER = enum.auto()
-    #: Another of their keys or units is in another arm.
+    #: Another of their keys or units is in another arm, or a progressive rollout moved them.
     CHANGED_ARM = enum.auto()
-    #: Their last exposure, outside the split, was to another variant.
+    #: Their last exposure, outside the chosen step, was to another variant.
     SWITCHED = enum.auto()
-    #: The flag served them something else after the split's last exposure.
-    OUTLASTED_SPLIT = enum.auto()
 
 
 @attrs.frozen
@@ -78,45 +79,42 @@ class Query:
     #: The time up to which outcomes are known. A window that ends later is open.
     horizon: int
 
+    @property
+    def measured(self) -> list[Formula]:
+        """The formulas, and then, if a step has an end, each again as if none had."""
+        if all(step.end is None for step in self.design.steps):
+            return list(self.formulas)
+        return [*self.formulas, *(formula.uncut() for formula in self.formulas)]
+
 
 def people(query: Query) -> Table:
-    """One row for each person who was evaluated, and one for evaluations with no key.
+    """One row for each person in each of their steps, and one for evaluations with no key.
 
-    The columns are `user`, `status`, `arm`, `exposed` and `n_exposures`. Where they are needed,
-    there are also `marks`, `unit`, `history_end`, `moved_on`, and `cell0` and so on for breakdowns.
+    Someone who was evaluated but is in no step has a row in the chosen one, which says why not.
+    The columns are `user`, `step`, `status`, `arm`, `exposed` and `n_exposures`. Where they are
+    needed, there are also `marks`, `unit`, `history_end`, `cell0` and so on for breakdowns, and
+    `is_home`, which is true in one of each person's rows: that of the chosen step, if they have it.
     """
-    plan, keys = query.plan, _keys(query)
-    rows = keys if query.aliases.links is None else _merge(query, keys)
-    ends = [term.selection.end for formula in query.formulas for term in formula.terms]
-    longest = max((end for end in ends if end is not None), default=None)
-    marks = {}
-    if longest is not None:
-        marks[Mark.OPEN_WINDOW] = rows.exposed > query.horizon - longest
-    if "changed" in rows.columns:
-        marks[Mark.CHANGED_ARM] = rows.changed
-    extra = {name: rows[name] % _PACK for name in rows.columns if name.startswith("cell")}
-    if query.design.has_other_exposures:
-        switched = rows.latest % _PACK != rows.arm
-        if "changed" in rows.columns:
-            switched &= ~rows.changed
-        outlasted = rows.min_after.notnull() & (switched if plan.version is None else True)
-        marks[Mark.EXPOSED_EARLIER] = rows.min_ever < rows.exposed
-        marks[Mark.TREATED_EARLIER] = rows.min_treated < rows.exposed
-        marks[Mark.SWITCHED] = switched
-        marks[Mark.OUTLASTED_SPLIT] = outlasted
-        extra["moved_on"] = ibis.ifelse(outlasted, rows.min_after, None)
+    plan, design, rows = query.plan, query.design, _keys(query)
+    if query.aliases.links is not None:
+        rows = _merge(query, rows)
+    if len(design.steps) > 1:
+        rows = _across_steps(rows, design)
+    marks = _marks(query, rows)
+    kept = [name for name in rows.columns if name.startswith("cell") or name == "is_home"]
+    extra = {}
     if "min_tested" in rows.columns:
         extra["history_end"] = ibis.ifelse(
             rows.min_tested < rows.exposed, rows.min_tested, rows.exposed
         )
-    if query.design.chosen.by_unit:
+    if design.has_units:
         extra["unit"] = rows.unit
     if marks:
         bits = (ibis.ifelse(test, mark.value, 0) for mark, test in marks.items())
         extra["marks"] = sum(bits, ibis.literal(0)).cast("int32")
     status = first_match(
         (rows.user.isnull(), Status.NO_KEY),
-        (rows.kept % _PACK == 0 if plan.where else None, Status.FILTERED_OUT),
+        (rows.kept == 0 if plan.where else None, Status.FILTERED_OUT),
         (marks.get(Mark.EXPOSED_EARLIER) if plan.new_users_only else None, Status.EXPOSED_EARLIER),
         (rows.several, Status.SEVERAL_VARIANTS),
         (marks.get(Mark.OPEN_WINDOW) if plan.complete_windows else None, Status.OPEN_WINDOW),
@@ -124,81 +122,113 @@ def people(query: Query) -> Table:
     )
     return rows.select(
         "user",
+        "step",
         "arm",
         "exposed",
         "n_exposures",
+        *kept,
         status=ibis.ifelse(rows.exposed.isnull() & rows.user.notnull(), rows.min_status, status),
         **extra,
     )
 
 
+def _marks(query: Query, rows: Table) -> dict[Mark, Any]:
+    marks = {}
+    windows = [term.selection.end for formula in query.formulas for term in formula.terms]
+    if longest := max(filter(None, windows), default=0):
+        known = {s.number: min(s.end or query.horizon, query.horizon) for s in query.design.steps}
+        marks[Mark.OPEN_WINDOW] = rows.exposed + longest > by_step(rows.step, known)
+    if "changed" in rows.columns:
+        marks[Mark.CHANGED_ARM] = rows.changed
+    if query.design.has_other_exposures:
+        marks[Mark.EXPOSED_EARLIER] = rows.min_ever < rows.exposed
+        marks[Mark.TREATED_EARLIER] = rows.min_treated < rows.exposed
+        marks[Mark.SWITCHED] = small_part(rows.latest) != rows.arm
+        if "changed" in rows.columns:
+            marks[Mark.SWITCHED] &= ~rows.changed
+    return marks
+
+
 def _keys(query: Query) -> Table:
-    """One row for each targeting key."""
+    """One row for each targeting key in each step."""
     events, plan, design = query.events, query.plan, query.design
-    rows = evaluations(events, plan)
-    rows = rows.mutate(status=_status(query, rows), arm=place(rows.variant, design.variants))
-    inside, served = rows.status == Status.COUNTED.value, rows.variant.notnull()
-
-    def first(value: Any, where: Any = inside) -> Any:
-        return ibis.ifelse(where, value, None).min()
-
-    def attribute(name: str) -> Any:
-        return events.member(rows.assignment, "attributes", name)
-
-    low, high = first(rows.arm), ibis.ifelse(inside, rows.arm, None).max()
+    rows = _placed(query)
+    is_inside = rows.status == Status.COUNTED.value
+    time = only(rows.at, is_inside)
     columns = {
-        "exposed": first(rows.at),
-        "arm": low,
-        "several": low != high,
+        "exposed": time.min(),
+        **_arm(query, rows, is_inside),
         "min_status": rows.status.min(),
-        "n_exposures": ibis.ifelse(rows.status < Status.BEFORE_SINCE.value, 1, None).count(),
+        "n_exposures": only(1, rows.status < Status.BEFORE_SINCE.value).count(),
     }
     for n, breakdown in enumerate(query.breakdowns):
-        value = rows.version if breakdown.attribute is None else attribute(breakdown.attribute)
-        columns[f"cell{n}"] = first(rows.at * _PACK + place(value, breakdown.values))
+        value = rows.version
+        if breakdown.attribute is not None:
+            value = events.member(rows.assignment, "attributes", breakdown.attribute)
+        columns[f"cell{n}"] = value_at_first(time, place(value, breakdown.values))
     if plan.where:
-        matches = ibis.and_(*(attribute(name).isin(spellings(v)) for name, v in plan.where))
-        columns["kept"] = first(rows.at * _PACK + ibis.ifelse(matches, 1, 0))
-    if design.chosen.by_unit:
-        # Someone with two devices or organisations keeps the first. To leave such people out would
-        # take more of them from the smaller arm, and they are seldom typical.
-        unit = events.member(rows.assignment, "unit")
-        arm = first(rows.at * _PACK + rows.arm) % _PACK
-        is_tie = arm != _PACK - 1 - first(rows.at * _PACK + _PACK - 1 - rows.arm) % _PACK
-        has_one_unit = first(unit) == ibis.ifelse(inside, unit, None).max()
-        columns["unit"] = first((rows.at + _DIGITS).cast("string").concat(unit)).substr(16)
-        columns["arm"], columns["changed"] = arm, low != high
-        columns["several"] = (low != high) & (has_one_unit.fill_null(True) | is_tie)
+        columns["kept"] = value_at_first(time, ibis.ifelse(meets_where(events, rows, plan), 1, 0))
     if design.has_other_exposures:
-        columns["min_ever"] = first(rows.at, served)
-        columns["min_treated"] = first(rows.at, served & (rows.arm > 0))
-        columns["min_after"] = first(rows.at, served & (rows.at > design.chosen.last))
-        columns["latest"] = ibis.ifelse(served, rows.at * _PACK + rows.arm, None).max()
+        served = only(rows.at, rows.variant.notnull())
+        columns["min_ever"] = served.min()
+        columns["min_treated"] = only(served, rows.arm > 0).min()
+        in_time = served if design.chosen.end is None else only(served, rows.at < design.chosen.end)
+        columns["latest"] = packed(in_time, rows.arm).max()
         if plan.cuped is not None:
             # A covariate must end before any test of the flag could have changed it.
             tests = [g for g in design.exposures if g.assignment not in design.by_rule]
             start = min((g.first for g in tests if g.variant != plan.control), default=0)
-            columns["min_tested"] = first(rows.at, served & (rows.at >= start))
-    return rows.group_by("user").aggregate(**columns)
+            columns["min_tested"] = only(served, rows.at >= start).min()
+    if len(design.steps) > 1:
+        return rows.group_by("user", "step").aggregate(**columns)
+    # A sum is no constant to an engine, which could take a constant for a column's place.
+    return rows.group_by("user").aggregate(**columns).mutate(step=ibis.literal(1) + 0)
 
 
-def _status(query: Query, rows: Table) -> Any:
+def _placed(query: Query) -> Table:
+    """The flag's evaluations, each with its `status`, `arm` and, if there are several, `step`."""
     events, plan, design = query.events, query.plan, query.design
+    rows = evaluations(events, plan)
+    rows = rows.mutate(arm=place(rows.variant, design.variants))
     if not design.has_other_exposures:
-        return first_match((rows.variant.isnull(), Status.FALLBACK), otherwise=Status.COUNTED)
-    elsewhere = {g.assignment for g in design.exposures} - design.chosen.assignments
-    return first_match(
+        status = first_match((rows.variant.isnull(), Status.FALLBACK), otherwise=Status.COUNTED)
+        return rows.mutate(status=status)
+    rows = rows.mutate(step=step_of(events, rows, plan, design))
+    status = first_match(
+        (rows.step.notnull(), Status.COUNTED),
         (rows.variant.isnull(), Status.FALLBACK),
         (None if plan.since is None else rows.at < plan.since, Status.BEFORE_SINCE),
-        (is_among(events, rows, design.by_rule, design), Status.NOT_RANDOMISED),
+        (is_among(events, rows, design.by_rule, design.exposures), Status.NOT_RANDOMISED),
         (reached(rows.at, plan.enrol_until), Status.AFTER_ENROLMENT),
-        (is_among(events, rows, elsewhere - design.by_rule, design), Status.OTHER_SPLIT),
-        (
-            None if plan.version is None else rows.version.fill_null("") != plan.version,
-            Status.OTHER_SPLIT,
-        ),
-        otherwise=Status.COUNTED,
+        otherwise=Status.OTHER_SPLIT,
     )
+    return rows.mutate(status=status, step=rows.step.fill_null(design.chosen_number))
+
+
+def _arm(query: Query, rows: Table, is_inside: Any) -> dict[str, Any]:
+    """Aggregate to a key's `arm`, and whether it has `several`, which leaves it out.
+
+    Where another arm is to be expected, the key keeps its first and is marked as `changed`.
+    """
+    design = query.design
+    time, arm = only(rows.at, is_inside), only(rows.arm, is_inside)
+    differs = arm.min() != arm.max()
+    progressive = [step.number for step in design.steps if step.is_progressive]
+    if not design.has_units and not progressive:
+        return {"arm": arm.min(), "several": differs}
+    columns = {"arm": value_at_first(time, arm), "several": differs, "changed": differs}
+    if design.has_units:
+        # Someone with two devices or organisations keeps the first. To leave such people out would
+        # take more of them from the smaller arm, and they are seldom typical.
+        unit = ibis.coalesce(query.events.member(rows.assignment, "unit"), rows.user)
+        has_one_unit = only(unit, is_inside).min() == only(unit, is_inside).max()
+        is_tie = columns["arm"] != greatest_at_first(time, arm)
+        columns["unit"] = text_at_first(time, unit)
+        columns["several"] &= has_one_unit.fill_null(True) | is_tie
+    if progressive:
+        is_fixed = ~rows.step.min().isin(progressive) if len(design.steps) > 1 else False
+        columns["several"] &= is_fixed
+    return columns
 
 
 def _merge(query: Query, keys: Table) -> Table:
@@ -208,7 +238,7 @@ def _merge(query: Query, keys: Table) -> Table:
     order = keys.exposed * 2 + ibis.ifelse(keys.is_last_key, 1, 0)
     columns = {
         "exposed": keys.exposed.min(),
-        "arm": (order * _PACK + keys.arm).min() % _PACK,
+        "arm": value_at_first(order, keys.arm),
         "several": ibis.ifelse(keys.several, 1, 0).max() > 0,
         "changed": keys.arm.min() != keys.arm.max(),
         "n_exposures": keys.n_exposures.sum(),
@@ -217,10 +247,29 @@ def _merge(query: Query, keys: Table) -> Table:
         if name.startswith("min_"):
             columns[name] = keys[name].min()
         elif name.startswith("cell") or name == "kept":
-            columns[name] = (order * _PACK + keys[name] % _PACK).min()
+            columns[name] = value_at_first(order, keys[name])
     if "latest" in keys.columns:
         columns["latest"] = keys.latest.max()
-    if "unit" in keys.columns:
+    if "changed" in keys.columns:
         columns["changed"] |= ibis.ifelse(keys.changed, 1, 0).max() > 0
+    if "unit" in keys.columns:
         columns["unit"] = query.events.earliest(keys.unit, order)
-    return keys.group_by("user").aggregate(**columns)
+    return keys.group_by("user", "step").aggregate(**columns)
+
+
+def _across_steps(rows: Table, design: Design) -> Table:
+    """Give each of a person's rows their whole history, and add `is_home`."""
+    person = ibis.window(group_by=rows.user)
+    history = {
+        name: rows[name].min().over(person) for name in rows.columns if name.startswith("min_")
+    }
+    rank = ibis.ifelse(rows.step == design.chosen_number, 0, rows.step)
+    rows = rows.mutate(
+        **history,
+        latest=rows.latest.max().over(person),
+        rank=rank,
+        home=only(rank, rows.exposed.notnull()).min().over(person),
+    )
+    # The row of someone's evaluations outside any step is needed only if they are in none.
+    rows = rows.filter(_.exposed.notnull() | _.home.isnull() | _.user.isnull())
+    return rows.mutate(is_home=(rows["rank"] == rows.home).fill_null(True))

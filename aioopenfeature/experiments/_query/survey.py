@@ -2,7 +2,7 @@
 
 import enum
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import combinations
 from typing import Any
@@ -11,9 +11,11 @@ import attrs
 import ibis
 from ibis import Table, _
 
-from aioopenfeature.experiments._design import Allocation, Assignment, Design, Exposures, Period
-from aioopenfeature.experiments._options import UNITS
+from aioopenfeature.experiments._design import Design
+from aioopenfeature.experiments._exposures import DISABLED, Assignment, Exposures, Period
+from aioopenfeature.experiments._options import UNITS, spellings
 from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.packing import only
 from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._words import listing
 
@@ -44,6 +46,10 @@ class Survey:
     events: dict[str, Tracked] = attrs.Factory(dict)
     #: The exposures of the plan's flag, at any time.
     exposures: list[Exposures] = attrs.Factory(list)
+    #: Its evaluations while it was disabled.
+    disabled: list[Exposures] = attrs.Factory(list)
+    #: For each of its variants, some of the values that it had: over one, if it had several.
+    values: defaultdict[str, set[str]] = attrs.Factory(lambda: defaultdict(set))
     #: Its evaluations from `since` to `until`, by variant. None stands for fallbacks.
     evaluations: Counter[str | None] = attrs.Factory(Counter)
     unusable: int = 0
@@ -85,12 +91,25 @@ def reached(times: Any, moment: int | None) -> Any:
 
 def survey(source: Events, plan: Plan) -> Survey:
     found = Survey(time.time_ns() // 1_000_000)
-    tables = source.select_apart("kind", "key", "variant", "version", "assignment", "at")
+    tables = source.select_apart("kind", "key", "variant", "version", "assignment", "served", "at")
     # Most exposures have the same assignment, so they are grouped before its JSON is parsed.
     alike = ibis.union(*(_alike(*table, plan, found.now) for table in tables))
     groups = alike.group_by(
-        "kind", "key", "period", "ahead", "variant", "version", "week", **_assignment(source, alike)
-    ).aggregate(rows=_.rows.sum(), first=_["first"].min(), last=_["last"].max())
+        "kind",
+        "key",
+        "period",
+        "ahead",
+        "variant",
+        "version",
+        "week",
+        **assignment_of(source, alike),
+    ).aggregate(
+        rows=_.rows.sum(),
+        first=_["first"].min(),
+        last=_["last"].max(),
+        least_served=_.least_served.min(),
+        most_served=_.most_served.max(),
+    )
 
     for row in sorted(fetch(groups), key=lambda row: bool(row["ahead"])):
         kind, key, first, last = row["kind"], row["key"], row["first"], row["last"]
@@ -110,32 +129,43 @@ def survey(source: Events, plan: Plan) -> Survey:
         if key == plan.flag and period in (Period.ENROLMENT, Period.FOLLOW_UP):
             found.evaluations[row["variant"]] += row["rows"]
         if row["variant"] is not None:
-            assignment = Assignment(*(row[name] for name in Assignment._fields))
-            found.exposures.append(
-                Exposures(
-                    row["variant"], row["version"], assignment, period, row["rows"], first, last
-                )
-            )
+            found.exposures.append(exposures_of(row))
+            found.values[row["variant"]] |= {row["least_served"], row["most_served"]} - {None}
+        elif row["reason"] == DISABLED:
+            found.disabled.append(exposures_of(row))
     return found
+
+
+def exposures_of(row: dict[str, Any]) -> Exposures:
+    return Exposures(
+        variant=row["variant"] or "",
+        version=row["version"],
+        assignment=Assignment(*(row[name] for name in Assignment._fields)),
+        period=Period(row["period"]),
+        count=int(row["rows"]),
+        first=row["first"],
+        last=row["last"],
+    )
 
 
 def _alike(events: Table, has_variants: bool, plan: Plan, now: int) -> Table:
     """Count one table's events. Each key costs time, so one without exposures gets fewer."""
     of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
     of_exposures["week"] = events.at - events.at % UNITS["w"]
-    keys = {"period": _period(events.at, plan), "ahead": events.at > now + _CLOCK_SKEW}
+    keys = {"period": period_of(events.at, plan), "ahead": events.at > now + _CLOCK_SKEW}
+    counts = {"rows": _.count(), "first": _.at.min(), "last": _.at.max()}
     if has_variants:
         is_exposure = (events.kind == "feature") & (events.key == plan.flag)
-        keys |= {name: ibis.ifelse(is_exposure, c, None) for name, c in of_exposures.items()}
-    counts = events.group_by("kind", "key", **keys).aggregate(
-        rows=_.count(), first=_.at.min(), last=_.at.max()
-    )
-    if has_variants:
-        return counts
-    return counts.mutate(**{name: ibis.null(c.type()) for name, c in of_exposures.items()})
+        keys |= {name: only(column, is_exposure) for name, column in of_exposures.items()}
+        served = only(events.served, is_exposure)
+        counts |= {"least_served": served.min(), "most_served": served.max()}
+        return events.group_by("kind", "key", **keys).aggregate(**counts)
+    absent = {name: ibis.null(column.type()) for name, column in of_exposures.items()}
+    absent |= dict.fromkeys(["least_served", "most_served"], ibis.null("string"))
+    return events.group_by("kind", "key", **keys).aggregate(**counts).mutate(**absent)
 
 
-def _period(at: Any, plan: Plan) -> Any:
+def period_of(at: Any, plan: Plan) -> Any:
     period = first_match(
         (reached(at, plan.until), Period.AFTER),
         (reached(at, plan.enrol_until), Period.FOLLOW_UP),
@@ -145,7 +175,7 @@ def _period(at: Any, plan: Plan) -> Any:
     return ibis.ifelse(at <= _LAST_TIME, period, None)
 
 
-def _assignment(events: Events, rows: Table) -> dict[str, Any]:
+def assignment_of(events: Events, rows: Table) -> dict[str, Any]:
     """The fields of an `Assignment`, as columns."""
     return {
         "weights": events.member(rows.assignment, "weights").fill_null(""),
@@ -154,12 +184,14 @@ def _assignment(events: Events, rows: Table) -> dict[str, Any]:
     }
 
 
-def is_among(events: Events, rows: Table, wanted: Collection[Assignment], design: Design) -> Any:
-    """Whether each exposure has a wanted assignment. None means that none has.
+def is_among(
+    events: Events, rows: Table, wanted: Collection[Assignment], present: Iterable[Exposures]
+) -> Any:
+    """Whether each exposure has a wanted assignment, given those present. None means that none has.
 
     Parsing JSON is slow, so this reads the fewest fields that tell those from the rest.
     """
-    others = {group.assignment for group in design.exposures} - set(wanted)
+    others = {group.assignment for group in present} - set(wanted)
     if not wanted or not others:
         return ibis.literal(True) if wanted else None
 
@@ -168,29 +200,38 @@ def is_among(events: Events, rows: Table, wanted: Collection[Assignment], design
 
     choices = (fields for n in (1, 2, 3) for fields in combinations(Assignment._fields, n))
     fields = next(f for f in choices if keys(wanted, f).isdisjoint(keys(others, f)))
-    key, *rest = (_assignment(events, rows)[field] for field in fields)
+    key, *rest = (assignment_of(events, rows)[field] for field in fields)
     for column in rest:
         key = key.concat(" ", column)
     return key.isin(sorted(keys(wanted, fields)))
 
 
+def meets_where(events: Events, rows: Table, plan: Plan) -> Any:
+    """Whether each exposure has the attributes that the plan asks for. It is never null."""
+    tests = (
+        events.member(rows.assignment, "attributes", name).isin(spellings(values))
+        for name, values in plan.where
+    )
+    return ibis.and_(*tests).fill_null(False)
+
+
 def evaluations(events: Events, plan: Plan) -> Table:
     """The flag's evaluations before `until`."""
-    rows = events.select("kind", "key", "user", "at", "variant", "version", "assignment")
+    rows = events.select("kind", "key", "user", "at", "variant", "version", "assignment", "served")
     end = _LAST_TIME if plan.until is None else plan.until
     return rows.filter(_.kind == "feature", _.key == plan.flag, _.at < end)
 
 
 def _enrolments(events: Events, plan: Plan) -> Table:
     rows = evaluations(events, plan)
-    rows = rows.filter(_.variant.notnull(), _period(rows.at, plan) == Period.ENROLMENT.value)
+    rows = rows.filter(_.variant.notnull(), period_of(rows.at, plan) == Period.ENROLMENT.value)
     return rows if plan.version is None else rows.filter(_.version == plan.version)
 
 
 def attribute_values(events: Events, plan: Plan, design: Design, attribute: str) -> list[str]:
     """The values that an attribute has in the chosen split: all, or one more than the limit."""
     rows = _enrolments(events, plan).select("assignment").distinct()
-    rows = rows.filter(is_among(events, rows, design.chosen.assignments, design))
+    rows = rows.filter(is_among(events, rows, design.chosen.assignments, design.exposures))
     values = rows.select(value=events.member(rows.assignment, "attributes", attribute))
     found = fetch(values.filter(_.value.notnull()).distinct().limit(MOST_VALUES + 1))
     if not found:
@@ -209,24 +250,3 @@ def segment(events: Events, plan: Plan, design: Design, attribute: str) -> Break
             f"some are {listing(values[:3])}"
         )
     return Breakdown(attribute, values)
-
-
-def by_split(events: Events, plan: Plan, design: Design, splits: Iterable[Allocation]) -> Table:
-    """These splits' exposures during enrolment, each with its split's `number`."""
-    rows = _enrolments(events, plan)
-    number = ibis.cases(
-        *((is_among(events, rows, s.assignments, design), s.number) for s in splits)
-    )
-    return rows.mutate(number=number).filter(_.number.notnull())
-
-
-def users_by_split(events: Events, plan: Plan, design: Design) -> dict[int, dict[str, int]]:
-    """Count the user keys that got each variant, in each split but the chosen one."""
-    others = [split for split in design.splits if split is not design.chosen]
-    found: dict[int, dict[str, int]] = {split.number: {} for split in others}
-    if others:
-        groups = by_split(events, plan, design, others)
-        counts = fetch(groups.group_by("number", "variant").aggregate(users=_.user.nunique()))
-        for row in sorted(counts, key=lambda row: row["variant"]):
-            found[row["number"]][row["variant"]] = row["users"]
-    return found

@@ -24,7 +24,11 @@ _NAMES = {
     "context": ("evaluationcontext",),
     "version": ("version",),
     "assignment": ("assignment",),
+    "served": ("flagvalue", "value"),
+    "context_kind": ("contextkind",),
 }
+#: The kind of a context whose user has not signed in.
+ANONYMOUS = "anonymousUser"
 #: What stands in an event for no user, and for no variant.
 NO_USER = ("", "undefined-targetingKey")
 _NO_VARIANT = "SdkDefault"
@@ -56,8 +60,9 @@ class Events:
     """Tables of events, read as one with the same columns whatever wrote them.
 
     Those are `kind`, `user`, `key`, `variant`, `version`, `at` (Unix milliseconds), `value`, `id`,
-    and as JSON text `details` and `assignment`. `user` is null without a targeting key, and
-    `variant` for a fallback or a tracking event.
+    `context_kind`, `served` (an exposure's value, as text), and as JSON text `details` and
+    `assignment`. `user` is null without a targeting key, and `variant` for a fallback or a
+    tracking event.
     """
 
     def __init__(self, tables: Sequence[Table]) -> None:
@@ -127,6 +132,8 @@ def _columns(fields: dict[str, Any], engine: str) -> dict[str, Any]:
         "version": text("version").nullif(""),
         "details": document("details"),
         "assignment": document("assignment"),
+        "served": document("served").nullif(""),
+        "context_kind": text("context_kind"),
     }
 
 

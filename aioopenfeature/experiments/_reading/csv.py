@@ -9,7 +9,7 @@ from typing import IO
 import msgspec
 
 from aioopenfeature.experiments._reading import goff_csv, spreadsheet
-from aioopenfeature.experiments._reading.columns import find_fields, lacking
+from aioopenfeature.experiments._reading.columns import ANONYMOUS, find_fields, lacking
 from aioopenfeature.experiments._reading.goff_csv import EVENT_LINE, FIRST, Records
 from aioopenfeature.experiments._reading.log import ForeignFileError, ReadingLog, Row
 
@@ -35,7 +35,7 @@ class _Layout:
 
     @property
     def is_header(self) -> bool:
-        return len(self.places) >= 3
+        return len(self.places.keys() - {"served", "context_kind"}) >= 3
 
     def fields(self, cells: list[str]) -> dict[str, str] | None:
         if len(cells) < self.width or any(cells[self.width :]):
@@ -123,7 +123,7 @@ def _fields(cells: list[str], layouts: _Layouts) -> dict[str, str] | None:
 
 def _row(fields: dict[str, str], detailed: Container[str]) -> Row | None:
     get = fields.get
-    variant = value = assignment = details = None
+    variant = value = assignment = details = served = None
     key = _text(fields["key"])
     if fields["kind"] == "tracking":
         value = float(cell) if (cell := get("value")) else None
@@ -133,6 +133,8 @@ def _row(fields: dict[str, str], detailed: Container[str]) -> Row | None:
     else:
         variant = None if get("failed") == "true" else _text(fields["variant"])
         assignment = get("assignment")
+        # A value may hold bytes that are not UTF-8. It is only compared, so they need not stop us.
+        served = _text(get("served", "")).encode(errors="replace").decode()
     if (document := assignment or details) and not _is_object(document):
         return None
     return (
@@ -147,6 +149,8 @@ def _row(fields: dict[str, str], detailed: Container[str]) -> Row | None:
         _text(get("version", "")),
         assignment,
         details,
+        served,
+        ANONYMOUS if get("context_kind") == ANONYMOUS else None,
     )
 
 

@@ -38,6 +38,7 @@ _TEXT_SCHEMA = pyarrow.schema(
         ("creationDateMs", pyarrow.int64()),
         ("value", pyarrow.float64()),
         *((name, pyarrow.string()) for name in ("version", "assignment", "trackingEventDetails")),
+        *((name, pyarrow.string()) for name in ("flagValue", "contextKind")),
     ]
 )
 #: One of DuckDB's row groups, which it stores without going through its log.
@@ -128,7 +129,8 @@ class _Loader:
             patterns = [glob.escape(os.path.abspath(file)) for file in files]
             scan = database.read_parquet(patterns, hive_partitioning=False)
             # Only our columns: on seeing one of geometry, Ibis would download an extension.
-            names = [name.replace('"', '""') for name in find_fields(scan.columns).values()]
+            ours = dict.fromkeys(find_fields(scan.columns).values())
+            names = [name.replace('"', '""') for name in ours]
             scan.select(", ".join(f'"{name}"' for name in names)).create_view(f"parquet{n}")
             views.append(f"parquet{n}")
         backend = ibis.duckdb.from_connection(database)

@@ -6,6 +6,7 @@ from typing import IO, Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
+from aioopenfeature.experiments._reading.columns import ANONYMOUS
 from aioopenfeature.experiments._reading.log import END_OF_TIME, ForeignFileError, ReadingLog, Row
 
 _Time: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=END_OF_TIME)]
@@ -31,6 +32,8 @@ class _Event(msgspec.Struct, rename="camel", gc=False):
     creation_date_ms: _Time | None = None
     version: str | int | float | None = None
     assignment: msgspec.Raw = _ABSENT
+    value: msgspec.Raw = _ABSENT
+    context_kind: Any = None
 
 
 class _WholeDetails(msgspec.Struct, rename="camel", gc=False):
@@ -71,6 +74,8 @@ def read_json(file: IO[str], path: str, log: ReadingLog, detailed: Container[str
             None if event.version is None else str(event.version),
             str(event.assignment, "utf-8") if event.assignment else None,
             _whole_details(record) if event.key in detailed else None,
+            str(event.value, "utf-8") if event.value else None,
+            ANONYMOUS if event.context_kind == ANONYMOUS else None,
         )
     if not found:
         raise ForeignFileError("JSON with no events")

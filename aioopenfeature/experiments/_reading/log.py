@@ -8,10 +8,11 @@ import attrs
 from aioopenfeature.experiments._words import counted, visible
 
 _Text: TypeAlias = str | None
+_Time: TypeAlias = int | None
 #: An event read from text: kind, user, key, variation, id, seconds, milliseconds, value, version,
-#: assignment and details.
+#: assignment, details, the flag's value, and the context's kind.
 Row: TypeAlias = tuple[
-    str, str, str, _Text, _Text, int | None, int | None, float | None, _Text, _Text, _Text
+    str, str, str, _Text, _Text, _Time, _Time, float | None, _Text, _Text, _Text, _Text, _Text
 ]
 #: No time of an event reaches this, in seconds or in milliseconds.
 END_OF_TIME = 10**14
