@@ -203,7 +203,7 @@ def _summary(evidence: Evidence, judgement: Judgement) -> SplitSummary:
         fault=judgement.faults[step],
         disputed=tuple(row for row in evidence.results if row in judgement.disputed),
         end=None if step.end is None else to_datetime(step.end),
-        correction=len(design.deciding(plan)),
+        correction=design.correction(plan),
         remark=", ".join(remarks),
     )
 
@@ -228,7 +228,7 @@ def _method(query: Query, chosen: Comparer) -> Iterator[str]:
         if plan.sequential
         else f"Fixed test: valid for one look. To look every day, use {option('sequential', True)}."
     )
-    if (steps := len(query.design.deciding(plan))) > 1:
+    if (steps := query.design.correction(plan)) > 1:
         yield f"Steps are never pooled. The decision multiplies their p-values by {steps}."
     if any(row._affected.ceiling is not None for row in chosen.results):
         yield "A p-value with no interval is from an exact test of how many were affected."

@@ -155,6 +155,10 @@ class Design:
             return [self.chosen]
         return [step for step in self.steps if step is self.chosen or self.rivals(step, plan)]
 
+    def correction(self, plan: Plan) -> int:
+        """What the decision multiplies each p-value by, since any one step could differ by luck."""
+        return len(self.deciding(plan))
+
     def rivals(self, step: Step, plan: Plan) -> bool:
         """Whether a step is a comparison that is as well founded as the chosen one."""
         return step.basis is self.chosen.basis and step.compares(plan.control) and _is_wanted(step)

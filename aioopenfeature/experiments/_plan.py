@@ -23,7 +23,7 @@ def parse_metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[_Give
     found = [metrics] if one else list(metrics)  # type: ignore[arg-type]
     if not all(isinstance(metric, _Given) for metric in found):
         raise TypeError("metrics must be text or Metric, such as ['purchase', 'purchase:sum']")
-    if not found or "" in found or GuardrailText("") in found:
+    if not found or any(metric in ("", GuardrailText("")) for metric in found):
         raise ValueError("metrics must name at least one event, and none may be empty")
     return tuple(found)  # type: ignore[arg-type]
 

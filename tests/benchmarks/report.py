@@ -3,8 +3,8 @@
     python -m tests.benchmarks.report [--quick] [--released CHECKOUT] [--events N] [--rounds N]
 
 "Full" is the report with aliases, CUPED and a segment, on as many events. "Released" is the plain
-report from another checkout, on the same files. "Steps" is the plain report on a ramp of five steps,
-to which users return.
+report from another checkout, on the same files. "Steps" is the plain report on a ramp of five
+steps, to which users return.
 
 Each run is a process of its own, so that its peak memory is its own. "Work" is the time from the
 call to the numbers; "process" adds starting Python and the imports.

@@ -228,3 +228,10 @@ def test_a_batch_job_on_a_rule_is_no_pause(tmp_path):
     events = [placed(f"u{n}", ["off", "on"][n % 2], n * HOUR) for n in range(400)]
     events += [saw(f"job{n}", "on", 200.5 * HOUR + n, reason="TARGETING_MATCH") for n in range(300)]
     assert len(ask(write(tmp_path, [*events, did("u1", at=400 * HOUR)]), "buy").splits) == 1
+
+
+@pytest.mark.parametrize(("keyless", "action"), [(3, "stop"), (30, "unknown")])
+def test_a_few_errors_with_no_key_do_not_excuse_a_clean_control(tmp_path, keyless, action):
+    write(tmp_path, arm("off", 99) + arm("on", 99) + events_of("crash", on=40))
+    write(tmp_path, [did(None, name="crash") for _ in range(keyless)])
+    assert ask(tmp_path, CRASH).decision.action == action

@@ -173,12 +173,14 @@ def _could_explain(lost: float, rows: Sequence[Comparison]) -> bool:
     for row in rows:
         if row.adjusted_p_value is None or row.adjusted_p_value >= ALPHA:
             continue
-        if row.lift_ci is None:
-            return True
-        low, high = row.lift_ci
-        gap, lower_arm = (low, row._active[0]) if high > -low else (-high, row._active[1])
         everybody = row._active[0] + sum(other._active[1] for other in rows)
-        if lost * everybody >= gap * lower_arm:
+        if row.lift_ci is None:
+            # With no interval, it takes half as many as the higher arm has.
+            needed = row._active[1 if (row.difference or 0) > 0 else 0] / 2
+        else:
+            low, high = row.lift_ci
+            needed = low * row._active[0] if high > -low else -high * row._active[1]
+        if lost * everybody >= needed:
             return True
     return False
 

@@ -19,7 +19,7 @@ def decide_on_steps(
     sound: Sequence[Comparer], design: Design, plan: Plan, formulas: Mapping[str, Formula]
 ) -> tuple[Decision, list[Check], list[Comparison]]:
     """Decide on the steps that passed their own checks, less the findings that are disputed."""
-    correction = len(design.deciding(plan))
+    correction = design.correction(plan)
     findings = _weighing.findings_of(sound, formulas, correction)
     checks, disputed = list(_fading(findings)), set()
 

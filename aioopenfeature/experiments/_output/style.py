@@ -46,7 +46,7 @@ svg text { font-size: 12px; fill: #565d66 }
 .zero { stroke: #1c2024 }
 .band { opacity: .16 }
 h3 small { display: inline; font-weight: 400; margin-left: .4rem }
-.step { display: grid; grid-template-columns: 15rem 1fr 19rem; gap: .3rem 1rem;
+.step { display: grid; grid-template-columns: 13.5rem 1fr 21rem; gap: .3rem 1rem;
   align-items: center; padding: .5rem 0; border-bottom: 1px solid #dfe2e6; break-inside: avoid }
 .step > * { min-width: 0 }
 .step p { margin: .15rem 0; font-variant-numeric: tabular-nums }
