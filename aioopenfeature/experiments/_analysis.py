@@ -188,7 +188,8 @@ def _summary(evidence: Evidence, judgement: Judgement) -> SplitSummary:
     step, design, plan = evidence.step, evidence.query.design, evidence.query.plan
     is_chosen = step is design.chosen
     remarks = ["a share that moves"] if step.is_progressive else []
-    if step.number > 1 and (edited := step.edited_since(design.steps[step.number - 2])):
+    earlier = [other for other in design.steps[: step.number - 1] if len(other.variants) > 1]
+    if earlier and (edited := step.edited_since(earlier[-1])):
         remarks.append(f"a new value for {_words.joined([_words.quoted(v) for v in edited])}")
     users = evidence.comparer.users
     has_control = plan.control in {*step.variants, *(step.intended or ())}

@@ -93,6 +93,6 @@ def test_a_gain_that_fades_among_returning_users_is_seen_in_the_newcomers(tmp_pa
             is_lifted = variant == "on" and (step == 0 or n >= 2000)
             events += [did(f"u{n}", at=at + 1)] * (n // 2 % 10 < (6 if is_lifted else 2))
     write(tmp_path, events)
-    assert "`new_users_only=True` shows each step's newcomers" in str(ask(tmp_path, "buy").warnings)
+    assert "`new_users_only=True` shows each step's newcomers" in ask(tmp_path, "buy").warnings[1]
     newcomers = ask(tmp_path, "buy", new_users_only=True)
     assert [split.results[0].lift for split in newcomers.splits] == pytest.approx([2, 2])
