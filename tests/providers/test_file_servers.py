@@ -1,5 +1,6 @@
 """Flag files on nginx, and in the emulators of S3, Azure Blob Storage and Google Cloud Storage."""
 
+import gzip
 import os
 import shutil
 import sys
@@ -119,13 +120,18 @@ async def test_a_files_life_in_a_bucket(bucket, monkeypatch):
         with proxy.outage():
             assert url in (await signals.next("STALE")).message
         await signals.next("READY")
-        if not url.startswith("gs:"):  # That emulator takes no notice of an ETag.
-            assert downloads[-1] is None
+        was_not_modified = downloads[-1] is None
         write(EDITED)
         await signals.next("CONFIGURATION_CHANGED")
+        assert await served(api) == "B"
+        if url.startswith("gs:"):  # That emulator ignores ETags, and hangs on a body left unread.
+            return
+        assert was_not_modified
         write(EDITED.ljust(2**24 + 1))
         assert "limit of 16 MB" in (await signals.next("STALE")).message
-        assert await served(api) == "B"
+        write(gzip.compress(document().encode()), attributes={"Content-Encoding": "gzip"})
+        await signals.next("CONFIGURATION_CHANGED")
+        assert await served(api) == "A"
 
 
 FORKING = """
