@@ -239,7 +239,7 @@ def load(folder, rounds, count):
             path.write_text(flag_file(form, suffix, *shape))
             contenders[name] = partial(in_child, "rules", "load_once", str(path))
         results = interleave(rounds, contenders)
-        figures = {name: [cpu for cpu, _, _ in results[name]] for name in (few, many)}
+        figures = {name: [cpu for cpu, _, _ in results[name]] for name in files}
         figures["the loop's longest wait"] = [wait for _, wait, _ in results[many]]
         figures[f"the same, {unlike}"] = [wait for _, wait, _ in results[unlike]]
         for name in (few, many):

@@ -87,7 +87,8 @@ class FlagdDefinitions:
         values = to_plain(flag["variants"])
         if not self.checker.strict:
             values = {name: whole(value) for name, value in values.items()}
-        metadata = freeze_mapping(flag["metadata"], "flag metadata")
+        notes = flag["metadata"]
+        metadata = self._pool.once((notes,), lambda: freeze_mapping(notes, "flag metadata"))
         return _Variants(values, flag["defaultVariant"], metadata, self._hashing)
 
 

@@ -135,7 +135,8 @@ class Fractional(Part, frozen=True):
             read = inner.value(by[0])
             if not _names_the_user(by[0]):
                 needs = " and ".join(map(repr, _attributes(by[0]))) or "a computed value"
-        user = logic.variable("targetingKey")
+        # Inside `map` and its like, the name is looked up in a list's item.
+        user = logic.variable("targetingKey") if logic.outer else logic.builtins["targetingKey"]
         if is_constant(arms):
             fixed = tuple([tuple(arm) if type(arm) is list else arm for arm in arms])
             return _General(self, read, needs, user, fixed, False, logic.warn)

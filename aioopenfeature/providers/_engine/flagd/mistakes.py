@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from aioopenfeature.providers._engine.jsonlogic.compiler import MISNAMED_KEY, NESTED, call_of
+from aioopenfeature.providers._engine.jsonlogic.compiler import (
+    MISNAMED_KEY,
+    NESTED,
+    call_of,
+    is_constant,
+)
 from aioopenfeature.providers._engine.nodes import Warn
 
 #: After the first operand of these, a name is looked up in a list's item and not in the context.
@@ -17,7 +22,7 @@ def warn_of_likely_mistakes(rule: Any, warn: Warn, is_condition: bool = False) -
     elif name == "fractional":
         _check_split(operands, warn, is_condition)
     for place, operand in enumerate(operands[:1] if name in _OVER_ITEMS else operands):
-        if type(operand) not in NESTED:
+        if type(operand) not in NESTED or is_constant(operand):
             continue
         last = place == len(operands) - 1
         if name in ("if", "?:"):

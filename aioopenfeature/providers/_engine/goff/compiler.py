@@ -178,6 +178,13 @@ def _disabled(metadata: Mapping[str, Any]) -> Answer:
     return FlagResolutionDetails(None, None, None, Reason.DISABLED, "SdkDefault", metadata)
 
 
+class _Values(Part, frozen=True):
+    """What a flag's answers are made of. Flags that are equal in this share it."""
+
+    variations: Data
+    metadata: FrozenDict
+
+
 class _Answers(Part, frozen=True):
     """The answers that one rule can give. Equal rules of different flags share them."""
 
@@ -209,25 +216,29 @@ class _Compiler:
         self._hashes = _has_split(flag) or any(map(_has_split, flag.get("scheduledRollout", ())))
 
     def compile(self) -> Evaluator:
-        starts, stages = [], []
-        for place, start, flag in goff_format.stages(self._key, self._flag):
-            if self._checker.strict:
-                goff_format.check_stage(place, flag, self._checker)
+        first = self._stage(self._key, self._flag)
+        if not self._flag.get("scheduledRollout"):
+            return first.evaluate
+        starts, stages = [-inf], [first]
+        for place, start, flag in goff_format.later_stages(self._key, self._flag):
             starts.append(start)
             stages.append(self._stage(place, flag))
-        if len(stages) == 1:
-            return stages[0].evaluate
         return lambda context: stages[bisect_right(starts, _now(context)) - 1].evaluate(context)
 
     def _stage(self, place: str, flag: Data) -> _Stage:
-        notes = self._flag.get("metadata"), flag.get("version"), flag.get("trackEvents")
-        metadata = self._pool.once(("metadata", notes), lambda: _metadata(*notes))
+        if self._checker.strict:
+            goff_format.check_stage(place, flag, self._checker)
+        variations = flag.get("variations", {})
+        notes = flag.get("metadata"), flag.get("version"), flag.get("trackEvents")
+        values = self._pool.once((variations, notes), lambda: self._values(variations, notes))
+        metadata = values.metadata
         rules = []
         for index, rule in enumerate(flag.get("targeting", ())):
             if not rule.get("disable"):
                 matches = self._query(f"{place}.targeting[{index}].query", rule.get("query", ""))
-                rules.append(_Rule(matches, self._serving(flag, rule, metadata, last=False)))
-        default = self._serving(flag, flag.get("defaultRule", {}), metadata, last=True)
+                rules.append(_Rule(matches, self._serving(rule, values, Reason.TARGETING_MATCH)))
+        reason = Reason.DEFAULT if flag.get("targeting") else Reason.STATIC
+        default = self._serving(flag.get("defaultRule", {}), values, reason)
         if flag.get("disable"):
             rules, default = [], _Fixed(_disabled(metadata))
         dates = flag.get("experimentation")
@@ -235,6 +246,9 @@ class _Compiler:
         return _Stage(
             self._key, self._by, self._hashes, window, tuple(rules), default, metadata, self._warn
         )
+
+    def _values(self, variations: Data, notes: tuple[Any, Any, Any]) -> _Values:
+        return _Values(variations, self._pool.once(notes, lambda: _metadata(*notes)))
 
     def _query(self, place: str, text: str) -> Node:
         if text not in self._queries:
@@ -245,20 +259,19 @@ class _Compiler:
                 self._queries[text] = always(False)
         return self._queries[text]
 
-    def _serving(self, flag: Data, rule: Data, metadata: FrozenDict, *, last: bool) -> _Serving:
-        """Give the way in which a rule serves. Flags share all of it but what they hash."""
-        name = None if last else rule.get("name")
-        variations, reason = flag.get("variations", {}), _reason(flag, rule, last)
+    def _serving(self, rule: Data, values: _Values, reason: str) -> _Serving:
+        """Give the way in which a rule serves. Flags share all of it but what they hash.
+
+        `reason` is the rule's, unless it splits its users.
+        """
         outcome = rule.get("variation"), rule.get("percentage"), rule.get("progressiveRollout")
-
-        def build() -> _Serving:
-            named = FrozenDict(metadata | {"evaluatedRuleName": name}) if name else metadata
-            return _unkeyed_serving(rule, _Answers(variations, reason, metadata, named))
-
-        serving = self._pool.once((variations, str(reason), id(metadata), name, outcome), build)
-        if isinstance(serving, _Percentages):
+        serving = self._pool.once(
+            (id(values), str(reason), rule.get("name"), outcome),
+            lambda: _unkeyed_serving(rule, _answers(rule, values, reason)),
+        )
+        if type(serving) is _Percentages:
             return replace(serving, prefix=utf8(self._key), by_user=self._by in _BY_USER)
-        if isinstance(serving, _Progressive):
+        if type(serving) is _Progressive:
             return replace(serving, prefix=utf8(self._key))
         return serving
 
@@ -277,13 +290,14 @@ def _metadata(given: Data | None, version: str | None, tracks_events: bool | Non
     return FrozenDict(freeze_mapping(given, "flag metadata") | settings)
 
 
-def _reason(flag: Data, rule: Data, last: bool) -> str:
+def _answers(rule: Data, values: _Values, reason: str) -> _Answers:
+    is_targeting, named = reason == Reason.TARGETING_MATCH, values.metadata
+    if is_targeting and rule.get("name"):
+        named = FrozenDict(named | {"evaluatedRuleName": rule["name"]})
     shares = rule.get("percentage")
     if "progressiveRollout" in rule or (shares and 100 not in shares.values()):
-        return Reason.SPLIT if last else "TARGETING_MATCH_SPLIT"
-    if not last:
-        return Reason.TARGETING_MATCH
-    return Reason.DEFAULT if flag.get("targeting") else Reason.STATIC
+        reason = "TARGETING_MATCH_SPLIT" if is_targeting else Reason.SPLIT
+    return _Answers(values.variations, reason, values.metadata, named)
 
 
 def _unkeyed_serving(rule: Data, answers: _Answers) -> _Serving:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from math import inf
 from typing import Any, TypeAlias
 
 from aioopenfeature.providers._engine.fields import Checker, as_name, mapping
@@ -17,8 +16,6 @@ _SWITCHES = dict.fromkeys(["true", "yes", "on", "y"], True) | dict.fromkeys(
 
 
 def _text(place: str, value: Any) -> str:
-    if type(value) is str:
-        return value
     if isinstance(value, list | dict):
         raise ValueError(f"{place}: must be text, but is a {type(value).__name__}; quote it")
     return as_name(value)
@@ -107,6 +104,9 @@ def _read_fields(place: str, value: Any, shapes: dict[str, _Shape], checker: Che
         shape = shapes.get(name)
         if shape is None or given is None:
             continue
+        if shape is _text and type(given) is str:  # The commonest field needs no reading.
+            fields[name] = given
+            continue
         try:
             if callable(shape):
                 fields[name] = shape(f"{place}.{name}", given)
@@ -125,9 +125,8 @@ def _read_list(place: str, value: Any, shapes: dict[str, _Shape], checker: Check
     return [_read_fields(f"{place}[{n}]", item, shapes, checker) for n, item in enumerate(value)]
 
 
-def stages(key: str, flag: Data) -> Iterator[tuple[str, float, Data]]:
-    """Give the flag as it stands at first and after each step, with a place to name and a time."""
-    yield key, -inf, flag
+def later_stages(key: str, flag: Data) -> Iterator[tuple[str, float, Data]]:
+    """Give the flag as it stands after each step, with a place to name and a time."""
     steps = [
         (s["date"], n, s) for n, s in enumerate(flag.get("scheduledRollout", ())) if "date" in s
     ]

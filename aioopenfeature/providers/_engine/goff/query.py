@@ -57,9 +57,8 @@ def _pattern(pattern: str) -> re.Pattern[str]:
 
 
 _LINE_BREAK = _pattern(r"\n *")
-_OPEN = _pattern(r"(not|NOT)? {0,2}\( ?")
-#: The engine takes these for an opening bracket that was left out.
-_IMPLIED_OPEN = _pattern(r"(not|NOT)? ")
+#: The engine takes a space, with or without a `not`, for an opening bracket that was left out.
+_OPENING = _pattern(r"(not|NOT)?(?: {0,2}\( ?| )")
 _CLOSE = _pattern(r" {0,2}\)")
 _JOIN = _pattern(r" (and|or) ")
 _PATH = _pattern(rf"({_NAME}(?:\.{_NAME})*+) ")
@@ -234,7 +233,7 @@ class _Parser:
 
     def _term(self, depth: int) -> Node:
         start = self._at
-        opening = self._take(_OPEN) or self._take(_IMPLIED_OPEN)
+        opening = self._take(_OPENING)
         if opening is None:
             return self._comparison()
         holds = self._query(depth + 1)

@@ -110,11 +110,12 @@ class Logic(Struct, frozen=True):
 
     def choice(self, operands: list[Any], branch: Callable[[Any], Node]) -> Node:
         """Compile an `if`, whose branches `branch` compiles."""
+        if len(operands) in (2, 3):
+            test, then, other = (*operands, None)[:3]
+            return If(self.condition(test), branch(then), branch(other)).run
         conditions = map(self.condition, operands[:-1:2])
         cases = list(zip(conditions, map(branch, operands[1::2]), strict=True))
         otherwise = branch(operands[-1] if len(operands) % 2 else None)
-        if len(cases) == 1:
-            return If(*cases[0], otherwise).run
 
         def choose(scope: Any) -> Any:
             for holds, then in cases:
