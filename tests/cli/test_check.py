@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from tests.cli.support import COMMAND
 from tests.providers.flag_files import SPLIT, flag
 from tests.support.http import Response
+from tests.support.pages import blocks, run
 
 pytest.importorskip("aioopenfeature.providers._file.formats")
 
@@ -235,3 +237,22 @@ def test_eval_shows_the_split(check, cli, config):
     assert "split a 25%, b 75%" in cli("eval", "x", "--user", "ada").lines
     found = cli("eval", "x", "--user", "ada", "--json").json["split"]
     assert found == {"weights": {"a": 1, "b": 3}, "unit": None}
+
+
+@pytest.mark.slow
+def test_the_manuals_hook_and_ci_step(tmp_path):
+    """They are in docs/providers.md. Their commands are run here, without their runners."""
+    yaml = pytest.importorskip("yaml")
+    owned = [block["body"] for block in blocks("docs/providers.md") if block["owner"]]
+    settings, [step] = map(yaml.safe_load, owned)
+    [hook] = settings["repos"][0]["hooks"]
+    assert re.search(hook["files"], "flags.yaml")
+    commit = "git add . && git -c user.name=A -c user.email=a@shop.test commit -qm A --allow-empty"
+    run(f"git init -qb main . && git remote add origin . && {commit}", tmp_path)
+    for default, expected in [("a", "added"), ("b", "100%")]:
+        (tmp_path / "flags.yaml").write_text(
+            json.dumps({"flags": {"x": flag(defaultVariant=default)}})
+        )
+        assert "no mistake" in run(f"{hook['entry']} flags.yaml", tmp_path)
+        assert expected in run(["bash", "-ec", step["run"]], tmp_path, {"GITHUB_BASE_REF": "main"})
+        run(commit, tmp_path)

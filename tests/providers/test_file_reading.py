@@ -113,7 +113,7 @@ BROKEN_JSON = [
     ('// Ours\n{"flags": {}}', "line 1, column 1: Expecting value (JSON has no comments"),
     ('{"flags":\n {"é": 1}}'.encode("cp1252"), "line 2: not valid utf-8"),
     ('{"flags": {"a": {}, "a": {}}}', "the key 'a' appears twice"),
-    ('{"flags": NaN}', "NaN is not a finite number"),
+    ('{"a": "NaN",\n"flags": NaN}', "line 2, column 10: NaN is not a finite number"),
     ('{"flags": 1e999}', "1e999 is not a finite number"),
     ("[" * 100_000, "nested too deeply"),
     ("[]", "the top level must be a mapping"),

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -11,6 +11,8 @@ from aioopenfeature.providers._engine.fields import Checker, finite
 from aioopenfeature.providers._file.hints import hint_at
 from aioopenfeature.providers._file.yaml import MAX_DEPTH, TextKeys, parse_yaml
 
+#: Finds where NaN or Infinity stands in JSON, by passing over whatever is quoted.
+_TEXT_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
 _MARKUP = re.compile(r"\s*<[!?a-zA-Z]")
 _TOML_START = re.compile(r"""(\s*+#.*+)*+\s*+(\[[-\w."' ]+\]\s|[-\w."']+ *=)""")
 #: tomllib's time grows with the square of the parts of a dotted key.
@@ -89,9 +91,14 @@ def _members(place: str, text: str, checker: Checker) -> Any:
 
 def _check_json(text: str) -> None:
     """Find a fault with Python's own parser, which names its line and column."""
+
+    def refuse_constant(word: str) -> NoReturn:
+        start = next(found.start() for found in _TEXT_OR_CONSTANT.finditer(text) if found[1])
+        raise json.JSONDecodeError(f"{word} is not a finite number", text, start)
+
     try:
         # The hook keeps nothing. It is Python code, so the event loop's thread gets its turns.
-        json.loads(text, object_pairs_hook=lambda _: None, parse_constant=finite)
+        json.loads(text, object_pairs_hook=lambda _: None, parse_constant=refuse_constant)
     except json.JSONDecodeError as error:
         problem = error.msg + hint_at(text, error.lineno - 1, error.colno - 1, _JSON_HINTS)
         raise ValueError(f"line {error.lineno}, column {error.colno}: {problem}") from None

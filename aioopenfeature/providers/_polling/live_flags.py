@@ -153,12 +153,12 @@ class LiveFlags:
         changed = await self._thread.run(flags.changes_from, before) if before else []
         updated = self.held.updated if self.held and not changed else datetime.now(UTC)
         saved = Saved(content, updated)
+        if self._cache:  # This comes first, so that a loop's end cannot leave only it undone.
+            await self._thread.run(self._cache.write, saved)
         self._serve(flags, saved)
         self._note_success()
         if changed:
             self._provider.emit(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, flags_changed=changed)
-        if self._cache:
-            await self._thread.run(self._cache.write, saved)
 
     async def _built(self, content: bytes) -> FlagSet:
         if self._refused is not None and self._refused.content == content:

@@ -99,7 +99,7 @@ def read_flag(key: str, given: object, checker: Checker) -> Data:
 
 
 def _read_fields(place: str, value: Any, shapes: dict[str, _Shape], checker: Checker) -> Data:
-    fields = {}
+    fields: Data = {}
     for name, given in checker.record(place, value, shapes).items():
         shape = shapes.get(name)
         if shape is None or given is None:
