@@ -23,3 +23,4 @@ def test_stale_browsers_leave_a_trusted_report_with_the_true_lift(tmp_path):
     assert [step.weights["on"] for step in report.splits] == [10, 25, 50]
     low, high = result.lift_ci
     assert 0 < low < ramp.TRUE_LIFT < high
+    assert (report.decision.action, report.decision.winner) == ("ship", "on")
