@@ -355,10 +355,12 @@ class _Subject:
         self, key: str, call: tuple[str, Any], context: EvaluationContext
     ) -> FlagEvaluationDetails[Any]:
         kind, default = call
-        evaluate: Callable[..., FlagEvaluationDetails[Any]]
         evaluate = getattr(self._sync_client, f"get_{kind}_details")
         with anyio.move_on_after(PATIENCE):
-            return await _without_a_loop(partial(evaluate, key, default, context))
+            details: FlagEvaluationDetails[Any] = await _without_a_loop(
+                partial(evaluate, key, default, context)
+            )
+            return details
         raise AssertionError(f"the sync evaluation of {key!r} did not end")
 
     def _require_of_sync_call(self, fault: str | None) -> None:
