@@ -104,6 +104,7 @@ class LiveFlags:
 
     async def _first_start(self) -> None:
         saved = await self._thread.run(self._cache.read) if self._cache else None
+        # If the cache proves to be of no use, the start's next try waits for as long as it takes.
         patience = _CACHED_START_SECONDS if saved and self._should_wait_for_newer() else inf
         try:
             await self._take(await self._fetch(patience))
