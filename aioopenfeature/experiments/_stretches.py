@@ -72,9 +72,7 @@ def between_pauses(own: Stretch, rivals: Sequence[Stretch]) -> list[Stretch]:
     gaps = list(_gaps(own))
     resumptions = [end for rival in rivals for end in _pauses(own, gaps, rival)]
     first, *later = own.cut_at(resumptions)
-    latest = max([own.last, *(rival.last for rival in rivals)])
-    # A split that has only just been resumed is small too, but nothing has followed it yet.
-    return [first, *(part for part in later if part.count >= _FEWEST or part.last == latest)]
+    return [first, *(part for part in later if part.count >= _FEWEST)]
 
 
 def _gaps(own: Stretch) -> Iterator[tuple[int, int]]:

@@ -235,3 +235,18 @@ def test_a_few_errors_with_no_key_do_not_excuse_a_clean_control(tmp_path, keyles
     write(tmp_path, arm("off", 99) + arm("on", 99) + events_of("crash", on=40))
     write(tmp_path, [did(None, name="crash") for _ in range(keyless)])
     assert ask(tmp_path, CRASH).decision.action == action
+
+
+def test_one_exposure_with_a_wrong_date_makes_no_step(tmp_path):
+    stray = placed("stray", "on", 9e8, {"off": 1, "on": 1})
+    result = ask(write(tmp_path, [*two_steps((100, 100, 10), (100, 200, 20)), stray]), "buy")
+    assert (len(result.splits), result.users) == (2, {"off": 100, "on": 200})
+
+
+def test_a_split_with_no_weights_from_nobody_to_everybody_is_two_steps(tmp_path):
+    """GO Feature Flag's format says SPLIT at 0% and at 100%, and gives neither any weights."""
+    events = [placed(f"u{n}", ["off", "on"][n % 2], n) for n in range(100)]
+    events += [saw(f"v{n}", ["off", "on"][n // 50], 200 + n, reason="SPLIT") for n in range(100)]
+    result = ask(write(tmp_path, [*events, did("u1", at=9)]), "buy")
+    assert [split.users for split in result.splits[1:]] == [{"off": 50}, {"on": 50}]
+    assert result.splits[0].analysed
