@@ -71,10 +71,15 @@ def may_fork_unannounced() -> bool:
     return not (uwsgi.worker_id() or uwsgi.mule_id() or is_spooler)
 
 
-def _before_fork() -> None:
+def wait_until_safe_to_fork() -> None:
+    """Wait, for a limited time, until none of our threads is opening a plugin or importing."""
     give_up = monotonic() + durations.LONGEST_FORK_DELAY
     while any(is_busy() for is_busy in _delays) and monotonic() < give_up:
         native.sleep(durations.NAP)
+
+
+def _before_fork() -> None:
+    wait_until_safe_to_fork()
     guards = [guard for guard in list(_guards) if guard.lock.acquire(timeout=durations.DISK_POLL)]
     _held[native.thread_id()] = guards
 

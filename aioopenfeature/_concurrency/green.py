@@ -34,6 +34,17 @@ def original(module: str, name: str) -> Any:
     return getattr(sys.modules[module], name)
 
 
+def prepare_for_threads() -> None:
+    """Do in the application's thread what gevent would not let our threads do.
+
+    gevent can run another program only from the main thread. trio runs one as it is imported, and
+    httpx imports trio if that is installed.
+    """
+    if is_gevent_in_use():
+        with suppress(Exception):  # Usually it is missing, or refuses gevent's `select`.
+            import trio  # noqa: F401
+
+
 def can_switch() -> bool:
     """Say whether the caller is a greenlet that can let the others run while it waits."""
     if not is_gevent_in_use():
@@ -69,6 +80,13 @@ def serve_greenlets(announce: Callable[[Callable[[Callable[[], object]], None]],
     announce(lambda function: loop.run_callback_threadsafe(gevent.spawn, function))
     while True:
         gevent.sleep(_LONGEST_WAIT)
+
+
+def make_hub() -> None:
+    """Give this thread its hub. Two threads with none can deadlock on one of gevent's locks."""
+    import gevent
+
+    gevent.get_hub()
 
 
 def release_thread() -> None:

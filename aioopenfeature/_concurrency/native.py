@@ -41,6 +41,8 @@ def try_to_start_thread(function: Callable[[], object], name: str) -> bool:
     def run() -> None:
         our_threads.add(thread_id())
         try:
+            if is_under_gevent:
+                green.make_hub()
             Context().run(function)
         finally:
             if is_under_gevent:
@@ -49,6 +51,7 @@ def try_to_start_thread(function: Callable[[], object], name: str) -> bool:
 
     try:
         if is_under_gevent:
+            green.make_hub()
             _start_new_thread(run, ())
         else:
             threading.Thread(target=run, name=name, daemon=True).start()

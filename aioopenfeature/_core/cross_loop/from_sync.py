@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from aioopenfeature._concurrency import durations, native
-from aioopenfeature._concurrency.fork import may_fork_unannounced
+from aioopenfeature._concurrency.fork import may_fork_unannounced, wait_until_safe_to_fork
 from aioopenfeature._core.cross_loop.access import Method
 from aioopenfeature._core.cross_loop.blocking import block_on
 from aioopenfeature._core.cross_loop.from_async import ask_on_owner, until_usable
@@ -102,6 +102,9 @@ def rest_before_fork(runtime: Runtime) -> None:
     host = runtime.host
     if host is None or not is_background(host.loop) or not may_fork_unannounced():
         return
+    # The ending would cancel a plugin's `open`, but not the thread that does its work.
+    wait_until_safe_to_fork()
     runtime.end_host(host, runtime.shutdown_timeout, Ending.LOOP_END)
     host.block_until_over(spare=durations.DISK_TIMEOUT + durations.HASTY_STOP)
+    wait_until_safe_to_fork()  # An import can outlast the wait for a plugin's `open`.
     native.sleep(durations.FALLING_ASLEEP)

@@ -38,6 +38,7 @@ def _start(backend: str) -> Tasks:
     if green.is_eventlet_in_use():  # It was patched after the set-up, which would have raised.
         value_warnings.warn("eventlet", green.EVENTLET_IS_UNSUPPORTED)
         raise NoBackgroundLoop(green.EVENTLET_IS_UNSUPPORTED)
+    green.prepare_for_threads()
     started: native.SimpleQueue[Tasks | Exception] = native.SimpleQueue()
     try:
         run = partial(_run, backend, started)
