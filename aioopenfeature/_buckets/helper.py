@@ -21,6 +21,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar, cast
 
+from aioopenfeature._concurrency import green
 from aioopenfeature._concurrency.fork import abandon, after_fork
 
 T = TypeVar("T")
@@ -74,7 +75,7 @@ def _hand_over(connection: socket.socket) -> None:
         if _helper is None or _helper.process.poll() is not None:
             if _helper is not None:
                 _helper.control.close()
-            _helper = _Helper()
+            _helper = green.start_program(_Helper)
         socket.send_fds(_helper.control, [b"."], [connection.fileno()])
 
 

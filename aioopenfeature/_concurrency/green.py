@@ -5,8 +5,11 @@ gevent is imported here only after the application has patched the standard libr
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 #: gevent raises if a greenlet waits with no timeout while its thread has nothing else to do.
 _LONGEST_WAIT = 86_400.0
@@ -15,6 +18,9 @@ EVENTLET_IS_UNSUPPORTED = (
     "aioopenfeature cannot deliver events where eventlet has patched threads, because eventlet's "
     "locks do not work between real threads. Use gevent, or ordinary threads."
 )
+
+#: Under gevent, the loop of the hub that runs the application's greenlets.
+_applications_loop: Any = None
 
 
 def is_gevent_in_use() -> bool:
@@ -35,14 +41,36 @@ def original(module: str, name: str) -> Any:
 
 
 def prepare_for_threads() -> None:
-    """Do in the application's thread what gevent would not let our threads do.
+    """Call this in the application's thread, before the background loop starts.
 
-    gevent can run another program only from the main thread. trio runs one as it is imported, and
-    httpx imports trio if that is installed.
+    gevent can start another program only from that thread. trio starts one as it is imported, and
+    httpx imports trio if that is installed, so the import is done here.
     """
+    global _applications_loop
     if is_gevent_in_use():
+        import gevent
+
+        _applications_loop = gevent.get_hub().loop
         with suppress(Exception):  # Usually it is missing, or refuses gevent's `select`.
             import trio  # noqa: F401
+
+
+def start_program(start: Callable[[], T]) -> T:
+    """From one of our threads, call a function that starts another program."""
+    if _applications_loop is None:
+        return start()
+    import gevent
+
+    outcome = Future[T]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(start())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    _applications_loop.run_callback_threadsafe(gevent.spawn, run)
+    return outcome.result()
 
 
 def can_switch() -> bool:

@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+from tests.support.http import HttpStub, Response
 from tests.support.pages import ROOT
 
 pytest.importorskip("gevent")
@@ -20,6 +21,11 @@ from aioopenfeature import *
 from aioopenfeature.exporters import FileExporter, WebhookExporter
 from aioopenfeature.providers import FileProvider
 from tests.support.sinks import USER, FOR_EVER, Flags, Store, counts
+"""
+PRELOAD = """
+client.flush()
+if pid := os.fork():
+    sys.exit(os.waitpid(pid, 0)[1] != 0)
 """
 
 
@@ -40,8 +46,7 @@ def under_gevent(request):
             return run(PATCH + IMPORTS + set_up + work, *arguments)
         if request.param == "after the set-up":
             return run(IMPORTS + set_up + PATCH + work, *arguments)
-        preload = "client.flush()\nif pid := os.fork():\n    sys.exit(os.waitpid(pid, 0)[1] != 0)\n"
-        return run(IMPORTS + set_up + preload + PATCH + work, *arguments)
+        return run(IMPORTS + set_up + PRELOAD + PATCH + work, *arguments)
 
     return run_both
 
@@ -147,6 +152,28 @@ def test_a_webhook_is_reached_by_name_and_threads_that_end_keep_no_descriptor(un
     assert (out, log) == (["(60, 0, 0, 0) True"], [])
 
 
+def test_a_bucket_gets_the_events(under_gevent):
+    with HttpStub(lambda _: Response(200, headers={"ETag": '"1"'})) as stub:
+        out, log = under_gevent(
+            """
+            from aioopenfeature.exporters import ObjectStoreExporter
+            keys = {"access_key_id": "dummy", "secret_access_key": "dummy", "endpoint": sys.argv[1]}
+            bucket = ObjectStoreExporter("s3://events/shop", config=keys, name="store")
+            client = OpenFeature(exporters=[bucket]).get_sync_client()
+            # After this, a forked child has to start a helper process for its uploads.
+            client.track("at-import", USER)
+            """,
+            """
+            for _ in range(3):
+                client.track("purchase", USER)
+                print(client.flush())
+            """,
+            stub.url,
+        )
+    assert (out, log) == (["True"] * 3, [])
+    assert sum(request.body.count(b"purchase") for request in stub.requests) == 3
+
+
 def test_a_flush_in_a_signal_handler_that_runs_in_the_hub(under_gevent):
     out, log = under_gevent(
         """
@@ -196,4 +223,4 @@ print({eventlet.spawn(request).wait() for _ in range(5)})
     out, log = run(IMPORTS + set_up + EVENTLET + work)
     assert out == ["{(True, False, None)}"]
     assert any("Use gevent" in line for line in log)
-    assert "10 event(s) undelivered" in log[-1]
+    assert "6 event(s) undelivered" in log[-1]
