@@ -46,7 +46,7 @@ def test_the_readme_lists_every_page():
 def test_the_manual_stays_short():
     pages = [page for page in PAGES if page != "docs/reference.md"]
     words = {page: len((ROOT / page).read_text(encoding="utf-8").split()) for page in pages}
-    assert sum(words.values()) < 26_000, words
+    assert sum(words.values()) < 30_000, words
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,16 +1,27 @@
-"""Loops that are closed with no cancellation, and instances that are never stopped."""
+"""Endings that are out of the ordinary: closed loops, early stops, and no stop at all."""
 
 import asyncio
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
 
 from aioopenfeature import OpenFeature
 from aioopenfeature.integrations._private import allow_start
-from tests.support.sinks import USER, Slow, Store, counts, numbered, run_script, track
+from tests.support.sinks import (
+    FOR_EVER,
+    USER,
+    Flags,
+    Slow,
+    Store,
+    counts,
+    numbered,
+    run_script,
+    track,
+)
 
 
 def test_a_closed_loop_is_freed_and_the_next_takes_over_its_queue(caplog):
@@ -61,6 +72,15 @@ async def test_a_provider_whose_start_was_cut_short_is_shut_down():
         await api.set_provider(provider, wait=False)
         await provider.until(lambda: provider.log)
     assert provider.log == ["initialize", "shutdown"]
+
+
+def test_a_stop_does_not_wait_for_evaluations_that_threads_have_finished():
+    """With no GIL, a count that threads share can drift. A stop would then wait for ever here."""
+    with OpenFeature(Flags(), shutdown_timeout=FOR_EVER) as api:
+        evaluate = api.get_sync_client().get_boolean_value
+        with ThreadPoolExecutor(6) as pool:
+            answers = pool.map(lambda _: all(evaluate("f", False) for _ in range(5000)), range(6))
+    assert list(answers) == [True] * 6
 
 
 @pytest.mark.anyio
