@@ -8,7 +8,7 @@ import attrs
 from aioopenfeature._contracts.checks import check_count, check_seconds
 
 _OVERFLOW = ("drop_newest", "drop_oldest", "wait")
-_INHERITED: Any = type("Inherited", (), {"__repr__": lambda _: "<inherited>"})()
+_COUNTS = ("queue_size", "batch_size", "max_event_bytes", "spool_max_bytes", "queue_bytes")
 _DEFAULTS = {
     "queue_size": 100_000,
     "overflow": "drop_newest",
@@ -24,6 +24,16 @@ _DEFAULTS = {
 }
 
 
+class _Inherited:
+    """Stands for a field that was not passed."""
+
+    def __repr__(self) -> str:
+        return "<inherited>"
+
+
+_INHERITED: Any = _Inherited()
+
+
 @attrs.frozen
 class Delivery:
     """The settings of a sink's lane.
@@ -34,7 +44,8 @@ class Delivery:
     Args:
         queue_size: Events that may wait in memory, beside those being sent. Default 100,000.
         overflow: What a full queue does. Default `"drop_newest"`.
-        max_concurrency: Calls in flight at once; 1 keeps order. Default 64.
+        max_concurrency: Calls in flight at once; 1 keeps order. With `"auto"`, from 64 up to
+            1,024, as far as more calls make the sink faster. Default 64.
         batch_size: Events in one call. Default 1,000.
         flush_interval: Seconds that a part-filled batch waits for more. Default 1.
         timeout: Seconds allowed for each call. Default 10.
@@ -48,7 +59,7 @@ class Delivery:
 
     queue_size: int = _INHERITED
     overflow: Literal["drop_newest", "drop_oldest", "wait"] = _INHERITED
-    max_concurrency: int = _INHERITED
+    max_concurrency: int | Literal["auto"] = _INHERITED
     batch_size: int = _INHERITED
     flush_interval: float = _INHERITED
     timeout: float = _INHERITED
@@ -64,9 +75,9 @@ class Delivery:
         object.__setattr__(self, "_passed", passed)
         for name in _DEFAULTS.keys() - passed:
             object.__setattr__(self, name, _DEFAULTS[name])
-        for name, default in _DEFAULTS.items():
-            if isinstance(default, int):
-                check_count(name, getattr(self, name))
+        for name in _COUNTS:
+            check_count(name, getattr(self, name))
+        _check_concurrency(self.max_concurrency)
         check_seconds("flush_interval", self.flush_interval, zero=True)
         check_seconds("retry_for", self.retry_for, zero=True)
         check_seconds("timeout", self.timeout)
@@ -83,6 +94,13 @@ class Delivery:
             return self
         layers = (base, self)
         return Delivery(**{name: getattr(one, name) for one in layers for name in one._passed})
+
+
+def _check_concurrency(value: object) -> None:
+    if not isinstance(value, str):
+        check_count("max_concurrency", value)
+    elif value != "auto":
+        raise TypeError(f'max_concurrency must be a whole number or "auto", not {value!r}')
 
 
 def check_delivery(value: object) -> Delivery | None:

@@ -21,6 +21,8 @@ from aioopenfeature._contracts.delivery import Delivery, DeliveryStats
 from aioopenfeature._delivery.counting.callers import Caller
 from aioopenfeature._delivery.counting.ledger import Ledger, Loss, Watch
 from aioopenfeature._delivery.entries import Entry, number_of
+from aioopenfeature._delivery.outcomes.backlog import BacklogWatch
+from aioopenfeature._delivery.outcomes.call_limit import CallLimit, CallRange
 from aioopenfeature._delivery.outcomes.decision import Policy
 from aioopenfeature._delivery.outcomes.sink_health import Outage, SinkHealth, SinkState
 from aioopenfeature._delivery.store import OLDEST, MemoryStore, Store
@@ -43,6 +45,8 @@ class Sink(Struct, frozen=True):
     send: Callable[[list[Entry]], Awaitable[object]]
     #: Where a plain `def` runs. A call that timed out may still hold one of these.
     threads: ThreadPool
+    #: How many calls it may have in flight.
+    calls: CallRange
     #: False for a provider's one-event `track`, which is sent again only if it sent nothing.
     repeatable: bool = True
     #: The kinds of event that it takes.
@@ -113,8 +117,8 @@ class DiskMark(Struct, frozen=True):
 class Lane:
     """Events on their way to one sink. Callers offer them, and a `Schedule` takes them.
 
-    `lock` guards the lane, its `store`, its `ledger` and its `health`. Those belong to this
-    package: the core uses the lane's methods and properties.
+    `lock` guards the lane, its `store`, its `ledger`, its `health` and its `limit`. Those belong to
+    this package: the core uses the lane's methods and properties.
     """
 
     def __init__(self, name: str, stats_key: str, settings: Delivery, sink: Sink) -> None:
@@ -148,6 +152,8 @@ class Lane:
         self.ledger = Ledger(self.name)
         self.seen = self.ledger.seen
         self.health = SinkHealth(self.changed)
+        self.limit = CallLimit(self.sink.calls, self.settings.timeout)
+        self.backlog_watch = BacklogWatch()
         #: The thread that keeps the store on disk, if the lane has a spool.
         self.disk = self._make_disk()
         self.store: Store = MemoryStore(self.settings) if self.disk is None else self.disk.store
@@ -355,6 +361,10 @@ class Lane:
         if not ready:
             return False
         return len(ready) >= self.full_batch or ready[0].number <= self._due_through
+
+    def has_too_few_calls(self) -> bool:
+        """Say whether a batch is waiting because as many are out as the limit allows."""
+        return len(self.taken) >= self.limit.calls and self.has_batch()
 
     def wake_when(self, count: int) -> None:
         """Have `offer` signal `changed` once this many entries are ready."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import anyio
 
@@ -13,6 +12,7 @@ from aioopenfeature._contracts.exporter import Exporter
 from aioopenfeature._contracts.provider import overrides
 from aioopenfeature._core.runners.plugin import PluginRunner
 from aioopenfeature._delivery.lane import Lane, Sink, for_batches
+from aioopenfeature._delivery.outcomes.call_limit import call_range
 from aioopenfeature.errors import RetryableError
 
 
@@ -46,14 +46,12 @@ def settings_for(exporter: Exporter, instance: Delivery) -> Delivery:
     settings = instance._over(check_delivery(exporter.default_delivery))
     if own := check_delivery(exporter.delivery):
         settings = own._over(settings)
-    caps: dict[str, Any] = {}
-    if exporter.max_concurrency is not None:
-        cap = check_count("max_concurrency", exporter.max_concurrency)
-        caps["max_concurrency"] = min(cap, settings.max_concurrency)
+    if exporter.max_concurrency is not None:  # `call_range` applies this cap.
+        check_count("max_concurrency", exporter.max_concurrency)
     if exporter.max_batch_size is not None:
         cap = check_count("max_batch_size", exporter.max_batch_size)
-        caps["batch_size"] = min(cap, settings.batch_size)
-    return Delivery(**caps)._over(settings)
+        settings = Delivery(batch_size=min(cap, settings.batch_size))._over(settings)
+    return settings
 
 
 class ExporterRunner(PluginRunner):
@@ -65,10 +63,13 @@ class ExporterRunner(PluginRunner):
     def make_lane(self, name: str, instance: Delivery) -> Lane:
         exporter = self.exporter
         settings = settings_for(exporter, instance)
+        calls = call_range(settings.max_concurrency, exporter.export, exporter.max_concurrency)
+        # An exporter may size its own pools by this, so it is always given a number.
+        settings = Delivery(max_concurrency=calls.most)._over(settings)
         exporter.effective_delivery = settings
-        threads = ThreadPool(name, settings.max_concurrency, self._under_gevent)
+        threads = ThreadPool(name, calls.most, self._under_gevent)
         send = for_batches(exporter.export, threads)
-        sink = Sink(send, threads, repeatable=True, kinds=exporter.kinds, accept=exporter._accept)
+        sink = Sink(send, threads, calls, kinds=exporter.kinds, accept=exporter._accept)
         return Lane(name, name, settings, sink)
 
     async def _open(self) -> None:

@@ -84,7 +84,7 @@ def _is_alive(lane: Lane) -> bool:
 
 def _lacks_a_worker(lane: Lane) -> bool:
     """Say whether a call could begin now, if only a worker had a turn of the loop."""
-    has_slot = len(lane.taken) < lane.settings.max_concurrency and not lane.sink.threads.is_full
+    has_slot = len(lane.taken) < lane.limit.calls and not lane.sink.threads.is_full
     return has_slot and lane.health.state is SinkState.UP and bool(lane.store.ready)
 
 

@@ -53,6 +53,8 @@ class Batch(Struct, eq=False):
     is_sample: bool = False
     #: When its next call is due.
     due: float = AT_ONCE
+    #: The lane's limit on calls when its latest call began.
+    began_under: int = 0
 
     # The lane's calls are numbered as they begin, to tell which came after which.
     #: The number of its own latest call.
@@ -80,7 +82,7 @@ class Batch(Struct, eq=False):
 class Schedule:
     """Lasts as long as the lane's workers, on one loop.
 
-    While the sink is up, as many batches as `max_concurrency` are out: in a call, or waiting to be
+    While the sink is up, as many batches as the lane's `limit` are out: in a call, or waiting to be
     sent again. While it is down, one call at a time probes it. Hold the lane's lock to use this.
     """
 
@@ -142,7 +144,7 @@ class Schedule:
                 lane.wake_when(lane.full_batch)
                 return self._linger_until
             lane.make_due()
-        return AT_ONCE if len(lane.taken) < lane.settings.max_concurrency else NOT_DUE
+        return AT_ONCE if len(lane.taken) < lane.limit.calls else NOT_DUE
 
     def _retry_due(self, batch: Batch) -> float:
         if self._lane.is_being_flushed:
@@ -160,12 +162,15 @@ class Schedule:
 
     def take(self, now: float) -> Batch | None:
         """Give the batch for the next call, if one is due. Then call `succeed` or `fail`."""
-        health = self._lane.health
+        health, limit = self._lane.health, self._lane.limit
         if self.is_finishing or not health.is_open:
             return None
+        if limit.can_change:
+            limit.forget_if_silent(now)
         batch = None
         if health.state is _UP:
-            if self._waiting:
+            # More batches may be waiting than the limit allows, if it has come down since.
+            if self._waiting and self.calls < limit.calls:
                 batch = self._take_retry(now)
             if batch is None:
                 batch = self._take_fresh()
@@ -174,6 +179,7 @@ class Schedule:
         if batch is not None:
             self._last_call += 1
             batch.call = self._last_call
+            batch.began_under = limit.calls
             batch.sink_works = self._is_shown_to_work(batch)
         return batch
 
@@ -192,7 +198,7 @@ class Schedule:
 
     def _take_fresh(self) -> Batch | None:
         lane = self._lane
-        if len(lane.taken) >= lane.settings.max_concurrency or not lane.has_batch():
+        if len(lane.taken) >= lane.limit.calls or not lane.has_batch():
             return None
         interrupted = None
         if lane.interrupted:
@@ -233,6 +239,14 @@ class Schedule:
 
     # What follows from the answer.
 
+    def note_duration(self, batch: Batch, began: float, now: float) -> None:
+        """Let a limit that can change learn from an accepted call. Call it before `succeed`."""
+        lane = self._lane
+        limit_before = lane.limit.calls
+        lane.limit.note_answer(batch.began_under, now - began, now, lane.has_too_few_calls())
+        if lane.limit.calls > limit_before:
+            lane.changed.notify()
+
     def succeed(self, batch: Batch, now: float) -> list[Entry]:
         """Note that a call was accepted, and return its entries."""
         entries = batch.parts.pop()
@@ -264,6 +278,7 @@ class Schedule:
         """Note that a call raised `error`, which `why` describes."""
         lane = self._lane
         lane.ledger.note_error(why)
+        lane.limit.note_failure(batch.began_under, now)
         entries = batch.parts.pop()
         decision = decide(error, entries, self._count_failure(batch, now), lane.policy)
         if decision.delivered:

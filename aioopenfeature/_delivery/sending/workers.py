@@ -14,6 +14,7 @@ from aioopenfeature._concurrency.loop import Loop, LoopEvent, TaskFunction
 from aioopenfeature._concurrency.signal import Turn
 from aioopenfeature._delivery.lane import FREE_AT_ONCE, Lane
 from aioopenfeature._delivery.sending.schedule import AT_ONCE, NOT_DUE, Batch, Schedule
+from aioopenfeature._model.log import logger
 from aioopenfeature._wire.encoding import UnsentError
 from aioopenfeature._wire.failures import describe, is_failure
 
@@ -143,7 +144,7 @@ class Workers:
         now = self._clock()
         with lane.lock:
             due = self._schedule.next_due(now)
-        is_at_limit = self._awake >= lane.settings.max_concurrency or lane.sink.threads.is_full
+        is_at_limit = self._awake >= lane.limit.calls or lane.sink.threads.is_full
         if due <= now and is_at_limit:
             return NOT_DUE
         return due
@@ -173,7 +174,7 @@ class Workers:
         if awake:
             with lane.lock:
                 wanted = min(awake, self._schedule.backlog(through))
-        for _ in range(min(wanted, lane.settings.max_concurrency - awake)):
+        for _ in range(min(wanted, lane.limit.calls - awake)):
             self._wake_one()
 
     def _wake_one(self) -> None:
@@ -237,6 +238,8 @@ class Workers:
                 if now >= move_deadline_at:
                     move_deadline_at = now + overrun
                     scope.deadline = self._loop.deadline(move_deadline_at + timeout)
+                if now >= lane.backlog_watch.look_at:
+                    self._warn_if_falling_behind(now)
 
                 await sink.send(batch.parts[-1])
 
@@ -244,6 +247,8 @@ class Workers:
                     if worker.batch is None:  # It was taken back meanwhile.
                         return
                     worker.batch = None
+                    if lane.limit.can_change:
+                        schedule.note_duration(batch, now, self._clock())
                     entries = schedule.succeed(batch, now)
                 while len(entries) > FREE_AT_ONCE:
                     await checkpoint()
@@ -251,6 +256,18 @@ class Workers:
                 del entries  # A parked worker must not keep its last batch alive.
         if worker.batch is not None:
             raise _NoAnswer(f"no answer within {timeout:g} s")
+
+    def _warn_if_falling_behind(self, now: float) -> None:
+        lane = self._lane
+        with lane.lock:
+            # A sink that is failing has warnings of its own, and more calls would not help it.
+            are_calls_busy = lane.health.outage is None and lane.has_too_few_calls()
+            # A queue that is full cannot grow, but then the events that it drops do.
+            backlog = lane.pending + lane.ledger.lost["dropped"]
+            is_behind = lane.backlog_watch.look(backlog, now, are_calls_busy=are_calls_busy)
+        if is_behind:
+            message = "%s: the queue keeps growing, with %d call(s) in flight and none free. %s"
+            logger.warning(message, lane.name, lane.limit.calls, lane.sink.calls.advice)
 
     async def _fail(self, worker: _Worker, error: BaseException) -> None:
         try:

@@ -1,0 +1,36 @@
+"""Noticing that a sink which works is falling behind, because all its calls are busy."""
+
+from math import inf
+
+from aioopenfeature._delivery.outcomes.sink_health import LONG_AGO
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+#: A burst makes a backlog grow once. One that has grown this many times is not going to clear.
+_GROWTHS_TO_WARN = 3
+
+
+class BacklogWatch:
+    """Looks at a lane's backlog now and then, until it has had cause for one warning."""
+
+    def __init__(self) -> None:
+        #: When `look` is next due, on the scale of `time.monotonic`.
+        self.look_at = LONG_AGO
+        #: Since a call was last free: the largest backlog that was seen, and how often that rose.
+        self._largest: int | None = None
+        self._growths = 0
+
+    def look(self, backlog: int, now: float, *, are_calls_busy: bool) -> bool:
+        """Say whether it is time for the warning. That is true at most once."""
+        self.look_at = now + _SECONDS_BETWEEN_LOOKS
+        if not are_calls_busy:
+            self._largest = None
+            self._growths = 0
+        elif self._largest is None:
+            self._largest = backlog
+        elif backlog > self._largest:
+            self._largest = backlog
+            self._growths += 1
+        if self._growths < _GROWTHS_TO_WARN:
+            return False
+        self.look_at = inf
+        return True
