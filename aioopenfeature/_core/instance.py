@@ -135,6 +135,9 @@ class OpenFeature:
     async def start(self) -> None:
         """Open the plugins, waiting up to `startup_timeout`.
 
+        If another loop is giving the instance up, this first waits for that, within
+        `shutdown_timeout`.
+
         Raises a provider's fatal error, or the error of an exporter or spool that is set up
         wrongly, and leaves the instance stopped. An outage only logs a warning, and is retried.
         """
@@ -160,7 +163,7 @@ class OpenFeature:
             for runner in runners:
                 while not is_over(runner):
                     check = partial(is_over, runner)
-                    await runtime.wait_until(check, runner.changed, needs_owner=True)
+                    await runtime.wait_for_change(check, runner.changed, needs_owner=True)
             for lane in lanes:
                 await waiting.loaded(lane)
         runtime.handlers.run_due()
@@ -182,7 +185,7 @@ class OpenFeature:
 
         signals = [one.changed for one in family]
         while not is_gone():
-            if await runtime.wait_until(is_gone, *signals):
+            if await runtime.wait_for_change(is_gone, *signals):
                 return
             runtime.leave_dead_loop()
 
@@ -199,7 +202,7 @@ class OpenFeature:
         runtime = self._runtime
         await self.stop(timeout)
         with runtime.lock:
-            runtime.leave_host()
+            runtime.abandon_host()
             runtime.reset()
         await runtime.allow_start()
 
@@ -273,8 +276,9 @@ class OpenFeature:
     # Delivery.
 
     async def flush(self, timeout: float | None = None) -> bool:
-        """Send what has been tracked so far, and say whether every sink accepted all of it.
+        """Send the events that are pending, and say whether every sink accepted all of them.
 
+        An event that was lost before the call does not count here; `stats` has it.
         With no `timeout`, it gives up once nothing has been delivered for `shutdown_timeout`.
         """
         return await delivery_calls.flush(self._runtime, timeout)

@@ -96,7 +96,10 @@ RESTING = {"is_down": True, "probe_at": NOW + 5}
 )
 def test_when_a_lane_begins_its_last_call(ending, facts, app_is_waiting, seconds):
     deadline = Deadline.after(10, ending, NOW)
-    assert deadline.last_call(sink(**facts), NOW, app_is_waiting=app_is_waiting) == NOW + seconds
+    assert (
+        deadline.latest_call_start(sink(**facts), NOW, app_is_waiting=app_is_waiting)
+        == NOW + seconds
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_what_follows_a_drain(ending, facts, has_next_owner, requeues_calls, spo
 
 
 @pytest.mark.parametrize(
-    ("ending", "shows_a_hang", "until_empty", "drains_a_third_time", "plugin_that_starts_once"),
+    ("ending", "may_record_hang", "until_empty", "drains_a_third_time", "plugin_that_starts_once"),
     [
         (LOOP_END, True, False, False, PluginFate.SUSPEND),
         (EXIT, False, False, False, PluginFate.SUSPEND),
@@ -141,9 +144,11 @@ def test_what_follows_a_drain(ending, facts, has_next_owner, requeues_calls, spo
     ],
 )
 def test_how_the_endings_differ(
-    ending, shows_a_hang, until_empty, drains_a_third_time, plugin_that_starts_once
+    ending, may_record_hang, until_empty, drains_a_third_time, plugin_that_starts_once
 ):
-    assert rules.shows_a_hang(ending, has_next_owner=False, has_delivered=False) is shows_a_hang
+    assert (
+        rules.may_record_hang(ending, has_next_owner=False, has_delivered=False) is may_record_hang
+    )
     assert rules.drains_until_empty(ending) is until_empty
     again = rules.may_drain_again(ending, has_next_owner=False, has_drained_again=True)
     assert again is drains_a_third_time
@@ -152,8 +157,8 @@ def test_how_the_endings_differ(
 
 @pytest.mark.parametrize("ending", Ending)
 def test_what_holds_for_every_ending(ending):
-    assert not rules.shows_a_hang(ending, has_next_owner=False, has_delivered=True)
-    assert not rules.shows_a_hang(ending, has_next_owner=True, has_delivered=False)
+    assert not rules.may_record_hang(ending, has_next_owner=False, has_delivered=True)
+    assert not rules.may_record_hang(ending, has_next_owner=True, has_delivered=False)
     assert rules.may_drain_again(ending, has_next_owner=False, has_drained_again=False)
     assert not rules.may_drain_again(ending, has_next_owner=True, has_drained_again=False)
     assert rules.fate_of_plugin(ending, is_bound=True, starts_once=False) is PluginFate.CLOSE

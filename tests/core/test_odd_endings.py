@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
-from aioopenfeature import OpenFeature
+from aioopenfeature import Hook, OpenFeature
 from aioopenfeature.integrations._private import allow_start
 from tests.support.sinks import (
     FOR_EVER,
@@ -81,6 +81,40 @@ def test_a_stop_does_not_wait_for_evaluations_that_threads_have_finished():
         with ThreadPoolExecutor(6) as pool:
             answers = pool.map(lambda _: all(evaluate("f", False) for _ in range(5000)), range(6))
     assert list(answers) == [True] * 6
+
+
+@pytest.mark.anyio
+async def test_a_sync_evaluation_that_times_out_in_a_takeover_gives_its_default():
+    """Its hook holds it until the provider is closing, and that close outlasts its timeout."""
+    has_begun, is_closing, may_close = (threading.Event() for _ in range(3))
+
+    class Closing(Slow):
+        answers_from_memory = False
+
+        async def run(self):
+            try:
+                await anyio.sleep_forever()
+            finally:
+                is_closing.set()
+
+        def shutdown(self):
+            may_close.wait()
+
+    class Holding(Hook):
+        def before(self, hook_context, hints):
+            has_begun.set()
+            is_closing.wait()
+
+    api = OpenFeature(Closing(ready=True), shutdown_timeout=FOR_EVER, evaluation_timeout=0.2)
+    client = api.get_sync_client()
+    await anyio.to_thread.run_sync(api.__enter__)
+    client.add_hooks([Holding()])
+    with ThreadPoolExecutor() as pool:
+        evaluation = pool.submit(client.get_boolean_details, "flag", False)
+        await anyio.to_thread.run_sync(has_begun.wait)
+        evaluation.add_done_callback(lambda _: may_close.set())
+        async with api:
+            assert evaluation.result().error_message == "the evaluation timed out"
 
 
 @pytest.mark.anyio

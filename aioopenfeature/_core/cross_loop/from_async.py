@@ -71,7 +71,7 @@ async def until_usable(runtime: Runtime, provider: ProviderRunner, timeout: floa
             if is_decided() or until <= monotonic() or running() is None:
                 return provider.can_try
         left = until - monotonic()
-        await runtime.wait_until(is_decided, provider.changed, timeout=left, needs_owner=True)
+        await runtime.wait_for_change(is_decided, provider.changed, timeout=left, needs_owner=True)
 
 
 async def ask_on_owner(
@@ -88,12 +88,9 @@ async def ask_on_owner(
         return await method(*arguments)
 
     async def wait_for_next_owner() -> None:
-        provider.end_evaluation()  # Otherwise its shutdown would wait for us, as we wait for it.
-        try:
+        with provider.awaiting_reopening():
             if not await until_usable(runtime, provider):
                 raise ProviderNotReadyError(f"{provider.label} is not ready")
-        finally:
-            provider.begin_evaluation()
 
     return await _on_owner(runtime, call_if_open, wait_for_next_owner)
 

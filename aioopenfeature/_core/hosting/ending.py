@@ -94,7 +94,7 @@ class Deadline(Struct, frozen=True):
         urgent = later if later.drain_by < self.drain_by else self
         return replace(urgent, ending=max(self.ending, later.ending))
 
-    def last_call(self, sink: SinkFacts, now: float, *, app_is_waiting: bool) -> float:
+    def latest_call_start(self, sink: SinkFacts, now: float, *, app_is_waiting: bool) -> float:
         """Give the latest time at which a lane may begin a call.
 
         `app_is_waiting` says that the background loop is giving way to the application's.
@@ -105,6 +105,7 @@ class Deadline(Struct, frozen=True):
             return min(self.call_by, self.began + durations.LAST_PROBE)
         if not self.ending.keeps_queues and sink.unsaved:  # What is not sent now is lost.
             return self.drain_by
+        # A stop is the application's own request to deliver, so it waits for a sink to come back.
         if self.ending is Ending.STOP or not sink.is_down:
             return self.call_by
         # The sink is down and its events are kept, so only a probe that is due is worth a wait.
@@ -131,7 +132,7 @@ class SpoolFate(Enum):
 
 class AfterDrain(Struct, frozen=True):
     #: Whether every call that was cut short goes back to the queue. If not, a provider's `track`
-    #: that was cut short counts as failed, since the next loop must not call it a second time.
+    #: that was cut short counts as failed, as it may have taken effect. A spool keeps even that.
     requeues_calls: bool
     spool: SpoolFate
 
@@ -145,8 +146,11 @@ def after_drain(ending: Ending | None, sink: SinkFacts, *, has_next_owner: bool)
     return AfterDrain(requeues_calls=False, spool=spool)
 
 
-def shows_a_hang(ending: Ending, *, has_next_owner: bool, has_delivered: bool) -> bool:
-    """Say whether a drain that left calls unanswered should keep the next loop from waiting too."""
+def may_record_hang(ending: Ending, *, has_next_owner: bool, has_delivered: bool) -> bool:
+    """Say whether calls that a drain left unanswered, if any, mark the sink as hung.
+
+    The next loop's end then does not wait for that sink again.
+    """
     return ending.keeps_queues and not has_next_owner and not has_delivered
 
 
@@ -162,8 +166,8 @@ def may_drain_again(ending: Ending, *, has_next_owner: bool, has_drained_again: 
     return ending.refuses_calls or not has_drained_again
 
 
-def keeps_plugins_open(ending: Ending | None) -> bool:
-    """Say whether plugins wait for every lane, since other loops may still be evaluating."""
+def closes_after_all_lanes(ending: Ending | None) -> bool:
+    """Say whether plugins close only when every lane has halted, as calls are still served."""
     return ending is not None and not ending.refuses_calls
 
 
@@ -175,6 +179,6 @@ class PluginFate(Enum):
 
 def fate_of_plugin(ending: Ending | None, *, is_bound: bool, starts_once: bool) -> PluginFate:
     """Say what becomes of an open plugin that has nothing more to do on this loop."""
-    if starts_once and is_bound and keeps_plugins_open(ending):
+    if starts_once and is_bound and closes_after_all_lanes(ending):
         return PluginFate.SUSPEND
     return PluginFate.CLOSE

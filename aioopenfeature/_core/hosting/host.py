@@ -23,7 +23,7 @@ from aioopenfeature._delivery.lane import Lane
 _hosts: set["Host"] = set()
 
 
-class Owner(Protocol):
+class HostedRuntime(Protocol):
     """What a host, and the tasks on it, need of their instance. `Runtime` describes each."""
 
     lock: RLock
@@ -45,11 +45,11 @@ class Owner(Protocol):
 class Host:
     """Holds an instance's tasks on one loop, and the deadline by which they must end.
 
-    The host's own task waits for a stop or for the loop's end, and then has the owner wind down.
+    The host's own task waits for a stop or for the loop's end, and then has the instance wind down.
     """
 
-    def __init__(self, owner: Owner, loop: Loop) -> None:
-        self.owner = owner
+    def __init__(self, runtime: HostedRuntime, loop: Loop) -> None:
+        self.runtime = runtime
         self.loop = loop
         self.tasks = Tasks(loop, on_end=self._forget_if_done)
         #: Notified when the deadline or the next owner changes, a lane halts, or a task ends.
@@ -118,13 +118,13 @@ class Host:
     async def wait_for_tasks(self, deadline: Callable[[], float]) -> None:
         await self.wait_until(lambda: self.tasks.is_empty, deadline)
 
-    async def wait_for_disk(self, lane: Lane) -> None:
+    async def wait_for_disk(self, lane: Lane, timeout: float) -> None:
         """Wait for a lane's spool to save and close, unless the next owner is about to open it."""
         through = lane.last_number
         await Signal.wait_for_any(
             (self.changed, lane.spool_changed),
             lambda: self.next_owner is not None or not lane.is_saving(through),
-            durations.DISK_TIMEOUT,
+            timeout,
         )
 
     # Its own task.
@@ -135,7 +135,7 @@ class Host:
     async def _run(self) -> None:
         try:
             await self._wait_for_ending()
-            await self.tasks.run_to_the_end(partial(self.owner.wind_down, self))
+            await self.tasks.run_to_the_end(partial(self.runtime.wind_down, self))
         finally:
             self._has_own_task_ended = True
             self.finish()
@@ -147,12 +147,12 @@ class Host:
             uncancel()
             await self.tasks.run_to_the_end(self._let_others_finish)
             if self.deadline is None:
-                self.owner.end_host(self, self.owner.shutdown_timeout, Ending.LOOP_END)
+                self.runtime.end_host(self, self.runtime.shutdown_timeout, Ending.LOOP_END)
 
     async def _let_others_finish(self) -> None:
         """Wait for the application's cancelled tasks, which may still track as they clean up."""
         others = self.loop.watch_cancelled_tasks(TASK_PREFIX, self.changed.notify)
-        timeout = min(self.owner.shutdown_timeout, durations.CLEAN_UP_TIMEOUT)
+        timeout = min(self.runtime.shutdown_timeout, durations.CLEAN_UP_TIMEOUT)
         await self.changed.wait_until(lambda: self.deadline is not None or not others, timeout)
 
     # Its end.
@@ -174,7 +174,7 @@ class Host:
         async def wait_for_cancelled_tasks() -> None:
             await self.changed.wait_until(lambda: self not in _hosts, durations.HASTY_STOP)
 
-        self.owner.leave_dead_loop()
+        self.runtime.leave_dead_loop()
         self.loop.resume(wait_for_cancelled_tasks)
 
     def block_until_over(self, spare: float) -> None:

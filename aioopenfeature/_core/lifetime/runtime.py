@@ -202,7 +202,7 @@ class Runtime:
         if self.is_stopped or self.is_running():
             return
         if running() is not None:
-            self._offer(Loop())
+            self._become_owner_or_next(Loop())
         elif self.host is None:
             self.leftovers.note_call_without_loop()
 
@@ -215,11 +215,11 @@ class Runtime:
             if self.leftovers.has_exited and self.state is IDLE:
                 # Nothing would wait for a start now. Stopped, it counts each event and warns of it.
                 self._move(STOPPING, None)
-                self._leave()
+                self._forget_host()
             else:
-                self._offer(background_tasks(self.backend).loop)
+                self._become_owner_or_next(background_tasks(self.backend).loop)
 
-    def _offer(self, loop: Loop) -> None:
+    def _become_owner_or_next(self, loop: Loop) -> None:
         """Begin on this loop if there is no owner. If the owner is leaving, it comes next."""
         with self.lock:
             self.leave_dead_loop()
@@ -258,7 +258,7 @@ class Runtime:
             await self._wait_until_over(host)
         with self.lock:
             if self.state is STOPPING:  # The stop is overdue, because its loop is blocked.
-                self.leave_host()
+                self.abandon_host()
             if self.state is STOPPED:
                 self._move(IDLE, None)
 
@@ -286,7 +286,7 @@ class Runtime:
 
     # Waiting from another loop.
 
-    async def wait_until(
+    async def wait_for_change(
         self,
         check: Callable[[], object],
         *signals: Signal,
@@ -295,7 +295,10 @@ class Runtime:
     ) -> bool:
         """Wait for `check`, a change of state, or the next look at an owner that may pause.
 
-        Call it in a loop. With `needs_owner`, an instance whose loop has ended first starts here.
+        Unlike a `Signal`'s wait, it can return before `check` holds, so that the caller can see to
+        a change of owner. Call it in a loop.
+
+        With `needs_owner`, an instance whose loop has ended first starts here.
         """
         # One step under the lock: an owner that left in between would be waited for in vain.
         with self.lock:
@@ -318,7 +321,7 @@ class Runtime:
 
         async def stand_by() -> None:
             while True:
-                await self.wait_until(never, needs_owner=True)
+                await self.wait_for_change(never, needs_owner=True)
 
         async with Helpers() as helpers:
             helpers.start(stand_by(), "stand-by")
@@ -332,7 +335,7 @@ class Runtime:
             left = host.deadline.end_by + spare - monotonic()
             if left <= 0:
                 return
-            await self.wait_until(lambda: self.host is not host, timeout=left)
+            await self.wait_for_change(lambda: self.host is not host, timeout=left)
             self.leave_dead_loop()
         await host.changed.wait_until(lambda: host.is_over, durations.HASTY_STOP)
 
@@ -349,7 +352,7 @@ class Runtime:
             if host is None:  # There is nothing to deliver or to close.
                 if self.state is IDLE:
                     self._move(STOPPING, None)
-                self._leave()
+                self._forget_host()
                 return
             self.end_host(host, timeout, Ending.STOP)
         await self._wait_until_over(host)
@@ -369,7 +372,7 @@ class Runtime:
             with self.lock:
                 if self.host is not host or winding_down.has_more_to_do(host, deadline):
                     continue
-                self._leave()
+                self._forget_host()
             winding_down.warn_of_stubborn_tasks(host)
             if host.next_owner is not None and host.next_owner.call_soon(self._resume):
                 return
@@ -387,14 +390,16 @@ class Runtime:
         """Let go of a loop that stopped and cancelled no task, as `run_until_complete` does."""
         with self.lock:
             if self.host is not None and not self.host.loop.is_running():
-                self.leave_host()
+                self.abandon_host()
 
-    def leave_host(self) -> None:
+    def abandon_host(self) -> None:
+        """Cancel the host's tasks, and leave it with no drain."""
         if self.host is not None:
             self.host.finish()
-            self._leave()
+            self._forget_host()
 
-    def _leave(self) -> None:
+    def _forget_host(self) -> None:
+        """The last step of every ending: from here on, no loop owns the instance."""
         for runner in self.registry.runners:
             runner.leave_loop()
         self._move(STOPPED if self.is_stopped else IDLE, None)

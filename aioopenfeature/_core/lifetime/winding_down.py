@@ -20,12 +20,13 @@ async def see_tasks_out(
     await host.wait_for_tasks(lambda: (host.deadline or deadline).end_by)
 
     # The time is up for any that are left, but a spool may still write what it has.
-    with host.owner.lock:
+    with host.runtime.lock:
         if not host.is_over:
             for runner in registry.runners:
                 runner.halt_lanes()
+    disks_by = monotonic() + durations.DISK_TIMEOUT
     for lane in registry.lanes():
-        await host.wait_for_disk(lane)
+        await host.wait_for_disk(lane, disks_by - monotonic())
     await handlers.finish(0)
     last_moment = monotonic() + durations.LAST_MOMENT
     await host.wait_for_tasks(lambda: last_moment)

@@ -8,6 +8,7 @@ from time import monotonic
 
 from anyio.lowlevel import checkpoint
 
+from aioopenfeature._concurrency.durations import DISK_TIMEOUT
 from aioopenfeature._concurrency.signal import Signal, never
 from aioopenfeature._concurrency.states import checked_move
 from aioopenfeature._concurrency.tasks import Helpers
@@ -30,11 +31,11 @@ SENDING, SAVING, ENDED = LaneTaskState
 _MOVES = {SENDING: (SAVING, ENDED), SAVING: (ENDED,), ENDED: ()}
 
 
-def last_call(lane: Lane, host: Host) -> float:
+def latest_call_start(lane: Lane, host: Host) -> float:
     """Give the latest time at which a lane may begin a call on this host."""
     if host.deadline is None:
         return inf
-    return host.deadline.last_call(lane, monotonic(), app_is_waiting=host.is_giving_way)
+    return host.deadline.latest_call_start(lane, monotonic(), app_is_waiting=host.is_giving_way)
 
 
 def is_due_to_start(lane: Lane, host: Host) -> bool:
@@ -48,7 +49,7 @@ def is_due_to_start(lane: Lane, host: Host) -> bool:
         has_next_owner=host.next_owner is not None,
         has_drained_again=lane in host.drained_again,
     )
-    return may_drain_again and lane.unsaved > 0 and monotonic() < last_call(lane, host)
+    return may_drain_again and lane.unsaved > 0 and monotonic() < latest_call_start(lane, host)
 
 
 class LaneTask:
@@ -93,23 +94,23 @@ class LaneTask:
         if self.is_sending:
             await self._wait_until_unneeded()
             await self._drain_and_halt()
-        await host.wait_for_disk(lane)
+        await host.wait_for_disk(lane, DISK_TIMEOUT)
         # A retired lane that an ending has interrupted is carried over to the next loop instead.
         if lane.is_removed or (lane.is_retired and host.ending is None):
             lane.remove()
             await drop_rest(lane, "their sink was removed before they could be delivered")
-        with host.owner.lock:
+        with host.runtime.lock:
             if self._state is not ENDED:
                 self._move(ENDED)
                 self._on_end(lane)
-                host.owner.reconcile()
+                host.runtime.reconcile()
 
     async def _wait_until_unneeded(self) -> None:
         lane, host = self._lane, self._host
         if lane.state is LaneState.CARRIED_OVER:
             # A drain tries the sink at once. With a short loop for each job, a sink that is down
             # would then be tried far more often than its backoff allows.
-            until_probe = min(lane.probe_at - monotonic(), host.owner.shutdown_timeout)
+            until_probe = min(lane.probe_at - monotonic(), host.runtime.shutdown_timeout)
             if until_probe > 0:
                 await host.changed.wait_until(lambda: host.ending is not None, until_probe)
         await Signal.wait_for_any(
@@ -121,10 +122,10 @@ class LaneTask:
         lane, host = self._lane, self._host
         delivered_before = lane.delivered
         await self.drain()
-        with host.owner.lock:
+        with host.runtime.lock:
             if not self.is_sending:  # The host's time ran out, and it has halted us already.
                 return
-            if host.deadline is not None and rules.shows_a_hang(
+            if host.deadline is not None and rules.may_record_hang(
                 host.deadline.ending,
                 has_next_owner=host.next_owner is not None,
                 has_delivered=lane.delivered > delivered_before,
@@ -133,7 +134,10 @@ class LaneTask:
             self.halt()
 
     async def drain(self) -> None:
-        """Deliver what is pending: by the host's deadline, or with none while it gets anywhere."""
+        """Deliver what is pending, until the helper below has finished or the time has run out.
+
+        If the host is not ending there is no deadline, and the helper gives up when progress stops.
+        """
         lane, host, workers = self._lane, self._host, self._workers
         async with Helpers() as helpers:
 
@@ -144,7 +148,7 @@ class LaneTask:
             # The helper begins only once this task waits. So if the time for calls has passed
             # already, its flush cannot hurry a probe that nobody would wait for.
             helpers.start(deliver_and_end_the_wait(), f"drain of {lane.name}")
-            await host.wait_until(never, partial(last_call, lane, host), lane.changed)
+            await host.wait_until(never, partial(latest_call_start, lane, host), lane.changed)
             workers.stop_calling()
             await host.wait_until(
                 workers.is_idle, partial(self._cancel_at, monotonic()), lane.changed
@@ -163,7 +167,7 @@ class LaneTask:
         await waiting.loaded(lane)
         while pending_before := lane.pending:
             # An ending has its deadline. Without one, a drain ends when it stops making progress.
-            stall_timeout = host.owner.shutdown_timeout if host.ending is None else inf
+            stall_timeout = host.runtime.shutdown_timeout if host.ending is None else inf
             await waiting.flush([lane], stall_timeout)
             if host.ending is None and lane.pending >= pending_before:
                 return

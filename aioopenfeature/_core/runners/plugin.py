@@ -192,7 +192,7 @@ class PluginRunner:
         async with Helpers() as helpers:
             helpers.start(self._open_and_work(host), self.label)
             await Signal.wait_for_any(
-                (self.changed, host.changed), partial(self._retire_if_unneeded, host)
+                (self.changed, host.changed), partial(self._begin_closing_if_unneeded, host)
             )
         # A close cannot be resumed, so it gets a task that the loop's end does not cancel.
         host.tasks.spawn(partial(self._finish, host), self.label, outlasts_run=True)
@@ -276,12 +276,12 @@ class PluginRunner:
 
     # The plugin's task: closing.
 
-    def _retire_if_unneeded(self, host: Host) -> bool:
+    def _begin_closing_if_unneeded(self, host: Host) -> bool:
         """Move to CLOSING or SUSPENDED if the time has come, and say whether it has."""
-        with host.owner.lock:
+        with host.runtime.lock:
             if self._host is not host or self.state is CLOSING:
                 return True
-            waits_for_others = rules.keeps_plugins_open(host.ending) and host.owner.is_sending
+            waits_for_others = rules.closes_after_all_lanes(host.ending) and host.runtime.is_sending
             if (self._is_needed(host) or waits_for_others) and not self._must_reopen():
                 return False
             self._was_open = self.state in (OPEN, SUSPENDED)
@@ -298,22 +298,22 @@ class PluginRunner:
         if self.state is CLOSING and self._host is host:
             await self._wait_for_other_sinks(host)
             await self._close_in_time(host)
-        with host.owner.lock:
+        with host.runtime.lock:
             if self._host is not host:
                 return
             self._host = None
             self.open_error = None
             self._move(SUSPENDED if self.state is SUSPENDED else CLOSED)
-            host.owner.reconcile()
+            host.runtime.reconcile()
 
     async def _wait_for_other_sinks(self, host: Host) -> None:
         """In an ending, wait a moment: another sink's last call may use this plugin's client."""
         if host.deadline is not None:
             moment = min(CLOSING_DELAY, (host.deadline.close_by - monotonic()) / 10)
-            await host.changed.wait_until(lambda: not host.owner.is_sending, moment)
+            await host.changed.wait_until(lambda: not host.runtime.is_sending, moment)
 
     async def _close_in_time(self, host: Host) -> None:
-        timeout = host.owner.shutdown_timeout
+        timeout = host.runtime.shutdown_timeout
         if host.deadline is not None:
             timeout = min(timeout, host.deadline.close_by - monotonic())
         timeout = max(timeout, LAST_MOMENT)

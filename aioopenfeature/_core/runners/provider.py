@@ -3,7 +3,7 @@
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -102,9 +102,9 @@ class ProviderRunner(PluginRunner):
     """
 
     # `refresh` works these out, so that an evaluation need only read an attribute.
-    #: Whether an evaluation may begin.
+    #: Whether an evaluation may begin at once. If not, the client waits, and then asks `can_try`.
     is_usable: bool
-    #: Whether an evaluation that is under way may ask it. That stays true as it begins to close.
+    #: Whether a composite's evaluation may ask it. That stays true as it begins to close.
     can_answer: bool
     placement: Placement
     #: Whether a sync caller asks it in its own thread, through `resolve_for_sync`.
@@ -141,6 +141,8 @@ class ProviderRunner(PluginRunner):
         #: One item for each evaluation in progress, which a shutdown waits for. Threads can append
         #: and pop without a lock, whereas `+=` on a number loses counts where there is no GIL.
         self.evaluations: deque[None] = deque()
+        #: One item for each of those that is itself waiting for the next loop to open it again.
+        self._awaiting_reopening: deque[None] = deque()
         self._needs_initialize = overrides(provider, Provider, "initialize")
         self._is_initialized = False
         self._initialized_domain: str | None = None
@@ -211,7 +213,7 @@ class ProviderRunner(PluginRunner):
 
     @property
     def can_try(self) -> bool:
-        """Whether to ask it even so: a composite with a child that is late has the others."""
+        """Whether it is usable, or is a composite with a late child, whose others can answer."""
         if self.is_usable:
             return True
         is_starting = self._host is not None and self.state in (CLOSED, OPENING)
@@ -223,6 +225,20 @@ class ProviderRunner(PluginRunner):
     def end_evaluation(self) -> None:
         self.evaluations.pop()
         self.changed.notify()
+
+    @contextmanager
+    def awaiting_reopening(self) -> Iterator[None]:
+        """Excuse an evaluation from holding up the shutdown, since it is waiting for just that."""
+        waiting = self._awaiting_reopening
+        waiting.append(None)
+        self.changed.notify()
+        try:
+            yield
+        finally:
+            waiting.pop()
+
+    def _is_being_evaluated(self) -> bool:
+        return len(self.evaluations) > len(self._awaiting_reopening)
 
     def family(self) -> Iterator["ProviderRunner"]:
         for member in self.members.values():
@@ -291,6 +307,7 @@ class ProviderRunner(PluginRunner):
 
     def leave_parent(self) -> None:
         self.evaluations = deque()
+        self._awaiting_reopening = deque()
         self._emitted = None
         self._is_owed_a_shutdown = False
         self._lock = RLock()
@@ -350,7 +367,7 @@ class ProviderRunner(PluginRunner):
         askers = [one for one in self._askers if one.state is CLOSING]
         await Signal.wait_for_any(
             [one.changed for one in askers],
-            lambda: not any(one.evaluations for one in askers),
+            lambda: not any(one._is_being_evaluated() for one in askers),
             timeout,
         )
 

@@ -37,7 +37,7 @@ class Trial:
                     raise
         if (host := self._other_host()) is None:
             return await method(*arguments)
-        give_up = monotonic() + (host.owner.evaluation_timeout or OWNER_TIMEOUT)
+        give_up = monotonic() + (host.runtime.evaluation_timeout or OWNER_TIMEOUT)
         result = LoopCall(host.tasks, partial(method, *arguments)).block(lambda: give_up)
         self._keep_on_the_loop()
         return result
