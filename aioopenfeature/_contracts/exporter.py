@@ -46,7 +46,8 @@ class Exporter:
 
     kinds: tuple[str, ...] = KINDS
     delivery: Delivery | None = None
-    #: The settings that its lane came to, such as its timeout. They are set before `open`.
+    #: The settings that its lane came to, such as its timeout. They are set before `open`. Its
+    #: `max_concurrency` is always a number.
     effective_delivery: Delivery = Delivery()
     #: The `accept` argument as a function. The lane asks it about each event.
     _accept: Callable[[Event], object] | None = None

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextvars import Context
 
 import anyio
 import pytest
@@ -387,7 +388,8 @@ async def test_other_loops_hand_their_calls_to_the_owner(backend):
 
     async with OpenFeature(provider) as api:
         thread = threading.Thread(
-            target=lambda: threads.append(anyio.run(elsewhere, backend=backend))
+            target=Context().run,  # With no GIL, a thread would inherit anyio's note of this loop.
+            args=[lambda: threads.append(anyio.run(elsewhere, backend=backend))],
         )
         thread.start()
         await anyio.to_thread.run_sync(thread.join)

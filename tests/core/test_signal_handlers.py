@@ -1,6 +1,7 @@
 """Sync calls in a signal handler, whatever it has interrupted. Each runs in a real process."""
 
 import random
+import re
 import signal
 
 import pytest
@@ -83,13 +84,13 @@ def test_a_sigterm_handler_that_exits_loses_nothing(seed):
                 if tracked == 50_000:
                     time.sleep(FOR_EVER)
         finally:
-            print(tracked, file=sys.stderr)
+            os.write(1, f"tracked {tracked}\\n".encode())
         """
     with start_script(script, random.Random(seed).randrange(1, 500)) as process:
         assert process.stderr.readline() == "ready\n"
         process.send_signal(signal.SIGTERM)
-        out, log = process.communicate(timeout=250)
+        out, _ = process.communicate(timeout=250)
     # The call that the signal interrupted may or may not have queued its event.
-    tracked = int(log.split()[-1])
+    tracked = int(re.search(r"tracked (\d+)", out)[1])
     names = sorted(received(out.splitlines()), key=int)
     assert names in (numbered(tracked), numbered(tracked + 1))

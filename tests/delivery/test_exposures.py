@@ -1,3 +1,4 @@
+import sysconfig
 import tracemalloc
 
 import anyio
@@ -268,5 +269,6 @@ async def test_memory_for_repeats_is_bounded_and_recent_users_stay_seen(anyio_ba
         finally:
             tracemalloc.stop()
         await expose(range(195_000, 230_000))
-    assert held < 16e6
+    has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")  # Without it, objects are larger.
+    assert held < (16e6 if has_gil else 22e6)
     assert counts(api, "Discard") == (230_000, 0, 0, 0)

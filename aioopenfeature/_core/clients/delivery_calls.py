@@ -15,6 +15,7 @@ from aioopenfeature._core.hosting.background import NoBackgroundLoop
 from aioopenfeature._core.hosting.call import CallTimedOut
 from aioopenfeature._core.lifetime.runtime import Runtime
 from aioopenfeature._delivery import waiting
+from aioopenfeature._delivery.counting.callers import stop_standing_for_another_thread
 from aioopenfeature._delivery.lane import Holds, Lane, Waiter, WaiterState
 
 
@@ -92,6 +93,7 @@ def flush_blocking(runtime: Runtime, timeout: float | None) -> bool:
 
 def persist_blocking(runtime: Runtime, timeout: float | None) -> bool:
     deadline = _fixed_deadline(seconds(timeout, PERSIST_TIMEOUT))
+    stop_standing_for_another_thread()
     return _block(runtime, partial(persist, runtime, timeout), deadline)
 
 

@@ -13,7 +13,9 @@ class Caller:
     def __init__(self) -> None:
         self._thread_id = get_ident()
         self._find_task = task_finder()
-        self._owner = weakref.ref(self._find_task() or current_thread())
+        task = self._find_task()
+        self.is_a_thread = task is None
+        self._owner = weakref.ref(task or current_thread())
 
     def is_running(self) -> bool:
         """Say whether this code is being run by the task or thread that it stands for."""
@@ -34,6 +36,13 @@ def giving_caller() -> Caller:
         caller = Caller()
         _caller.set(caller)
     return caller
+
+
+def stop_standing_for_another_thread() -> None:
+    """Have a thread ask for itself. With no GIL, it inherits the variables of its parent thread."""
+    caller = _caller.get()
+    if caller is not None and caller.is_a_thread:
+        giving_caller()
 
 
 def asking_caller() -> Caller:

@@ -91,8 +91,10 @@ class Objects:
 
     def trim(self, settings: Delivery) -> None:
         """Keep no more than the lane can have in flight: nobody says when it gives a batch up."""
-        events_left = settings.max_concurrency * settings.batch_size
-        bytes_left = settings.max_concurrency * MAX_BATCH_BYTES
+        calls = settings.max_concurrency
+        assert isinstance(calls, int)  # A lane gives its exporter a number in place of "auto".
+        events_left = calls * settings.batch_size
+        bytes_left = calls * MAX_BATCH_BYTES
         for age, known in enumerate(reversed(self._in_doubt.copy().values())):
             events_left -= known.owed
             bytes_left -= known.json_bytes
