@@ -193,6 +193,8 @@ def test_what_cannot_be_known_is_not_called_zero(check):
         (shares(a=50, b=50) | {"variations": {"a": "A", "b": "new"}}, "changes the value of 'b'"),
         (shares(a=50, c=50) | {"variations": {"a": "A", "c": "B"}}, "to ['a', 'c']"),
         (shares(a=50, b=50) | {"bucketingKey": "org"}, "with the same weights"),
+        (shares(a=100, b=0), "takes users out of a running split"),
+        (shares(a=50, b=50) | {"disable": True}, "takes users out of a running split"),
         (shares(a=50, b=50) | {"version": "2"}, None),
     ],
 )
@@ -200,6 +202,38 @@ def test_an_edit_of_a_running_split_gets_a_note(check, new, note):
     result = check({"x": new}, {"x": shares(a=50, b=50)}, "--json")
     assert result.status == 0
     assert [note in found for found in result.json["notes"]] == ([True] if note else [])
+
+
+def scheduled(year):
+    return goff(scheduledRollout=[{"date": f"{year}-01-01", "defaultRule": {"variation": "b"}}])
+
+
+def gradual(year):
+    initial = {"variation": "a", "date": "2200-01-01"}
+    end = {"variation": "b", "date": f"{year}-01-01"}
+    return goff(defaultRule={"progressiveRollout": {"initial": initial, "end": end}})
+
+
+def experiment(year):
+    return goff(experimentation={"start": "2000-01-01", "end": f"{year}-01-01"})
+
+
+def timed(year):
+    return when({">": [{"var": "$flagd.timestamp"}, (year - 1970) * 365 * 86400]})
+
+
+@pytest.mark.parametrize("until", [scheduled, gradual, experiment, timed])
+def test_an_edit_that_moves_users_only_later_gets_a_note(check, until):
+    result = check({"x": until(2201)}, {"x": until(2202)}, "--json").json
+    assert result["changes"][0]["moved"] == 0
+    assert ["only for the present" in note for note in result["notes"]] == [True]
+    labelled = until(2201) | {"metadata": {"team": "shop"}}
+    assert check({"x": labelled}, {"x": until(2201)}, "--json").json["notes"] == []
+
+
+def test_a_value_of_another_type_is_a_new_value(check):
+    result = check({"x": flag(variants={"a": 1})}, {"x": flag(variants={"a": True})}, "--json")
+    assert result.json["changes"][0]["new_values"] == ["a"]
 
 
 def test_splits_that_put_the_same_users_together_get_a_note(check):

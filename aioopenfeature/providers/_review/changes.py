@@ -1,5 +1,6 @@
 """What an edit of a flag file would do to its users."""
 
+import json
 from typing import Any, Literal
 
 import attrs
@@ -69,6 +70,8 @@ class _Comparison:
         versions = [targeting_of(flags, self._key) for flags in (self._old, self._new)]
         audiences, unknown_rules = audiences_of(versions)
         groups = [self._group(audience, users) for audience in audiences]
+        if versions[0].timing != versions[1].timing:
+            self._note("changes what happens over time, and the shares are only for the present")
         new_values, notes = sorted(self._new_values), list(self._notes)
         return Change(self._key, "changed", groups, unknown_rules, new_values, notes)
 
@@ -87,10 +90,13 @@ class _Comparison:
         return Group(audience.attributes, users, moved / users)
 
     def _look_at(self, before: Answer, after: Answer) -> None:
-        has_new_value = _arm(before) == _arm(after) and before.value != after.value
+        has_new_value = _arm(before) == _arm(after) and _as_json(before) != _as_json(after)
         if has_new_value:
             self._new_values.add(str(before.variant))
-        if before.split is None or after.split is None:
+        if before.split is None:
+            return
+        if after.split is None:
+            self._note("takes users out of a running split")
             return
         old, new = _shares(before), _shares(after)
         if old.keys() != new.keys():
@@ -109,6 +115,11 @@ class _Comparison:
 def _arm(answer: Answer) -> str | None:
     """Give the variant that a user sees, or None for the caller's default."""
     return None if answer.value is None else answer.variant
+
+
+def _as_json(answer: Answer) -> str:
+    """Python finds `True`, `1` and `1.0` equal, but a caller that asks for one type does not."""
+    return json.dumps(answer.value, sort_keys=True)
 
 
 def _shares(answer: Answer) -> dict[str, float]:

@@ -50,6 +50,8 @@ class Targeting:
     rules: list[Rule]
     #: The attributes that the flag's splits hash. It is empty if there is no split.
     hashed: frozenset[str]
+    #: The parts that make its answers change with time. It is empty if they never do.
+    timing: list[Any]
 
 
 def targeting_of(flags: LoadedFlags, key: str) -> Targeting:
@@ -72,7 +74,8 @@ def _of_flagd(definitions: Definitions, key: str, flag: Data) -> Targeting:
     for name, operands in map(call_of, parts_of(flag["targeting"])):
         if name == "fractional":
             hashed |= {TARGETING_KEY, *_attributes(operands[:1])}
-    return Targeting(rules, frozenset(hashed))
+    reads_the_clock = "$flagd.timestamp" in json.dumps(flag["targeting"])
+    return Targeting(rules, frozenset(hashed), [flag["targeting"]] if reads_the_clock else [])
 
 
 def _value_of(evaluate: Callable[[EvaluationContext], Any]) -> Callable[[EvaluationContext], Any]:
@@ -102,14 +105,17 @@ def _all_of(conditions: list[Any]) -> Any:
 
 def _of_goff(flag: Data) -> Targeting:
     rules, hashed = [], set()
+    timing = [flag[name] for name in ("scheduledRollout", "experimentation") if flag.get(name)]
     for stage in (flag, *flag.get("scheduledRollout", ())):
         for rule in (*stage.get("targeting", ()), stage.get("defaultRule", {})):
             if rule.get("percentage") or "progressiveRollout" in rule:
                 hashed = {TARGETING_KEY, flag.get("bucketingKey") or TARGETING_KEY}
+            if "progressiveRollout" in rule:
+                timing.append(rule["progressiveRollout"])
             if rule.get("query") and not rule.get("disable"):
                 with suppress(ValueError):  # Only a query that never applies can be broken here.
                     rules.append(_query_rule(on_one_line(rule["query"])))
-    return Targeting(rules, frozenset(hashed))
+    return Targeting(rules, frozenset(hashed), timing)
 
 
 def _query_rule(query: str) -> Rule:
