@@ -22,6 +22,7 @@ from aioopenfeature._concurrency.loop import running
 from aioopenfeature._concurrency.threads import ThreadPool
 from aioopenfeature._contracts.checks import check_text
 from aioopenfeature._extras import needs_extra
+from aioopenfeature._model.text import known_text
 from aioopenfeature._wire.http_headers import Headers, RequestHeaders
 
 if TYPE_CHECKING:
@@ -310,7 +311,7 @@ def _seconds(retry_after: str | None) -> float | None:
 
 def _check_url(setting: str, url: object) -> SplitResult:
     """Split a URL. The errors never repeat it."""
-    text = check_text(setting, url).strip()
+    text = check_text(setting, known_text(url) or url).strip()
     if not text.isprintable() or " " in text:
         raise ValueError(f"{setting} must not hold spaces or control characters")
     try:

@@ -8,6 +8,8 @@ import ssl
 import threading
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
@@ -244,6 +246,11 @@ def test_a_loop_for_each_job_asks_only_when_a_poll_is_due(site, anyio_backend, m
     assert [job(62), job(63)] == [("B", 3), ("B", 3)]
 
 
+async def test_a_url_may_be_an_object_that_stands_for_one(site):
+    async with running(FileProvider(urlsplit(f"{site.url}/flags.json"))) as api:
+        assert await served(api) == "A"
+
+
 async def test_a_url_and_a_cache_in_the_toml_file(site, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "word")
     (tmp_path / "set-up.toml").write_text(
@@ -263,6 +270,7 @@ async def test_a_url_and_a_cache_in_the_toml_file(site, tmp_path, monkeypatch):
     [
         ("ftp://hush@127.0.0.1/flags", {}, "path must be a file, or an https://"),
         ("http://hush:hu/sh@127.0.0.1", {}, "invalid host or port"),
+        (Path("https://127.0.0.1/flags?token=hush"), {}, "pass it as a string"),
         ("s3://bucket", {}, "must name an object"),
         ("s3://hush:hush@bucket/flags", {}, "credentials"),
         ("flags.json", {"headers": {}}, "headers are only for"),

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
@@ -104,6 +105,34 @@ async def test_the_last_good_flags_outlast_an_outage(relay, caplog, answer):
         assert 304 in [request.status for request in relay.polls]
 
 
+@pytest.mark.parametrize("configuration", [{}, {"flags": {}}, {"flags": None}])
+async def test_a_relay_that_never_had_flags_takes_tracking_events(relay, tmp_path, configuration):
+    relay.configuration, cache = configuration, tmp_path / "cache"
+    async with client_of(provider_for(relay, cache=cache)) as client:
+        assert client.get_provider_status() == "READY"
+        await client.track("purchase", USER)
+    assert ([event["key"] for event in relay.collected], cache.exists()) == (["purchase"], False)
+
+
+async def test_a_relay_that_starts_with_no_flags_is_stale_until_it_has_some(relay, caplog):
+    whole, relay.configuration = relay.configuration, {}
+    async with client_of(provider_for(relay, 0.01)) as client:
+        signals = Signals(client)
+        assert "answered with no flags" in (await signals.next("STALE")).message
+        assert (await client.get_boolean_details("banner", False)).error_code == "FLAG_NOT_FOUND"
+        relay.configuration = whole
+        assert "banner" in (await signals.next("CONFIGURATION_CHANGED")).flags_changed
+        assert client.get_provider_status() == "READY"
+    assert caplog.text.count("answered with no flags") == 1
+
+
+@pytest.mark.parametrize("body", [b"null", b'{"status": "ok"}'])
+async def test_another_servers_json_does_not_pass_for_a_relay_with_no_flags(relay, body):
+    relay.respond = lambda _: Response(200, body)
+    async with client_of(provider_for(relay)) as client:
+        assert client.get_provider_status() == "ERROR"
+
+
 async def test_a_relay_that_hangs_makes_the_flags_stale(relay):
     released = threading.Event()
     provider = provider_for(relay, 0.01)
@@ -114,6 +143,12 @@ async def test_a_relay_that_hangs_makes_the_flags_stale(relay):
         provider._local._source._timeout = 0.02
         assert "within 0.02 s" in (await signals.next("STALE")).message
         released.set()
+
+
+async def test_the_endpoint_may_be_an_object_that_stands_for_a_url(relay):
+    async with client_of(GoFeatureFlagProvider(urlsplit(relay.url), in_process=True)) as client:
+        assert await client.get_boolean_value("banner", False, USER)
+    assert [event["key"] for event in relay.collected] == ["banner"]
 
 
 async def test_a_broken_flag_fails_alone(relay):

@@ -147,16 +147,41 @@ def test_workers_share_a_cache_while_the_file_changes(path, cache, caplog):
     assert (caplog.messages, os.listdir(cache.parent)) == ([], [cache.name])
 
 
-async def test_a_start_with_a_cache_does_not_wait_out_a_hung_server(site, cache, monkeypatch):
+@pytest.mark.parametrize("poll_interval", [0, 3600])
+async def test_a_start_with_a_cache_does_not_wait_out_a_slow_server(
+    site, cache, monkeypatch, poll_interval
+):
     await start_and_stop(FileProvider(site.url, cache=cache))
     monkeypatch.setattr("aioopenfeature.providers._polling.live_flags._CACHED_START_SECONDS", 0.05)
     released, respond = threading.Event(), site.respond
     site.respond = lambda request: released.wait(60) and respond(request)
-    async with running(FileProvider(site.url, cache=cache, poll_interval=3600)) as api:
+    async with running(FileProvider(site.url, cache=cache, poll_interval=poll_interval)) as api:
         assert (await served(api), health(api)["status"]) == ("A", "STALE")
         signals = Signals(api.get_client())
+        site.content = document(defaultVariant="b")
         released.set()
-        await signals.next("READY")
+        await signals.next("CONFIGURATION_CHANGED")
+        assert (await served(api), health(api)["status"]) == ("B", "READY")
+
+
+async def test_a_start_waits_for_the_server_if_the_cached_flags_are_refused(
+    site, cache, monkeypatch, caplog
+):
+    site.content = BROKEN
+    await start_and_stop(FileProvider(site.url, cache=cache, strict=False))
+    monkeypatch.setattr("aioopenfeature.providers._polling.live_flags._CACHED_START_SECONDS", 0)
+    site.content = document()
+    found = await start_and_stop(FileProvider(site.url, cache=cache, poll_interval=0))
+    assert found["status"] == "READY"
+    assert f"{cache} is ignored" in caplog.text
+
+
+@pytest.mark.parametrize("content", [document(), json.dumps(RELAYED)])
+async def test_a_flag_file_that_is_given_as_the_cache_is_not_overwritten(path, caplog, content):
+    fallback = save(path.with_name("fallback.json"), content)
+    assert (await start_and_stop(FileProvider(path, cache=fallback)))["status"] == "READY"
+    assert fallback.read_text() == content
+    assert "it looks like a flag file" in caplog.text
 
 
 async def test_a_urls_query_tells_sources_apart_and_its_password_does_not(site, cache):

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from io import BytesIO
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -13,6 +13,7 @@ import anyio
 
 from aioopenfeature._buckets.bucket import Bucket, StoreError, check_url, is_bucket_url
 from aioopenfeature._concurrency.threads import ThreadPool
+from aioopenfeature._model.text import known_text
 from aioopenfeature._wire.http import HttpClient, Reply
 from aioopenfeature._wire.http_headers import Headers
 from aioopenfeature.providers._engine.fields import MAX_BYTES
@@ -22,6 +23,8 @@ from aioopenfeature.providers._polling.source import Source
 TOO_LARGE = "larger than the limit of 16 MB"
 
 _URL = re.compile(r"\s*([a-zA-Z][\w+.-]+)://")
+#: What `Path` makes of a URL: it keeps one of the two slashes.
+_URL_AS_PATH = re.compile(r"(https?|s3|gs|az):[/\\]", re.IGNORECASE)
 #: A changed file must read the same after this long: half of a YAML file can be valid YAML.
 _SETTLE_SECONDS = 0.05
 #: The time for a whole download, with its redirects.
@@ -38,6 +41,9 @@ class FileSource(Source):
 
 
 def source_of(path: object, headers: Headers | None = None) -> FileSource:
+    if isinstance(path, PurePath) and _URL_AS_PATH.match(str(path)):
+        raise ValueError("path is a URL, so pass it as a string: a Path drops one of its slashes")
+    path = known_text(path) or path  # A settings library may give a URL as an object.
     url = _URL.match(path) if isinstance(path, str) else None
     if url and url[1].lower() in ("http", "https"):
         return _WebFile(url.string, headers)

@@ -15,6 +15,7 @@ from aioopenfeature._extras import needs_extra
 from aioopenfeature._model.events import Event, ExposureEvent, ExposureWire
 from aioopenfeature._model.flags import FlagResolutionDetails, FlagType
 from aioopenfeature._model.structure import EvaluationContext
+from aioopenfeature._model.text import known_text
 from aioopenfeature._wire.http_headers import Headers, check_header_value
 from aioopenfeature.errors import ProviderNotReadyError
 from aioopenfeature.exporters._webhook import WebhookExporter, check_meta
@@ -67,7 +68,7 @@ class GoFeatureFlagProvider(OFREPProvider):
         super().__init__(endpoint, headers, timeout)
         self._enriches = bool(meta)
         self._meta = {**check_meta(meta), "provider": "python", "openfeature": True}
-        url = urlsplit(endpoint.strip())
+        url = urlsplit((known_text(endpoint) or endpoint).strip())
         url = url._replace(path=f"{url.path.rstrip('/')}/v1/data/collector")
         self._collector = _Collector(url.geturl(), headers=headers, meta=self._meta)
         if api_key is not None:

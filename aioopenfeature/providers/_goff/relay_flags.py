@@ -10,6 +10,7 @@ from aioopenfeature.providers._engine.fields import Checker
 from aioopenfeature.providers._engine.flag_set import FlagSet
 from aioopenfeature.providers._engine.goff.compiler import GoffDefinitions
 from aioopenfeature.providers._ofrep.health import BAD_CREDENTIALS
+from aioopenfeature.providers._polling.live_flags import NoFlagsError
 from aioopenfeature.providers._polling.source import Source
 
 _PATH = "/v1/flag/configuration"
@@ -50,16 +51,14 @@ class Relay(Source):
 
     def build(self, content: bytes, previous: FlagSet | None) -> FlagSet:
         try:
-            top = _decode_fields(content.removeprefix(b"\xef\xbb\xbf")) or {}
-            # Each flag stays packed until it is compiled, so that no one step holds up the loop.
-            flags = _decode_fields(top.get("flags", b"null"))
-            if flags:
-                configuration: dict[str, Any] = {**top, "flags": flags}
-                return FlagSet(GoffDefinitions(configuration, Checker(strict=False)), previous)
+            definitions = GoffDefinitions(_configuration(content), Checker(strict=False))
+            flags = FlagSet(definitions, previous)
         except (ValueError, RecursionError, msgspec.DecodeError):
             raise ConnectionError(f"{self.name} gave no valid flag configuration") from None
-        # A relay answers so when it has started while its own source of flags is down.
-        raise ConnectionError(f"{self.name} answered with no flags")
+        if not definitions.flags:
+            # A relay also answers so when it has started while its own source of flags is down.
+            raise NoFlagsError(f"{self.name} answered with no flags", flags)
+        return flags
 
     async def _ask(self) -> Reply:
         headers = [("If-None-Match", self._etag)] if self._etag else []
@@ -72,3 +71,12 @@ class Relay(Source):
             self.retry_after = reply.retry_after or 0
             return reply
         raise ConnectionError(f"no answer from {self.name} within {self._timeout:g} s")
+
+
+def _configuration(content: bytes) -> dict[str, Any]:
+    top = _decode_fields(content.removeprefix(b"\xef\xbb\xbf"))
+    # The relay leaves out what is empty, but another server's JSON must not pass for no flags.
+    if top is None or (top and top.keys().isdisjoint(("flags", "evaluationContextEnrichment"))):
+        raise ValueError("not a flag configuration")
+    # Each flag stays packed until it is compiled, so that no one step holds up the loop.
+    return {**top, "flags": _decode_fields(top.get("flags", b"null")) or {}}

@@ -11,6 +11,7 @@ Each write replaces the whole file in one step, so workers share it with no lock
 """
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from datetime import datetime
@@ -25,6 +26,8 @@ from aioopenfeature._model.log import Throttle
 
 _FORMAT = 1
 _MAX_HEADER_BYTES = 4096
+#: Every flag has one of these fields, in flagd's format or in GO Feature Flag's.
+_FLAG_FIELD = re.compile(rb"\b(variants|variations)\b")
 
 
 class Saved(NamedTuple):
@@ -78,6 +81,7 @@ class Cache:
                 return
         header = _Header(_FORMAT, self._source, sha256(saved.content).hexdigest(), saved.updated)
         try:
+            _check_replaceable(self.path)
             _replace(self.path, msgspec.json.encode(header) + b"\n" + saved.content)
         except OSError as error:
             message = "The cache of flags %s cannot be written: %s"
@@ -110,10 +114,20 @@ def _read_header(line: bytes) -> _Header:
     return header
 
 
+def _check_replaceable(path: Path) -> None:
+    """Spare a device such as /dev/null, and a flag file that somebody took for a fallback."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise OSError(0, "it is not a file")
+    with suppress(PermissionError), path.open("rb") as file:
+        start = file.read(_MAX_HEADER_BYTES)
+        if not start.startswith(b'{"format":') and _FLAG_FIELD.search(start):
+            raise OSError(0, "it looks like a flag file, so delete it or name another file")
+
+
 def _replace(path: Path, data: bytes) -> None:
     """Write a file whole or not at all, for its owner alone."""
-    if path.exists() and not path.is_file():  # A device such as /dev/null must stay what it is.
-        raise OSError(0, "it is not a file")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, hidden = tempfile.mkstemp(prefix=".flags-", suffix=".tmp", dir=path.parent)
     try:

@@ -29,6 +29,17 @@ _JITTER = 0.2
 _random = SystemRandom()  # The shared generator is the application's, which may have seeded it.
 
 
+class NoFlagsError(ConnectionError):
+    """A source has answered with no flags, which may be true or may hide its own outage.
+
+    So `empty`, the set that it gave, is served only by a start that has nothing better.
+    """
+
+    def __init__(self, message: str, empty: FlagSet) -> None:
+        super().__init__(message)
+        self.empty = empty
+
+
 class _Refused(NamedTuple):
     """Content that could not be built. It is not parsed again while it stays the same."""
 
@@ -74,6 +85,8 @@ class LiveFlags:
         self._next_poll = -inf
         #: Until then, no start waits for a server again.
         self._next_wait = -inf
+        #: Whether a start has stopped waiting for a server, and so left its look to `poll`.
+        self._owes_a_look = False
 
     async def start(self, *, must_be_fresh: bool = False) -> None:
         """Get flags to serve. With none, or if they `must_be_fresh`, this raises as sources do."""
@@ -94,7 +107,7 @@ class LiveFlags:
             self._signal_status()
 
     async def poll(self) -> None:
-        while self._interval:
+        while self._interval or self._owes_a_look:
             await anyio.sleep(max(0, self._next_poll - monotonic()))
             await self._refresh()
             self._signal_status()
@@ -104,15 +117,29 @@ class LiveFlags:
 
     async def _first_start(self) -> None:
         saved = await self._thread.run(self._cache.read) if self._cache else None
-        # If the cache proves to be of no use, the start's next try waits for as long as it takes.
-        patience = _CACHED_START_SECONDS if saved and self._should_wait_for_newer() else inf
+        if saved is not None:
+            await self._start_with_cache(saved)
+        if self.current is None:
+            await self._start_without_cache()
+
+    async def _start_with_cache(self, saved: Saved) -> None:
+        """This leaves no flags if the source fails and the cache's flags are refused too."""
         try:
-            await self._take(await self._fetch(patience))
+            await self._take(await self._fetch(_CACHED_START_SECONDS))
         except _FAILURES as error:
-            if saved is None or not await self._restore(saved):
-                raise
-            self._failures = self._failures_before_stale
-            self._note_failure(error)
+            if await self._restore(saved):
+                self._failures = self._failures_before_stale
+                self._note_failure(error)
+
+    async def _start_without_cache(self) -> None:
+        try:
+            await self._take(await self._fetch())
+        except NoFlagsError as error:
+            # A provider that fails to start cannot track, and that may be all that it is there for.
+            self.current = error.empty
+            self.held = HeldFlags(error.empty.digest, datetime.now(UTC))
+            self._last_failure = str(error)
+            logger.warning("%s, so each evaluation gives its default", self._last_failure)
 
     def _should_wait_for_newer(self) -> bool:
         """A loop that serves one job may end before `poll` looks, so its start looks instead."""
@@ -139,9 +166,11 @@ class LiveFlags:
                 raise
             self._schedule_poll()
             return content
+        self._owes_a_look = True
         raise ConnectionError(f"no answer from {self._source.name} within {patience:g} s")
 
     def _schedule_poll(self) -> None:
+        self._owes_a_look = False
         wait = self._interval * _random.uniform(1 - _JITTER, 1)
         self._next_poll = monotonic() + max(wait, self._source.retry_after)
 
