@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -15,14 +16,19 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     lock, count = threading.Lock(), 0
+    counted = re.compile(b'"purchase"')
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
+        elif self.headers["Content-Encoding"] == "zstd":
+            import zstandard
+
+            body = zstandard.ZstdDecompressor().decompressobj().decompress(body)
         with self.lock:
-            Handler.count += body.count(b'"purchase"')
-        self.answer({"results": {}})
+            Handler.count += len(self.counted.findall(body))
+        self.answer({"results": {}, "success": True})
 
     def do_GET(self):
         with self.lock:
@@ -40,18 +46,17 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def serve():
+def serve(handler=Handler):
     ThreadingHTTPServer.request_queue_size = 128
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     print(server.server_port, flush=True)
     server.serve_forever()
 
 
 @contextmanager
-def collector():
-    with subprocess.Popen(
-        child_command("collector", "serve"), cwd=ROOT, stdout=subprocess.PIPE
-    ) as p:
+def collector(module="collector"):
+    """Start the server that a benchmark's `serve` runs, and give its URL."""
+    with subprocess.Popen(child_command(module, "serve"), cwd=ROOT, stdout=subprocess.PIPE) as p:
         try:
             yield f"http://127.0.0.1:{int(p.stdout.readline())}"
         finally:

@@ -12,6 +12,8 @@ from tests.support.pages import ROOT, run
 SHOWS = {
     "evaluation": "official / ours",
     "tracking": "launchdarkly / ours",
+    "peers": "with no exposure: the whole process",
+    "concurrency": "none lost",
     "web": "ours / bare",
     "imports": "our three packages / anyio and attrs",
     "load": "0 timers",
@@ -24,7 +26,7 @@ RUN_ELSEWHERE = re.findall(r'"tests\.benchmarks\.(\w+)", "--quick"', OTHER_TESTS
 
 def test_benchmarks_are_found_and_their_helpers_are_not():
     assert {*SHOWS, *RUN_ELSEWHERE} <= set(NAMES)
-    assert not {"measure", "collector"} & set(NAMES)
+    assert not {"measure", "collector", "peer_sdks"} & set(NAMES)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in RUN_ELSEWHERE])

@@ -3,7 +3,7 @@
 FastAPI runs under uvicorn with uvloop and httptools, in a process of its own; this one keeps 100
 connections busy. The provider's `track` takes 50 ms: it awaits a timer in ours and sleeps in the
 official SDK's, whose `track` has no async form. With the default 64 tracks in flight, ours queues
-most events and delivers them after the measured time. With 1,000 it keeps up, and pays as it goes.
+most events and delivers them after the measured time. With "auto" it keeps up, and pays as it goes.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ def floor(app, counts):
         return {"user": user, "flags": [True, True, True]}
 
 
-def ours(app, counts, in_flight=1000, tracks=True):
+def ours(app, counts, in_flight="auto", tracks=True):
     from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
     from aioopenfeature.providers import InMemoryFlag, InMemoryProvider
 
@@ -174,7 +174,7 @@ def run(quick):
     variants = {
         "bare": "bare",
         "ours": "ours_by_default",
-        "ours, 1,000 in flight": "ours",
+        "ours, auto": "ours",
         "a provider that does not track": "ours_without_tracking",
         "no SDK, a task for each event": "floor",
     }
