@@ -11,6 +11,11 @@ LONGEST_RETRY_AFTER = 86_400.0
 LAST_PROBE = 1.0
 #: A lane's last calls get this long to end, as one that is cut short loses or doubles its events.
 LAST_ANSWER = 1.0
+#: Under `max_concurrency="auto"`, a number of calls that did harm or no good is tried again after
+#: this. The rest doubles while that keeps happening, since each try may cost some events.
+FIRST_REST, LONGEST_REST = 0.5, 300.0
+#: How often a working lane looks at whether its queue is growing.
+BACKLOG_LOOK = 1.0
 
 #: How long a caller, and a lane's workers, may hold the loop before other tasks get a turn.
 CALLER_TURN, WORKER_TURN = 0.001, 0.002

@@ -178,8 +178,8 @@ class Lane:
 
         return SpoolWriter(self.settings, self.ledger, self.lock, self._on_spool_change)
 
-    def _on_spool_change(self, is_full: bool) -> None:
-        if is_full:
+    def _on_spool_change(self, send_now: bool) -> None:
+        if send_now:
             self.make_due()
         self._grant_room()
         self.changed.notify()
@@ -189,8 +189,9 @@ class Lane:
     def offer(self, event: Event, can_wait: bool = False) -> Waiter | Lane | None:
         """Queue an event, and give what a caller who can wait should wait for.
 
-        That is a `Waiter` if the event needs room, or this lane if it is crowded and a pause would
-        let it catch up. Usually it is nothing.
+        Usually that is nothing. It is a `Waiter` if the event needs room. If the lane is crowded or
+        has dropped the event, it is the lane itself, which the caller passes to `Pacer.relieve` so
+        that the workers get a pause in which to catch up.
         """
         size = event._measure()
         try:

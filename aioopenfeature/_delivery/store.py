@@ -113,7 +113,7 @@ class MemoryStore(Store):
         else:
             return False
         self.ready.append(entry)
-        self._bytes = size
+        self._bytes += entry.size  # A signal handler may have appended since `size` was worked out.
         self.pending += 1
         return True
 

@@ -37,17 +37,13 @@ async def _wait_while_delivering(
     def are_over() -> bool:
         return all(watch.is_over for watch in watches.values())
 
-    def progress() -> int:
+    while True:
         # A lane that is done may go on delivering later events, which is no progress for the rest.
-        return sum(lane.delivered for lane, watch in watches.items() if not watch.is_over)
-
-    before = progress()
-    while not await changed.wait_until(are_over, stall_timeout):
-        after = progress()
-        if after == before:
+        before = {lane: lane.delivered for lane, watch in watches.items() if not watch.is_over}
+        if await changed.wait_until(are_over, stall_timeout):
+            return True
+        if all(lane.delivered == delivered for lane, delivered in before.items()):
             return False  # Nothing was delivered for a whole `stall_timeout`.
-        before = after
-    return True
 
 
 async def persist(lanes: Sequence[Lane], timeout: float) -> bool:

@@ -31,15 +31,21 @@ class FlagType(StrEnum):
     INTEGER = "INTEGER"
 
 
+#: A boolean is an integer too, so it comes first.
+_SCALAR_TYPES = (
+    (bool, FlagType.BOOLEAN),
+    (str, FlagType.STRING),
+    (int, FlagType.INTEGER),
+    (float, FlagType.FLOAT),
+)
+
+
 def type_of(value: object) -> FlagType:
     """Name the type of flag that has such a value."""
-    if isinstance(value, bool):
-        return FlagType.BOOLEAN
-    if isinstance(value, str):
-        return FlagType.STRING
-    if isinstance(value, int):
-        return FlagType.INTEGER
-    return FlagType.FLOAT if isinstance(value, float) else FlagType.OBJECT
+    for scalar, flag_type in _SCALAR_TYPES:
+        if isinstance(value, scalar):
+            return flag_type
+    return FlagType.OBJECT
 
 
 class Reason(StrEnum):

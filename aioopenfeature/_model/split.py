@@ -35,7 +35,7 @@ class _Weights(FrozenDict):
         return _Weights, (dict(self),)
 
 
-class Split(Struct, frozen=True, gc=False):
+class Split(Struct, frozen=True, gc=False, cache_hash=True):
     """Says that chance chose the variant. A provider gives it with its answer.
 
     Args:

@@ -1,9 +1,21 @@
+from functools import partial
+
 import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
 from aioopenfeature.errors import PermanentError
-from tests.support.sinks import USER, Store, Tracker, broken, counts, eventually, never, track
+from tests.support.sinks import (
+    USER,
+    Store,
+    Tracker,
+    broken,
+    counts,
+    eventually,
+    never,
+    on_mock_clock,
+    track,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -118,3 +130,18 @@ async def test_persist_without_a_spool_is_true_only_if_nothing_is_pending():
         assert not await api.persist()
         await api.flush()
         assert await api.persist()
+
+
+@on_mock_clock
+async def test_a_lane_that_finishes_does_not_hide_the_progress_of_another():
+    async def taking(seconds, _):
+        await anyio.sleep(seconds)
+
+    # In its first five seconds, the quick sink delivers one event and the slow one another. In the
+    # next five, the quick one finishes and the slow one goes from one to two.
+    quick = broken(partial(taking, 3), Store(name="quick", accept=["0", "1"]))
+    slow = broken(partial(taking, 4), Store(name="slow"))
+    delivery = Delivery(batch_size=1, max_concurrency=1)
+    async with OpenFeature(exporters=[quick, slow], delivery=delivery, shutdown_timeout=5) as api:
+        await track(api, *range(4))
+        assert await api.flush()

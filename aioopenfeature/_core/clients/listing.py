@@ -14,12 +14,17 @@ from aioopenfeature._model.structure import NO_CONTEXT, EvaluationContext
 from aioopenfeature.errors import GeneralError
 
 
+class FailedListing(dict[str, FlagEvaluationDetails[Any]]):
+    """The result when the provider could not list its flags, as against having none."""
+
+
 async def evaluate_all(
     runtime: Runtime, access: Access, domain: str | None, context: EvaluationContext
 ) -> dict[str, FlagEvaluationDetails[Any]]:
     """Give the details of each flag that the provider lists or a test overrides."""
     provider = runtime.registry.route(domain).provider
     deadline = access.deadline()
+    found: dict[str, FlagEvaluationDetails[Any]]
     try:
         answers = await access.within(deadline, _resolve_all(access, provider, context, deadline))
     except BaseException as raised:
@@ -29,15 +34,16 @@ async def evaluate_all(
             listener(error)
         if not listeners:
             runtime.dispatcher.mistakes.failed_listing(provider.metadata.name, error, context)
-        answers = {}
-    found = {key: await _details(provider, key, answer) for key, answer in answers.items()}
+        found = FailedListing()
+    else:
+        found = await _checked(provider, answers)
     for key, override in runtime.overrides.items():
         try:
             answer = await override(key, None, context, FlagType.OBJECT)
         except Exception as error:
             found[key] = failure(key, None, error)
         else:
-            found[key] = await _details(provider, key, answer)
+            found.update(await _checked(provider, {key: answer}))
     return found
 
 
@@ -61,11 +67,16 @@ async def _resolve_all(
     }
 
 
-async def _details(provider: ProviderRunner, key: str, answer: Any) -> FlagEvaluationDetails[Any]:
-    """Check an answer just as an evaluation of that one flag would."""
+async def _checked(
+    provider: ProviderRunner, answers: Mapping[str, object]
+) -> dict[str, FlagEvaluationDetails[Any]]:
+    """Check each answer just as an evaluation of that one flag would."""
 
-    async def resolve(*_: object) -> Any:
-        return answer
+    async def resolve(key: str, default: object, context: object, kind: FlagType) -> Any:
+        return answers[key]
 
-    kind = type_of(getattr(answer, "value", None))
-    return await evaluate(provider, resolve, key, kind, None, NO_CONTEXT, None, None)
+    checked = {}
+    for key, answer in answers.items():
+        kind = type_of(getattr(answer, "value", None))
+        checked[key] = await evaluate(provider, resolve, key, kind, None, NO_CONTEXT, None, None)
+    return checked

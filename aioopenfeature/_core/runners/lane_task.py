@@ -181,7 +181,7 @@ class LaneTask:
         lane, host = self._lane, self._host
         self._move(SAVING)
         after = rules.after_drain(host.ending, lane, has_next_owner=host.next_owner is not None)
-        self._workers.halt(resend=after.requeues_calls)
+        self._workers.halt(requeue_unrepeatable=after.requeues_calls)
         if host.ending is not None and lane.state is LaneState.RETIRED:
             lane.carry_over()
         if after.spool is rules.SpoolFate.PAUSE:
@@ -193,7 +193,7 @@ class LaneTask:
     def leave(self) -> None:
         """End at once, because the loop has stopped or the host's time is up."""
         self._move(ENDED)
-        self._workers.halt(resend=False)
+        self._workers.halt(requeue_unrepeatable=False)
         self._lane.close_spool()
 
     def disown(self) -> None:

@@ -2,9 +2,9 @@
 
 from math import inf
 
+from aioopenfeature._concurrency.durations import BACKLOG_LOOK
 from aioopenfeature._delivery.outcomes.sink_health import LONG_AGO
 
-_SECONDS_BETWEEN_LOOKS = 1.0
 #: A burst makes a backlog grow once. One that has grown this many times is not going to clear.
 _GROWTHS_TO_WARN = 3
 
@@ -21,7 +21,7 @@ class BacklogWatch:
 
     def look(self, backlog: int, now: float, *, are_calls_busy: bool) -> bool:
         """Say whether it is time for the warning. That is true at most once."""
-        self.look_at = now + _SECONDS_BETWEEN_LOOKS
+        self.look_at = now + BACKLOG_LOOK
         if not are_calls_busy:
             self._largest = None
             self._growths = 0

@@ -13,6 +13,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from aioopenfeature._concurrency.durations import FIRST_REST, LONGEST_REST
 from aioopenfeature._delivery.outcomes.sink_health import LONG_AGO
 
 _LEAST_UNDER_AUTO = 64
@@ -26,9 +27,6 @@ _MOST_SHARE_OF_TIMEOUT = 1 / 5
 _SLOW_FACTOR = 3
 #: This many slow calls in a row show that the sink has slowed. Any sink has a few now and then.
 _SLOW_CALLS_IN_A_ROW = 8
-#: The seconds before the limit of a setback is tried again. They double while it keeps happening.
-_FIRST_REST = 0.5
-_LONGEST_REST = 300.0
 
 
 class CallRange(Struct, frozen=True):
@@ -101,7 +99,7 @@ class CallLimit:
         #: The limit of the last setback, when it may be tried again, and the rest after the next.
         self._setback_limit = allowed.most
         self._resting_until = LONG_AGO
-        self._next_rest = _FIRST_REST
+        self._next_rest = FIRST_REST
 
     def forget_if_silent(self, now: float) -> None:
         """Before a call begins: start from the least again if no answer has come for a while.
@@ -151,7 +149,7 @@ class CallLimit:
             self._step_back()
             return
         if ended.was_too_few and self.calls >= self._setback_limit:
-            self._next_rest = _FIRST_REST  # The sink now copes with what it could not before.
+            self._next_rest = FIRST_REST  # The sink now copes with what it could not before.
         if self._should_double(ended, now):
             self._lower_rounds.append(ended)
             self.calls = self._doubled
@@ -174,7 +172,7 @@ class CallLimit:
             return
         self._setback_limit = limit
         self._resting_until = now + self._next_rest
-        self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
+        self._next_rest = min(2 * self._next_rest, LONGEST_REST)
 
     def _step_back(self) -> None:
         if self._lower_rounds:

@@ -74,13 +74,13 @@ class Workers:
             if lane.pending and was_due and (is_in_a_call or is_opening):
                 health.note_cut_short(monotonic(), waited)
 
-    def halt(self, *, resend: bool) -> None:
+    def halt(self, *, requeue_unrepeatable: bool) -> None:
         """Put back all that the workers hold, and ignore whatever their calls come to.
 
-        An interrupted `track` may have taken effect, so it fails, unless `resend` is true.
+        An interrupted `track` may have taken effect, so it fails, unless `requeue_unrepeatable`.
         """
         self._is_halted = True
-        self._take_back(self._workers, resend=resend)
+        self._take_back(self._workers, requeue_unrepeatable=requeue_unrepeatable)
         for worker in self._workers:
             if worker.scope is not None:
                 self._loop.call(worker.scope.cancel)
@@ -92,13 +92,13 @@ class Workers:
         for worker in self._workers:
             worker.batch = None
 
-    def _take_back(self, workers: list[_Worker], *, resend: bool) -> None:
+    def _take_back(self, workers: list[_Worker], *, requeue_unrepeatable: bool) -> None:
         lane = self._lane
         with lane.lock:
             batches = [worker.batch for worker in workers if worker.batch is not None]
             for worker in workers:
                 worker.batch = None
-            if not resend:
+            if not requeue_unrepeatable:
                 for batch in batches:
                     self._count_interrupted(batch)
             self._schedule.give_back(batches)
@@ -195,7 +195,7 @@ class Workers:
             except BaseException as error:
                 if not is_failure(error):  # The task itself is being cancelled or closed.
                     if worker.batch is not None and not isinstance(error, GeneratorExit):
-                        self._take_back([worker], resend=False)
+                        self._take_back([worker], requeue_unrepeatable=False)
                     raise
                 if worker.batch is None and not self._is_halted:
                     raise  # It came between two calls, so it is not the sink's.
@@ -281,6 +281,8 @@ class Workers:
         lane = self._lane
         why = _describe_failure(error, batch)
         with lane.lock:
+            if worker.batch is None:  # Another thread has taken it back meanwhile.
+                return
             worker.batch = None
             retried_before = lane.ledger.retried
             self._schedule.fail(batch, error, why, self._clock())

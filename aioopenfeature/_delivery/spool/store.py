@@ -77,7 +77,7 @@ class SpoolStore(Store):
         if count > self._max_count or size > self._most_intake_bytes():
             return False
         self._intake.append(entry)
-        self._intake_bytes = size
+        self._intake_bytes += entry.size
         self.pending += 1
         self.is_crowded = count >= self._crowded_count or size >= self._share_bytes
         self.bell.ring()

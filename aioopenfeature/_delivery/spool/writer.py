@@ -50,7 +50,7 @@ class SpoolWriter:
     """A lane's `disk`. Any thread may use its public members, and only its own touches the files.
 
     The thread starts with the first event or `open`. It calls `on_change`, under the lane's lock,
-    when more is ready or there is more room. `is_full` tells the lane that no more is coming for
+    when more is ready or there is more room. `send_now` tells the lane that no more is coming for
     now, so a batch must not wait to be filled.
     """
 
