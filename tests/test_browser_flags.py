@@ -17,9 +17,19 @@ pytest.importorskip("fastapi")
 pytestmark = pytest.mark.slow
 
 #: The example, with a file from each worker once it has started, and once its flags have changed.
+#: Its provider fails for a user who has a file named `down-<user>`.
 WATCHED_SHOP = """
 import os, pathlib
 from aioopenfeature import ProviderEvent
+from aioopenfeature.providers import FileProvider
+
+async def resolve_all(self, context, resolve_all=FileProvider.resolve_all):
+    if os.path.exists(f"down-{context.targeting_key}"):
+        raise ConnectionError
+    return await resolve_all(self, context)
+
+FileProvider.resolve_all = resolve_all
+
 from browser_flags import api, app
 
 def note(what):
@@ -28,8 +38,8 @@ def note(what):
 api.add_handler(ProviderEvent.PROVIDER_READY, note("ready"))
 api.add_handler(ProviderEvent.PROVIDER_CONFIGURATION_CHANGED, note("changed"))
 """
-#: Seven pages that are left at once, a sign-in with its alias, and a page that meets an edit.
-EVENTS = 7 * 2 + 5 + 3
+#: Seven pages that are left at once, a sign-in with its alias, an outage, and an edit.
+EVENTS = 7 * 2 + 5 + 1 + 3
 
 
 def bundle_as_the_example_says(folder):
@@ -106,6 +116,11 @@ def test_across_a_sign_in_each_user_has_their_own_events(visit):
     assert customer["user"] == "customer-ada"
     assert story_of(visitor, events) == [visitor["text"], "click-banner"]
     assert story_of(customer, events) == ["$alias", customer["text"], "click-banner"]
+
+
+def test_a_click_is_stored_though_its_exposure_cannot_be_checked(visit):
+    seen, events = visit
+    assert story_of(seen["outage"], events) == ["click-banner"]
 
 
 def test_after_an_edit_only_the_current_answer_is_an_exposure(visit):

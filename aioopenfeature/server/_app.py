@@ -23,6 +23,7 @@ from aioopenfeature.server._callers import Browser, Gate, Service
 from aioopenfeature.server._collector import Collector
 from aioopenfeature.server._flags import Flags
 from aioopenfeature.server._rate import RateLimit
+from aioopenfeature.server._warnings import Warnings
 
 _JSON = "application/json"
 
@@ -78,6 +79,7 @@ class FlagServer:
         self._gate = Gate(self._api, identify, attributes, origins, api_keys)
         self._flags = Flags(client, flag_patterns)
         self._collector = Collector(client, self._flags, event_patterns)
+        self._warnings = Warnings()
         self._script = files("aioopenfeature.server").joinpath("client.js").read_bytes()
         self._app = OpenFeatureMiddleware(self._router(origins), self._api)
 
@@ -129,16 +131,24 @@ class FlagServer:
         batch = read_batch(await read_body(request, limits.batch_bytes), limits)
         if isinstance(caller, Browser):
             self._rate_limit.spend(caller, len(batch.events))
-        if self._is_stopped():
-            raise Refusal(503, "the server has stopped taking events")
+        self._check_sinks()
         receipt = await self._collector.collect(caller, batch, limits)
+        if isinstance(caller, Browser):
+            self._rate_limit.give_back(caller, len(receipt.retry))
+        if receipt.retry and len(receipt.retry) == len(batch.events):
+            raise Refusal(503, "the provider cannot answer, so exposures cannot be checked")
         must_persist = isinstance(caller, Service) and _private.has_spool(self._api)
         if must_persist and not await self._api.persist():
             raise Refusal(503, "the events could not all be written to the spool")
         return _json(receipt)
 
-    def _is_stopped(self) -> bool:
-        return {sink["state"] for sink in self._api.health()["sinks"].values()} == {"stopped"}
+    def _check_sinks(self) -> None:
+        states = {sink["state"] for sink in self._api.health()["sinks"].values()}
+        if states == {"stopped"}:
+            raise Refusal(503, "the server has stopped taking events")
+        if not states:
+            message = "The server discards the events that it gets: its instance has no exporter"
+            self._warnings.warn("no sink", message)
 
     async def _client_script(self, request: Request) -> Response:
         return _unless_unchanged(request, self._script, "text/javascript")

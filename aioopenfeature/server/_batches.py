@@ -38,6 +38,10 @@ class Batch(msgspec.Struct, rename="camel"):
     #: The sender's clock as it sent the batch. Only `client.js` gives it.
     sent_at_ms: _Time | None = None
 
+    @property
+    def is_from_our_script(self) -> bool:
+        return self.sent_at_ms is not None
+
 
 class SentEvent(msgspec.Struct, rename="camel"):
     """An event as its sender describes it."""
@@ -52,6 +56,8 @@ class SentEvent(msgspec.Struct, rename="camel"):
     event_id: _Name | None = None
     creation_date: _Time | None = None
     creation_date_ms: _Time | None = None
+    #: From `client.js`: the latest date that the server may have given to an earlier exposure.
+    not_before_ms: _Time | None = None
     #: Which answer was shown: its stamp from `client.js`, or its variant from other clients.
     exposure: str | None = None
     variation: str | None = None

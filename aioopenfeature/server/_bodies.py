@@ -37,6 +37,8 @@ class Refusal(HTTPException):
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
     """Read a body, and stop as soon as it is known to be too large."""
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise Refusal(415, "the body must not be compressed: send it with no Content-Encoding")
     too_large = f"the body is too large: the limit is {max_bytes:,} bytes"
     declared = request.headers.get("content-length", "")
     # A float can be read from any number of digits, and an int cannot.

@@ -5,7 +5,6 @@ from datetime import datetime
 from enum import StrEnum
 from hashlib import blake2b
 from time import time_ns
-from typing import Any
 
 import attrs
 import msgspec
@@ -15,7 +14,7 @@ from aioopenfeature import AsyncClient, ErrorCode, EvaluationContext, TrackingEv
 from aioopenfeature.server._batches import Batch, Limits, SentEvent, read_event
 from aioopenfeature.server._bodies import Refusal
 from aioopenfeature.server._callers import Browser, Caller
-from aioopenfeature.server._dating import date_from_browser, date_from_service
+from aioopenfeature.server._dating import BrowserDates, date_from_service
 from aioopenfeature.server._flags import Details, Flags
 from aioopenfeature.server._ofrep import stamp_of
 from aioopenfeature.server._settings import Patterns
@@ -36,6 +35,22 @@ class Cause(StrEnum):
     UNLISTED = "unlisted"
     #: It is an exposure to an answer that the server would not give that user now.
     STALE = "stale"
+
+
+class Receipt(msgspec.Struct, rename="camel", omit_defaults=True):
+    """What became of a batch."""
+
+    ingested_content_count: int
+    refused: dict[Cause, int]
+    #: Why the first of those was refused.
+    message: str = ""
+    #: The indexes of the events that have to be sent again, because the provider is down.
+    retry: list[int] = []
+
+
+@attrs.frozen
+class _Unchecked:
+    """An exposure that cannot be checked while the provider is down."""
 
 
 @attrs.frozen
@@ -70,7 +85,7 @@ class Collector:
         self._warnings = Warnings()
         self.refused = dict.fromkeys(Cause, 0)
 
-    async def collect(self, caller: Caller, batch: Batch, limits: Limits) -> dict[str, Any]:
+    async def collect(self, caller: Caller, batch: Batch, limits: Limits) -> Receipt:
         """Record what passes, and return the receipt.
 
         A refused event does not fail its batch, because GO Feature Flag's clients would send that
@@ -79,14 +94,20 @@ class Collector:
         review = _Review(self._flags, self._names, caller, limits, batch.sent_at_ms)
         passed: list[_Exposure | _Tracked] = []
         refusals: list[tuple[int, _Refused]] = []
-        # All are checked before any is recorded, so that a retry after a 503 repeats nothing.
+        unchecked: list[int] = []
         for index, raw in enumerate(batch.events):
             verdict = await review.check(raw)
             if isinstance(verdict, _Refused):
                 refusals.append((index, verdict))
+            elif isinstance(verdict, _Unchecked):
+                unchecked.append(index)
             else:
                 passed.append(verdict)
             await _share_the_loop(index)
+        # A page may close before it can try again, so its other events are taken now. Any other
+        # sender can only repeat a whole batch, and would have them recorded twice.
+        if unchecked and not (isinstance(caller, Browser) and batch.is_from_our_script):
+            return Receipt(0, {}, retry=list(range(len(batch.events))))
         for index, event in enumerate(passed):
             await self._record(event)
             await _share_the_loop(index)
@@ -94,12 +115,12 @@ class Collector:
         for _, refused in refusals:
             self._count(refused)
         causes = Counter(refused.cause for _, refused in refusals)
-        receipt: dict[str, Any] = {"ingestedContentCount": len(passed), "refused": dict(causes)}
+        receipt = Receipt(len(passed), dict(causes), retry=unchecked)
         if refusals:
             index, first = refusals[0]
-            receipt["message"] = f"events[{index}]: {first.message}"
+            receipt.message = f"events[{index}]: {first.message}"
             if causes[Cause.INVALID] == len(batch.events):
-                raise Refusal(400, receipt["message"], ErrorCode.PARSE_ERROR)
+                raise Refusal(400, receipt.message, ErrorCode.PARSE_ERROR)
         return receipt
 
     async def _record(self, event: _Exposure | _Tracked) -> None:
@@ -131,15 +152,17 @@ class _Review:
         self._names = names
         self._caller = caller
         self._limits = limits
-        self._sent_at_ms = sent_at_ms
         self._arrival_ms = time_ns() // 1_000_000
+        self._browser_dates = BrowserDates(self._arrival_ms, sent_at_ms)
+        #: Once the provider has failed, the rest of the batch does not wait for it again.
+        self._is_provider_down = False
         #: A page's exposures tend to share one context, so the latest evaluation is kept.
         self._evaluated_for: EvaluationContext | None = None
         self._answers: dict[str, Details] = {}
         #: How often each event that has no id has appeared in the batch.
         self._repeats: Counter[str] = Counter()
 
-    async def check(self, raw: msgspec.Raw) -> _Exposure | _Tracked | _Refused:
+    async def check(self, raw: msgspec.Raw) -> _Exposure | _Tracked | _Refused | _Unchecked:
         try:
             event = read_event(raw, self._limits)
             context = self._caller.context(event.claimed_context())
@@ -156,12 +179,17 @@ class _Review:
 
     async def _check_exposure(
         self, event: SentEvent, context: EvaluationContext
-    ) -> _Exposure | _Refused:
+    ) -> _Exposure | _Refused | _Unchecked:
         if not context.targeting_key:
             return _Refused(Cause.INVALID, "A feature event needs a `userKey`")
-        if context != self._evaluated_for:
-            self._answers = await self._flags.evaluate_all(context)
-            self._evaluated_for = context
+        if context != self._evaluated_for and not self._is_provider_down:
+            try:
+                self._answers = await self._flags.evaluate_all(context)
+                self._evaluated_for = context
+            except Refusal:
+                self._is_provider_down = True
+        if self._is_provider_down:
+            return _Unchecked()
         details = self._answers.get(event.key)
         if details is None:
             return _Refused(Cause.UNLISTED, f"There is no flag {event.key!r}")
@@ -177,7 +205,7 @@ class _Review:
 
     def _time(self, event: SentEvent) -> datetime:
         if isinstance(self._caller, Browser):
-            return date_from_browser(event, self._arrival_ms, self._sent_at_ms)
+            return self._browser_dates.date(event)
         return date_from_service(event, self._arrival_ms)
 
     def _id(self, event: SentEvent) -> str | None:

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 from aioopenfeature.server._batches import SentEvent
 
-#: No browser's event is dated further back than this from its arrival.
-MAX_AGE_MS = 5 * 60 * 1000
-#: The longest that a request is taken to be on its way. A larger gap is a clock that is wrong.
+#: No browser's event is dated further back than this from its arrival. `client.js` knows it too.
+_MAX_AGE_MS = 5 * 60 * 1000
+#: The longest that a request can be on its way, because `client.js` then gives it up.
 _MAX_TRANSIT_MS = 10_000
 #: A `creationDate` is in seconds, but some clients write milliseconds, which are above this.
 _MAX_SECONDS = 9_999_999_999
@@ -22,17 +22,44 @@ def date_from_service(event: SentEvent, arrival_ms: int) -> datetime:
     return _as_datetime(_claimed_ms(event, arrival_ms))
 
 
-def date_from_browser(event: SentEvent, arrival_ms: int, sent_at_ms: float | None) -> datetime:
-    """A browser's clock may be hours out, but it does tell how old an event was when it left."""
-    time_ms = _claimed_ms(event, arrival_ms)
-    if sent_at_ms is not None:
-        # This is the clock's error plus the time in transit, so adding it dates the event late.
-        # An exposure that was slow to arrive would then follow a click that came quickly.
-        gap_ms = arrival_ms - sent_at_ms
-        is_clock_right = 0 <= gap_ms <= _MAX_TRANSIT_MS
-        if not (event.is_exposure and is_clock_right):
-            time_ms += gap_ms
-    return _as_datetime(min(max(time_ms, arrival_ms - MAX_AGE_MS), arrival_ms))
+class BrowserDates:
+    """Dates the events of one batch, which must be given in their order.
+
+    A browser's clock may be hours out, but it does tell how old an event was when it left.
+    """
+
+    def __init__(self, arrival_ms: int, sent_at_ms: float | None) -> None:
+        self._arrival_ms = arrival_ms
+        #: The clock's error plus the time in transit. Adding it dates an event a little late.
+        self._gap_ms = 0 if sent_at_ms is None else arrival_ms - sent_at_ms
+        self._has_dated_an_action = False
+
+    def date(self, event: SentEvent) -> datetime:
+        if event.is_exposure:
+            return _as_datetime(self._earliest_ms(event))
+        self._has_dated_an_action = True
+        return _as_datetime(self._latest_ms(event))
+
+    def _earliest_ms(self, exposure: SentEvent) -> float:
+        time_ms = _claimed_ms(exposure, self._arrival_ms)
+        is_clock_right = 0 <= self._gap_ms <= _MAX_TRANSIT_MS
+        # An action was dated late, so an exposure that followed it has to be dated late too.
+        if self._has_dated_an_action or not is_clock_right:
+            time_ms += self._gap_ms
+        return self._near_arrival(time_ms, _MAX_AGE_MS)
+
+    def _latest_ms(self, action: SentEvent) -> float:
+        time_ms = _claimed_ms(action, self._arrival_ms) + self._gap_ms
+        # With this margin, a very old action still follows its exposure if that arrives later.
+        time_ms = self._near_arrival(time_ms, _MAX_AGE_MS - _MAX_TRANSIT_MS)
+        if action.not_before_ms is None:
+            return time_ms
+        # Its exposure went in another request, which was slow or is still on its way.
+        exposed_ms = min(action.not_before_ms + self._gap_ms, self._arrival_ms + _MAX_TRANSIT_MS)
+        return max(time_ms, exposed_ms)
+
+    def _near_arrival(self, time_ms: float, max_age_ms: int) -> float:
+        return min(max(time_ms, self._arrival_ms - max_age_ms), self._arrival_ms)
 
 
 def _claimed_ms(event: SentEvent, arrival_ms: int) -> float:

@@ -11,6 +11,7 @@ from aioopenfeature import (
     FlagEvaluationOptions,
     ProviderEvent,
     ProviderStatus,
+    Reason,
 )
 from aioopenfeature.providers import MultiProvider
 from aioopenfeature.server._bodies import Refusal
@@ -44,6 +45,8 @@ class Flags:
 
     async def evaluate_all(self, context: EvaluationContext) -> dict[str, Details]:
         """Evaluate every visible flag, and record nothing."""
+        if self._patterns.is_empty:  # A server that only takes events needs no provider.
+            return {}
         listed = await self._client.get_all_details(context)
         if not self._is_from_a_fallback(listed):
             self._require_provider()
@@ -60,7 +63,8 @@ class Flags:
         """Evaluate one flag with the instance's hooks, and record its exposure."""
         if key in self._patterns:
             details = await self._evaluate_as_its_own_type(key, context)
-            if details.error_code is not None:
+            # A failure has no value, and neither has the answer of an instance with no provider.
+            if details.value is None and details.reason != Reason.DISABLED:
                 self._require_provider()
             if details.error_code is not ErrorCode.FLAG_NOT_FOUND:
                 self._client.record_exposure(details, context)

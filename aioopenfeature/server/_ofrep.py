@@ -16,6 +16,7 @@ from aioopenfeature.server._flags import Details
 MAX_REQUEST_BYTES = 64 * 1024
 
 #: OFREP allows five reasons, and PyPI's provider discards a value whose reason it does not know.
+#: DEFAULT is not among them. STATIC is the nearest, since both say that no rule or chance decided.
 _REASONS: dict[str | None, str] = {
     "STATIC": "STATIC",
     "DEFAULT": "STATIC",

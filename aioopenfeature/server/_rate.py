@@ -44,3 +44,8 @@ class RateLimit:
             wait = {"Retry-After": str(ceil(minute.ends - now))}
             raise Refusal(429, f"too many events: {limit}", headers=wait)
         minute.events += events
+
+    def give_back(self, browser: Browser, events: int) -> None:
+        """Stop counting events that the server has asked to be sent again."""
+        if minute := self._minutes.get(hash(browser.user.targeting_key)):
+            minute.events = max(0, minute.events - events)

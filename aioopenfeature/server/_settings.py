@@ -18,6 +18,7 @@ class Patterns:
 
     def __init__(self, setting: str, patterns: Iterable[str]) -> None:
         globs = check_texts(setting, patterns)
+        self.is_empty = not globs
         self._match = re.compile("|".join(map(fnmatch.translate, globs)) or _NOTHING).match
 
     def __contains__(self, name: str) -> bool:

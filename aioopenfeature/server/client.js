@@ -13,36 +13,39 @@ const EVENT_BYTES = 16_000;
 const QUEUE_EVENTS = 1000;
 
 const BATCH_DELAY_MS = 1000;
+// The server counts on no request taking longer than this.
 const TIMEOUT_MS = 10_000;
+// The server dates no event further back than this.
+const MAX_AGE_MS = 300_000;
 const LONGEST_BACKOFF_MS = 60_000;
+// This stands for the status of a request that failed or timed out.
+const NO_ANSWER = 0;
 
 /**
  * Make a provider report to the server at `collectorUrl`, and return that provider.
  *
  * It gains `flush()`, which sends what is queued and resolves to whether nothing is left.
- * Cookies are always sent. `headers` is for a token: an object, or a function that returns one.
+ * Cookies are always sent. `headers` is for a token: an object, or a function that gives one.
  */
 export function reporting(provider, collectorUrl, { headers = {} } = {}) {
+  if (typeof collectorUrl !== "string" && !(collectorUrl instanceof URL)) {
+    throw new TypeError('reporting needs the collector\'s URL, such as "/flags/v1/data/collector"');
+  }
   const outbox = new Outbox(collectorUrl, headers);
-  const lastShown = new Map();
 
   const exposureHook = {
     after({ flagKey, context }, { flagMetadata }) {
       // The server's stamp names the user and the answer, so an equal one is a repeat.
       const exposure = flagMetadata?.exposure;
-      if (!exposure || lastShown.get(flagKey) === exposure) return;
-      if (outbox.add({ kind: "feature", key: flagKey, exposure, evaluationContext: context })) {
-        lastShown.set(flagKey, exposure);
-      }
+      if (!exposure || outbox.lastStampOf(flagKey) === exposure) return;
+      outbox.add({ kind: "feature", key: flagKey, exposure, evaluationContext: context });
     },
   };
 
-  const sendIfHidden = () => {
-    if (isHidden()) outbox.flush();
-  };
-  const sendNow = () => outbox.flush();
-  globalThis.document?.addEventListener("visibilitychange", sendIfHidden);
-  globalThis.addEventListener?.("pagehide", sendNow);
+  globalThis.document?.addEventListener("visibilitychange", () => {
+    if (isHidden()) outbox.flushBeforeLeaving();
+  });
+  globalThis.addEventListener?.("pagehide", () => outbox.flushBeforeLeaving());
 
   const closeProvider = provider.onClose?.bind(provider);
   return Object.assign(provider, {
@@ -50,7 +53,7 @@ export function reporting(provider, collectorUrl, { headers = {} } = {}) {
     track(key, evaluationContext, trackingEventDetails) {
       outbox.add({ kind: "tracking", key, evaluationContext, trackingEventDetails });
     },
-    flush: sendNow,
+    flush: () => outbox.flush(),
     async onClose() {
       await outbox.flush();
       await closeProvider?.();
@@ -68,19 +71,25 @@ class Outbox {
   #keepaliveBytes = 0;
   #timer = null;
   #failures = 0;
-  /** The longest that a request with an exposure has taken. */
-  #slowestMs = 0;
+  /** The entry of each flag's last exposure. Its `transitMs` is how long its request may take. */
+  #lastExposures = new Map();
+  /** When the latest action happened, of those that the server has taken. */
+  #lastTakenActionMs = -Infinity;
 
   constructor(url, headers) {
     this.#url = url;
     this.#headers = headers;
   }
 
-  /** Queue a copy of an event, and say whether it could be. This never throws. */
+  lastStampOf(flagKey) {
+    return this.#lastExposures.get(flagKey)?.event.exposure;
+  }
+
+  /** Queue a copy of an event. This never throws. */
   add(fields) {
     let text;
     try {
-      const event = { ...fields, eventId: newId(), creationDateMs: Date.now() };
+      const event = { ...fields, eventId: newId(), creationDateMs: now() };
       text = JSON.stringify(event, wellFormed);
     } catch {
       return dropped(`"${fields.key}" cannot be written as JSON`);
@@ -88,7 +97,9 @@ class Outbox {
     const bytes = new TextEncoder().encode(text).length;
     if (bytes > EVENT_BYTES) return dropped(`"${fields.key}" is over ${EVENT_BYTES} bytes`);
     if (this.#queue.length >= QUEUE_EVENTS) return dropped(`"${fields.key}" met a full queue`);
-    this.#queue.push({ event: JSON.parse(text), bytes });
+    const entry = { event: JSON.parse(text), bytes, transitMs: 0 };
+    this.#queue.push(entry);
+    if (isExposure(entry)) this.#lastExposures.set(fields.key, entry);
 
     // A hidden page may never run a timer again, and a closing one can send only so much.
     const isUrgent = isHidden() || sizeOf(this.#queue) >= BATCH_BYTES;
@@ -97,13 +108,19 @@ class Outbox {
     } else if (this.#timer === null) {
       this.#flushAfter(BATCH_DELAY_MS);
     }
-    return true;
+  }
+
+  /** This may be the page's last chance, so what it tracks next does not wait for a retry. */
+  flushBeforeLeaving() {
+    this.#failures = 0;
+    this.flush();
   }
 
   /** Start to send everything, and resolve to whether nothing is left to try again. */
   async flush() {
     clearTimeout(this.#timer);
     this.#timer = null;
+    this.#dropLateExposures();
     while (this.#queue.length > 0) {
       const request = this.#send(this.#takeBatch());
       this.#requests.add(request);
@@ -129,14 +146,14 @@ class Outbox {
     return this.#queue.splice(0, count);
   }
 
-  /** Resolves to false if the batch went back into the queue. */
+  /** Resolves to false if any of the batch went back into the queue. */
   async #send(batch) {
-    const response = await this.#post(batch);
-    const status = response?.status;
-    if (!response || status === 408 || status === 429 || status >= 500) {
-      this.#retryLater(batch, Number(response?.headers.get("Retry-After")));
+    const { status, retryAfterSeconds, receipt } = await this.#post(batch);
+    if (status === NO_ANSWER || status === 408 || status === 429 || status >= 500) {
+      this.#retryLater(batch, retryAfterSeconds);
       return false;
     }
+    if (status === 200 && receipt) return this.#settle(batch, receipt);
     this.#failures = 0;
     if ((status === 400 || status === 413) && batch.length > 1) {
       // One bad event, or a low limit, must not cost the others.
@@ -146,44 +163,87 @@ class Outbox {
       return isFirstSettled && isSecondSettled;
     }
     // After a 401, a later try could only credit the events to whoever signs in next.
-    if (!response.ok) dropped(`the server answered ${status} to a batch of ${batch.length}`);
+    const why = receipt?.errorDetails ?? "that is not the collector's answer";
+    dropped(`a batch of ${batch.length} got ${status} from ${this.#url}: ${why}`);
     return true;
   }
 
-  /** Resolves to the response, or to null if none came. */
+  /** While its provider is down, the server takes the actions and asks for the exposures again. */
+  #settle(batch, { refused, message, retry = [] }) {
+    for (const { event } of batch.filter((entry) => !isExposure(entry))) {
+      this.#lastTakenActionMs = Math.max(this.#lastTakenActionMs, event.creationDateMs);
+    }
+    // A stale exposure is nobody's mistake: every edit of a flag causes some.
+    if (refused?.invalid || refused?.unlisted) dropped(`${JSON.stringify(refused)}: ${message}`);
+    if (retry.length > 0) {
+      this.#retryLater(retry.map((index) => batch[index]));
+      return false;
+    }
+    this.#failures = 0;
+    return true;
+  }
+
   async #post(batch) {
-    const sentAtMs = Date.now();
-    const events = batch.map(({ event }) => this.#dated(event));
+    const sentAtMs = now();
+    const events = batch.map((entry) => this.#dated(entry));
     const body = new TextEncoder().encode(JSON.stringify({ sentAtMs, events }));
     const keepalive = this.#keepaliveBytes + body.length <= KEEPALIVE_BYTES;
     if (keepalive) this.#keepaliveBytes += body.length;
+    for (const entry of batch) entry.transitMs = TIMEOUT_MS;
     try {
-      const given = typeof this.#headers === "function" ? this.#headers() : this.#headers;
+      const signal = AbortSignal.timeout(TIMEOUT_MS);
+      const given = typeof this.#headers === "function" ? await this.#headers() : this.#headers;
       const headers = new Headers(given);
       // With this type, a request to another origin needs no preflight.
       headers.set("Content-Type", "text/plain");
-      const signal = AbortSignal.timeout(TIMEOUT_MS);
       const options = { method: "POST", credentials: "include", headers, body, keepalive, signal };
       const response = await fetch(this.#url, options);
-      await response.arrayBuffer(); // The browser counts a request until its answer has been read.
-      if (response.ok && events.some(({ kind }) => kind === "feature")) {
-        this.#slowestMs = Math.max(this.#slowestMs, Math.min(Date.now() - sentAtMs, TIMEOUT_MS));
-      }
-      return response;
+      return {
+        status: response.status,
+        retryAfterSeconds: Number(response.headers.get("Retry-After")),
+        receipt: jsonOrNull(await response.text()),
+      };
     } catch {
-      return null;
+      return { status: NO_ANSWER };
     } finally {
       if (keepalive) this.#keepaliveBytes -= body.length;
+      for (const entry of batch) entry.transitMs = Math.min(now() - sentAtMs, TIMEOUT_MS);
     }
   }
 
   /**
-   * The server may have dated an exposure late by as long as its request took. Later actions are
-   * dated late by as much, so that none seems to come before the exposure that led to it.
+   * The server may date an event late by as long as its request takes. So when an exposure and a
+   * later action travel apart, whichever leaves last allows for that, and their order holds.
    */
-  #dated(event) {
-    if (event.kind === "feature") return event;
-    return { ...event, creationDateMs: event.creationDateMs + this.#slowestMs };
+  #dated(entry) {
+    const { event } = entry;
+    if (this.#isOvertaken(entry)) {
+      return { ...event, creationDateMs: event.creationDateMs - TIMEOUT_MS };
+    }
+    if (isExposure(entry)) return event;
+    let notBeforeMs = event.creationDateMs;
+    for (const { event: exposure, transitMs } of this.#lastExposures.values()) {
+      if (exposure.creationDateMs <= event.creationDateMs) {
+        notBeforeMs = Math.max(notBeforeMs, exposure.creationDateMs + transitMs);
+      }
+    }
+    return notBeforeMs > event.creationDateMs ? { ...event, notBeforeMs } : event;
+  }
+
+  /** Whether this is an exposure, and the server has already taken an action that followed it. */
+  #isOvertaken(entry) {
+    return isExposure(entry) && entry.event.creationDateMs <= this.#lastTakenActionMs;
+  }
+
+  /** Drop the exposures that the server could now date only after their actions. */
+  #dropLateExposures() {
+    const oldestMs = now() - MAX_AGE_MS + TIMEOUT_MS;
+    const isLate = (entry) => this.#isOvertaken(entry) && entry.event.creationDateMs < oldestMs;
+    for (const { event } of this.#queue.filter(isLate)) {
+      dropped(`the exposure to "${event.key}" waited too long`);
+      this.#lastExposures.delete(event.key); // Its next evaluation is then reported.
+    }
+    this.#queue = this.#queue.filter((entry) => !isLate(entry));
   }
 
   /** The events keep their ids, so one that did arrive the first time still counts once. */
@@ -195,6 +255,15 @@ class Outbox {
     const jitter = 1 + Math.random() / 2;
     this.#flushAfter(Math.max(backoffMs * jitter, (retryAfterSeconds || 0) * 1000));
   }
+}
+
+/** Unlike Date.now, this does not jump when somebody sets the clock while the page is open. */
+function now() {
+  return Math.floor(performance.timeOrigin + performance.now());
+}
+
+function isExposure({ event }) {
+  return event.kind === "feature";
 }
 
 function isHidden() {
@@ -215,7 +284,14 @@ function wellFormed(_key, value) {
   return typeof value === "string" && value.toWellFormed ? value.toWellFormed() : value;
 }
 
+function jsonOrNull(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}
+
 function dropped(why) {
   console.warn(`aioopenfeature: not reported: ${why}`);
-  return false;
 }

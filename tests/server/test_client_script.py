@@ -14,4 +14,4 @@ def test_batching_and_retries(tmp_path):
     shutil.copy(ROOT / "aioopenfeature/server/client.js", tmp_path / "client.mjs")
     tests = shutil.copy(SCRIPTS / "client.test.mjs", tmp_path)
     output = run([program("node", "Node.js 20"), "--test-reporter=tap", tests], tmp_path)
-    assert "# pass 11\n# fail 0\n" in output
+    assert "# pass 18\n# fail 0\n" in output

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from aioopenfeature import Delivery, ProviderEvent
+from aioopenfeature import Delivery, OpenFeature, ProviderEvent
 from aioopenfeature.providers import FileProvider, InMemoryFlag, InMemoryProvider
+from aioopenfeature.server import FlagServer
 from tests.server.support import (
     ADA,
     BOB,
@@ -13,6 +14,7 @@ from tests.server.support import (
     FLAGS,
     SERVICE,
     call,
+    from_header,
     now_ms,
     serving,
     shown,
@@ -158,7 +160,7 @@ async def test_a_browsers_events_are_dated_by_their_age(flag_file, arrival, cloc
         clicks = [tracked(creationDateMs=sent - age) for age in (900, HOUR_MS, -HOUR_MS)]
         await served.report(exposure, *clicks, sentAtMs=sent)
         ages = [arrival[0] - ms_of(event) for event in await served.stored()]
-    assert ages == [983, 900, 300_000, 0]
+    assert ages == [983, 900, 290_000, 0]
 
 
 async def test_a_slow_exposure_still_comes_before_a_quick_click(flag_file, arrival):
@@ -173,11 +175,54 @@ async def test_a_slow_exposure_still_comes_before_a_quick_click(flag_file, arriv
     assert (ms_of(exposure), ms_of(click)) == (seen, seen + 120)
 
 
+@pytest.mark.parametrize("clock_error", [0, 2000, -8000, 9 * HOUR_MS, -9 * HOUR_MS])
+async def test_a_click_that_overtakes_its_exposure_follows_it(flag_file, arrival, clock_error):
+    start = arrival[0]
+    seen = start + clock_error
+    async with serving(flag_file) as served:
+        answer = (await served.flags())["new-size"]
+        arrival[0] = start + 120
+        click = tracked(creationDateMs=seen + 100, notBeforeMs=seen + 10_000)
+        await served.report(click, sentAtMs=seen + 100)
+        arrival[0] = start + 9000
+        await served.report(shown(answer, creationDateMs=seen), sentAtMs=seen)
+        click, exposure = await served.stored()
+    assert ms_of(exposure) < ms_of(click) == start + 10_020
+
+
+async def test_no_click_is_dated_over_ten_seconds_ahead(flag_file, arrival):
+    click = tracked(creationDateMs=arrival[0], notBeforeMs=arrival[0] + HOUR_MS)
+    async with serving(flag_file) as served:
+        await served.report(click, sentAtMs=arrival[0])
+        assert [ms_of(event) - arrival[0] for event in await served.stored()] == [10_000]
+
+
+@pytest.mark.parametrize("clock_error", [0, -8000, 9 * HOUR_MS])
+async def test_a_click_that_led_to_an_exposure_stays_before_it(flag_file, arrival, clock_error):
+    sent = arrival[0] - 200 + clock_error
+    async with serving(flag_file) as served:
+        exposure = shown((await served.flags())["new-size"], creationDateMs=sent - 995)
+        await served.report(tracked(creationDateMs=sent - 1000), exposure, sentAtMs=sent)
+        click, exposure = await served.stored()
+    assert ms_of(exposure) - ms_of(click) == 5
+
+
+async def test_very_old_events_keep_their_order_in_separate_batches(flag_file, arrival):
+    sent = arrival[0]
+    async with serving(flag_file) as served:
+        exposure = shown((await served.flags())["new-size"], creationDateMs=sent - 2 * HOUR_MS)
+        await served.report(tracked(creationDateMs=sent - HOUR_MS), sentAtMs=sent)
+        arrival[0] += 3000
+        await served.report(exposure, sentAtMs=sent)
+        click, exposure = await served.stored()
+    assert arrival[0] - 300_000 == ms_of(exposure) < ms_of(click)
+
+
 async def test_a_browser_that_gives_no_sending_time_is_still_kept_near_now(flag_file, arrival):
     async with serving(flag_file) as served:
         events = [tracked(creationDateMs=time) for time in (0, 2 * arrival[0])]
         await served.post(COLLECTOR, {"events": events})
-        assert [arrival[0] - ms_of(event) for event in await served.stored()] == [300_000, 0]
+        assert [arrival[0] - ms_of(event) for event in await served.stored()] == [290_000, 0]
 
 
 @pytest.mark.parametrize(
@@ -219,17 +264,53 @@ async def test_consent_and_private_attributes_apply(flag_file):
     assert datetime.now(UTC) - action.timestamp < timedelta(minutes=6)
 
 
-async def test_a_503_has_recorded_nothing_so_that_a_retry_repeats_nothing():
+@pytest.mark.parametrize("caller", [ADA, SERVICE])
+async def test_a_503_has_recorded_nothing_so_that_a_retry_repeats_nothing(caller):
     provider = InMemoryProvider({"new-flag": InMemoryFlag("a", {"a": 1})})
+    exposure = {"kind": "feature", "key": "new-flag", "variation": "a", "userKey": "cy"}
+    batch = {"events": [tracked(userKey="cy"), exposure]}
     async with serving(provider) as served:
-        batch = tracked(), shown((await served.flags())["new-flag"])
         provider.emit(ProviderEvent.PROVIDER_ERROR)
-        assert ((await served.report(*batch)).status, await served.stored()) == (503, [])
+        reply = await served.post(COLLECTOR, batch, caller)
+        assert (reply.status, await served.stored()) == (503, [])
         assert (await served.report(tracked("click-alone"))).status == 200
         provider.emit(ProviderEvent.PROVIDER_READY)
-        assert (await served.report(*batch)).status == 200
+        assert (await served.post(COLLECTOR, batch, caller)).status == 200
     assert served.store.names == ["click-alone", "click-buy", "new-flag"]
     assert (await served.report(tracked())).status == 503
+
+
+async def test_a_pages_clicks_are_taken_while_the_provider_is_down():
+    class Fails(InMemoryProvider):
+        is_down, failures = False, 0
+
+        async def resolve_all(self, evaluation_context):
+            if self.is_down:
+                self.failures += 1
+                raise ConnectionError
+            return await super().resolve_all(evaluation_context)
+
+    provider = Fails({key: InMemoryFlag("a", {"a": 1}) for key in ("new-a", "new-b")})
+    async with serving(provider, max_events_per_minute=4) as served:
+        first, second = map(shown, (await served.flags()).values())
+        provider.is_down = True
+        reply = await served.report(first, tracked(), second)
+        assert reply.json == {"ingestedContentCount": 1, "refused": {}, "retry": [0, 2]}
+        assert provider.failures == 1
+        # These tries must not use up the user's rate, or the next click would get a 429.
+        assert {(await served.report(first, second)).status for _ in range(5)} == {503}
+        assert (await served.report(tracked("click-again"))).status == 200
+        provider.is_down = False
+        assert (await served.report(first, second)).status == 200
+    assert served.store.names == ["click-buy", "click-again", "new-a", "new-b"]
+
+
+async def test_the_log_says_once_that_events_have_nowhere_to_go(flag_file, caplog):
+    async with OpenFeature(FileProvider(flag_file)) as api:
+        app = FlagServer(api, flags=["*"], events=["*"], identify=from_header)
+        for _ in range(2):
+            await call(app, COLLECTOR, {"events": [tracked()]}, ADA)
+    assert caplog.text.count("its instance has no exporter") == 1
 
 
 async def test_with_no_spool_a_service_does_not_wait_for_the_sink(flag_file):

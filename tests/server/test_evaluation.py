@@ -181,7 +181,19 @@ async def test_a_fallback_keeps_pages_served_while_the_first_provider_is_down(st
 
 
 async def test_patterns_that_match_nothing_give_an_empty_list(flag_file):
-    async with serving(flag_file, flags=[]) as served:
+    async with serving(flag_file, flags=["old-*"]) as served:
+        assert await served.flags() == {}
+
+
+async def test_an_instance_with_no_provider_answers_for_no_flag():
+    async with serving(None) as served:
+        assert (await served.post(BULK, {})).status == 503
+        assert (await served.one("new-flag", targetingKey="cy")).status == 503
+        assert await served.stored() == []
+
+
+async def test_a_server_that_only_takes_events_needs_no_provider():
+    async with serving(None, flags=[]) as served:
         assert await served.flags() == {}
 
 

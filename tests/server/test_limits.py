@@ -1,5 +1,6 @@
 """Input that is too large, too deep, too frequent or malformed."""
 
+import gzip
 import itertools
 import json
 
@@ -134,6 +135,13 @@ async def test_a_malformed_event_is_named_and_does_not_cost_the_others(flag_file
     assert cause in among.json["message"]
 
 
+async def test_a_compressed_body_is_told_the_cause(flag_file):
+    body = gzip.compress(b'{"events": []}')
+    async with serving(flag_file) as served:
+        reply = await served.post(COLLECTOR, body, {**SERVICE, "content-encoding": "gzip"})
+    assert (reply.status, "compressed" in reply.json["errorDetails"]) == (415, True)
+
+
 async def test_a_wrong_path_or_method_is_a_json_error(flag_file):
     async with serving(flag_file) as served:
         replies = [
@@ -167,6 +175,7 @@ EVENTS = st.builds(
             "trackingEventDetails": OBJECTS,
             "creationDate": TIMES,
             "creationDateMs": TIMES,
+            "notBeforeMs": TIMES,
         },
     ),
     st.dictionaries(st.sampled_from([*tracked(), "userKey", "exposure"]), DATA, max_size=1),

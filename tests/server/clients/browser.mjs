@@ -107,6 +107,21 @@ async function duringAnEdit() {
   return { user, text, receipt };
 }
 
+/** The provider fails for this user as soon as the page has its flags. */
+async function duringAnOutage() {
+  const { page, user } = await visitor();
+  const answerAndFail = async (route) => {
+    const response = await route.fetch();
+    writeFileSync(`down-${user}`, "");
+    await route.fulfill({ response });
+  };
+  await page.route("**/evaluate/flags", answerAndFail, { times: 1 });
+  await page.goto(shop);
+  await click(page);
+  await page.close();
+  return { user };
+}
+
 const close = (page) => page.close();
 const navigate = (page) => page.goto("about:blank");
 const left = [];
@@ -118,6 +133,7 @@ const seen = {
   listed: await clickAndLeave(elsewhere(listedPort), close),
   foreign: await fromForeignOrigin(),
   signIn: await acrossSignIn(),
+  outage: await duringAnOutage(),
   edit: await duringAnEdit(),
 };
 console.log(JSON.stringify(seen));

@@ -8,6 +8,8 @@ let posts, answer, provider, warnings;
 
 beforeEach(() => {
   mock.timers.enable({ apis: ["setTimeout", "Date"], now: 1_000_000 });
+  mock.getter(performance, "timeOrigin", () => 0);
+  mock.method(performance, "now", () => Date.now());
   posts = [];
   answer = () => new Response("{}");
   warnings = mock.method(console, "warn", () => {}).mock;
@@ -115,19 +117,111 @@ test("the queue has a limit", async () => {
   assert.deepEqual([posts.flatMap(keysOf).length, warnings.callCount()], [1000, 5]);
 });
 
-test("a click is dated after an exposure whose request was slow", async () => {
-  const dates = [];
-  const delays = [4000, 0];
-  answer = ({ sentAtMs, events: [event] }) => {
-    mock.timers.tick(delays.shift());
-    dates.push(Date.now() - (sentAtMs - event.creationDateMs)); // This is the server's sum.
-    return new Response("{}");
-  };
+test("setting the clock back does not put a click before its exposure", async () => {
+  const steady = [5000, 5100, 5200];
+  mock.method(performance, "now", () => steady[0]);
+  show("a");
+  steady.shift();
+  mock.timers.setTime(Date.now() - 120_000);
+  provider.track("click");
+  steady.shift();
+  await provider.flush();
+  const [{ sentAtMs, events }] = posts;
+  assert.deepEqual(events.map(({ creationDateMs }) => sentAtMs - creationDateMs), [200, 100]);
+});
+
+test("a click says how late a slow request may have dated its exposure", async () => {
+  let arrive;
+  answer = () => new Promise((resolve) => (arrive = resolve));
+  const shownAtMs = Date.now();
+  show("a");
+  await pass(1000);
+  answer = () => new Response("{}");
+  provider.track("while it is under way");
+  await pass(1000);
+  await pass(2000);
+  arrive(new Response("{}"));
+  await settle();
+  mock.timers.setTime(shownAtMs + 2500); // A click that was still queued when the answer came.
+  provider.track("once it has arrived");
+  await pass(1000);
+  provider.track("long after");
+  await provider.flush();
+  const bounds = posts.slice(1).map(({ events: [event] }) => event.notBeforeMs);
+  assert.deepEqual(bounds, [shownAtMs + 10_000, shownAtMs + 3000, undefined]);
+});
+
+/** The collector's answer while its provider is down. */
+function takeOnlyActions({ events }) {
+  const retry = [...events.keys()].filter((index) => events[index].kind === "feature");
+  return Response.json({ retry }, { status: retry.length === events.length ? 503 : 200 });
+}
+
+test("an exposure that is asked for again goes alone, and is dated before its click", async () => {
+  answer = takeOnlyActions;
+  show("a");
+  provider.track("click");
+  assert.equal(await provider.flush(), false);
+  answer = () => new Response("{}");
+  await pass(1500);
+  assert.deepEqual(posts.map(keysOf), [["banner", "click"], ["banner"]]);
+  const [first, again] = posts.map(({ events }) => events[0]);
+  assert.deepEqual(again, { ...first, creationDateMs: first.creationDateMs - 10_000 });
+});
+
+test("an exposure that could only follow its click is dropped, and shown anew", async () => {
+  answer = takeOnlyActions;
+  show("a");
+  provider.track("click");
+  await provider.flush();
+  await pass(300_000);
+  assert.deepEqual([posts.length, warnings.callCount()], [1, 1]);
   show("a");
   await provider.flush();
-  mock.timers.setTime(Date.now() - 3900); // The click came while that request was under way.
+  assert.deepEqual(keysOf(posts[1]), ["banner"]);
+});
+
+test("an old exposure is kept if its click has waited with it", async () => {
+  answer = () => new Response("", { status: 502 });
+  show("a");
   provider.track("click");
-  mock.timers.setTime(Date.now() + 3900);
   await provider.flush();
-  assert.ok(dates[1] >= dates[0], `${dates}`);
+  await pass(600_000);
+  assert.deepEqual(keysOf(posts[1]), ["banner", "click"]);
+});
+
+test("what a page tracks as it leaves does not wait for an earlier failure's retry", async () => {
+  answer = takeOnlyActions;
+  show("a");
+  await provider.flush();
+  document.addEventListener("visibilitychange", () => provider.track("leave"));
+  document.visibilityState = "hidden";
+  document.dispatchEvent(new Event("visibilitychange"));
+  await settle();
+  assert.ok(posts.flatMap(keysOf).includes("leave"));
+});
+
+test("a token may come from an async function", async () => {
+  provider = reporting({}, "/collector", { headers: async () => ({ Authorization: "Bearer new" }) });
+  provider.track("click");
+  await provider.flush();
+  assert.equal(posts[0].headers.get("Authorization"), "Bearer new");
+});
+
+test("mistakes in the set-up are told, and stale exposures are not", async () => {
+  assert.throws(() => reporting({}), /needs the collector's URL/);
+  const answers = [
+    Response.json({ refused: { stale: 1 }, message: "another answer" }),
+    Response.json({ refused: { unlisted: 1 }, message: "'clack' is not allowed" }),
+    new Response("<!doctype html>"),
+  ];
+  for (const response of answers) {
+    answer = () => response;
+    provider.track("clack");
+    await provider.flush();
+  }
+  const [unlisted, wrongUrl, ...others] = warnings.calls.map((call) => call.arguments[0]);
+  assert.match(unlisted, /'clack' is not allowed/);
+  assert.match(wrongUrl, /200 from \/collector: that is not the collector's answer/);
+  assert.deepEqual(others, []);
 });
