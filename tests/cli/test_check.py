@@ -149,6 +149,19 @@ def app(version):
     return when({"sem_ver": [{"var": "app.v"}, ">=", version]})
 
 
+PRO, IN_US = {"==": [PLAN, "pro"]}, {"==": [{"var": "country"}, "US"]}
+GOFF_RULES = [{"query": f'{name} eq "x"', "variation": name} for name in "ab"]
+
+
+def chain(*steps):
+    return flag(targeting={"if": list(steps)})
+
+
+def behind_two_guards(*arms):
+    in_split = {"fractional": list(map(list, arms))}
+    return chain({"!": IN_US}, "a", {"!": {"var": "adult"}}, "a", PRO, in_split)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "attributes", "moved"),
     [
@@ -163,6 +176,19 @@ def app(version):
         (listing(5000), listing(5001), {"targetingKey": "user-5000"}, 1),
         (app("1.2.0"), app("2.0.0"), {"app.v": "1.2.0"}, 1),
         (flag(), when({"in": ["admin", {"var": "roles"}]}), {"roles": ["admin"]}, 1),
+        (
+            chain(PRO, "a", IN_US, "b"),
+            chain(IN_US, "b", PRO, "a"),
+            {"plan": "pro", "country": "US"},
+            1,
+        ),
+        (goff(targeting=GOFF_RULES), goff(targeting=GOFF_RULES[::-1]), {"a": "x", "b": "x"}, 1),
+        (
+            behind_two_guards(("a", 9), ("b", 1)),
+            behind_two_guards(("b", 1), ("a", 9)),
+            {"country": "US", "adult": True, "plan": "pro"},
+            0.2,
+        ),
         (flag(), when({"var": "beta"}), {"beta": True}, 1),
         (goff('key in ["x"]'), goff('key in ["x", "y"]'), {"targetingKey": "y"}, 1),
         (goff(), goff('n gt 5 and org.id eq "x"'), {"n": 6, "org.id": "x"}, 1),
@@ -176,9 +202,21 @@ def test_the_share_of_users_who_would_move(check, old, new, attributes, moved):
     assert change["moved"] == group["moved"] == pytest.approx(moved, abs=0.02)
 
 
+def test_a_flag_with_many_rules_shares_its_users_among_them(check):
+    def ruled(*names):
+        rules = [{"query": f'n eq "{name}"', "percentage": {"a": 50, "b": 50}} for name in names]
+        return {"x": goff(targeting=rules)}
+
+    [change] = check(ruled(*range(20)), ruled(*range(19)), "--json").json["changes"]
+    assert sum(group["users"] for group in change["groups"]) <= 100_000
+    assert change["moved"] == pytest.approx(0.5, abs=0.03)
+
+
 def test_what_cannot_be_known_is_not_called_zero(check):
     rule = when({"==": [{"%": [{"var": "n"}, 7]}, 3]})
     assert check({"x": rule}, {"x": flag()}).lines[1].startswith("x changed unknown users who meet")
+    few, more = (when({"<": [{"%": [{"var": "id"}, 10]}, share]}) for share in (3, 5))
+    assert len(check({"x": more}, {"x": few}, "--json").json["changes"][0]["unknown_rules"]) == 2
     assert "x changed unknown" in check({"x": flag()}, {"x": flag(state="on")}).lines[1]
     result = check({"x": flag()}, "{", "--json")
     assert (result.status, result.json["changes"]) == (0, None)

@@ -4,9 +4,9 @@ No rule is solved. The values that it names are tried in combination, and the us
 which rules they then meet. The simplest user of each group stands for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
-from itertools import islice, product
+from itertools import chain, combinations, islice, product
 from math import prod
 from random import Random
 from typing import Any
@@ -67,9 +67,10 @@ class Audience:
 
 
 def audiences_of(versions: Sequence[Targeting]) -> tuple[list[Audience], list[str]]:
-    """Give audiences that these versions of a flag tell apart, and the rules that none meets.
+    """Give audiences that these versions of a flag tell apart, and the rules that they may miss.
 
-    The first audience has no attributes.
+    The first audience has no attributes. A rule is missed if none meets it, or if it was edited and
+    computes with an attribute, since the values that it names are then not the ones that matter.
     """
     rules = list({rule.text: rule for version in versions for rule in version.rules}.values())
     hashed = frozenset[str]().union(*(version.hashed for version in versions))
@@ -95,8 +96,26 @@ def audiences_of(versions: Sequence[Targeting]) -> tuple[list[Audience], list[st
         if not hashed.isdisjoint(audience.attributes):
             varied = [attrs.evolve(audience, template=one) for one in (_BEFORE, _AFTER)]
             groups[met] = next((one for one in varied if rules_met(one) == met), audience)
-    unmet = [rule.text for n, rule in enumerate(rules) if not any(met[n] for met in groups)]
-    return list(groups.values()), unmet
+    texts = [{rule.text for rule in version.rules} for version in versions]
+    missed = []
+    for index, rule in enumerate(rules):
+        is_met = any(met[index] for met in groups)
+        is_edited = not all(rule.text in own for own in texts)
+        if not is_met or (is_edited and rule.computes):
+            missed.append(rule.text)
+    return list(groups.values()), missed
+
+
+def blends_of(audiences: Sequence[Audience]) -> Iterator[Audience]:
+    """Give users who are in two of these audiences at once, and then those who are in three.
+
+    Only they show that two rules have changed places, or reach a rule that another one guards.
+    """
+    specific = [audience for audience in audiences if audience.attributes]
+    for parts in chain(combinations(specific, 2), combinations(specific, 3)):
+        attributes = {name: value for part in parts for name, value in part.attributes.items()}
+        template = next((part.template for part in parts if part.template != _NOWHERE), _NOWHERE)
+        yield Audience(attributes, parts[0].hashed, template)
 
 
 def _edited_values(versions: Sequence[Targeting]) -> Candidates:

@@ -1,17 +1,24 @@
 """What an edit of a flag file would do to its users."""
 
 import json
+from itertools import islice
 from typing import Any, Literal
 
 import attrs
 
 from aioopenfeature.providers._engine.flag_set import Answer
-from aioopenfeature.providers._review.audiences import Audience, audiences_of
+from aioopenfeature.providers._review.audiences import Audience, audiences_of, blends_of
 from aioopenfeature.providers._review.flag_file import LoadedFlags
 from aioopenfeature.providers._review.rules import targeting_of
 
 #: The users made up for each audience. An edit of very many flags shares a total among them.
 _MOST_USERS, _FEWEST_USERS, _USERS_IN_ALL = 10_000, 100, 200_000
+#: A flag with more audiences than this shares their users among them all.
+_MOST_WHOLE_AUDIENCES = 10
+#: This many users are enough to tell whether a flag treats two audiences alike.
+_SAMPLE_USERS = 32
+#: How many blends of audiences are sampled, for each user that a whole audience gets.
+_BLENDS_PER_USER = 0.2
 
 
 @attrs.frozen
@@ -29,7 +36,7 @@ class Change:
     change: Literal["added", "removed", "changed"]
     #: Empty if the flag is in only one of the files, or has a mistake in either.
     groups: list[Group] = attrs.Factory(list)
-    #: The rules for which no user could be made up, so that what happens to theirs is not known.
+    #: The rules for which fitting users could not be made up, so what happens to theirs is unknown.
     unknown_rules: list[str] = attrs.Factory(list)
     #: The variants that some users keep, but with another value.
     new_values: list[str] = attrs.Factory(list)
@@ -69,11 +76,37 @@ class _Comparison:
     def measure(self, users: int) -> Change:
         versions = [targeting_of(flags, self._key) for flags in (self._old, self._new)]
         audiences, unknown_rules = audiences_of(versions)
+        audiences += self._telling_blends(audiences, most=round(users * _BLENDS_PER_USER))
+        if len(audiences) > _MOST_WHOLE_AUDIENCES:
+            users = max(users * _MOST_WHOLE_AUDIENCES // len(audiences), _FEWEST_USERS)
         groups = [self._group(audience, users) for audience in audiences]
         if versions[0].timing != versions[1].timing:
             self._note("changes what happens over time, and the shares are only for the present")
         new_values, notes = sorted(self._new_values), list(self._notes)
         return Change(self._key, "changed", groups, unknown_rules, new_values, notes)
+
+    def _telling_blends(self, audiences: list[Audience], most: int) -> list[Audience]:
+        """Give the blends whose users are treated unlike those of every audience before them."""
+        blends = list(islice(blends_of(audiences), most))
+        if not blends:
+            return []
+        known = {self._treatment(audience) for audience in audiences}
+        telling = []
+        for blend in blends:
+            if (treatment := self._treatment(blend)) not in known:
+                known.add(treatment)
+                telling.append(blend)
+        return telling
+
+    def _treatment(self, audience: Audience) -> tuple[object, ...]:
+        """Give what a few of its users get from both versions."""
+        count = 1 if audience.is_one_user else _SAMPLE_USERS
+        users = [audience.user(number) for number in range(count)]
+        treatment: list[object] = []
+        for flags in (self._old, self._new):
+            answers = [flags.compiled.resolve_any(self._key, user) for user in users]
+            treatment += [tuple(map(_arm, answers)), tuple(_shares(answers[0]).items())]
+        return tuple(treatment)
 
     def _group(self, audience: Audience, users: int) -> Group:
         users = 1 if audience.is_one_user else users

@@ -30,6 +30,8 @@ Candidates: TypeAlias = dict[str, list[Any]]
 
 _INEQUALITIES = {"<", "<=", ">", ">=", "!=", "!==", "lt", "le", "gt", "ge", "ne", "sem_ver"}
 _OVER_ITEMS = {"some", "all", "none", "filter", "contains_any", "contains_all", "contains_none"}
+#: After these, what a rule compares is no longer the attribute itself.
+_COMPUTATIONS = {"+", "-", "*", "/", "%", "min", "max", "cat", "substr", "map", "reduce"}
 _VERSION = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 
 
@@ -38,6 +40,8 @@ class Rule:
     text: str
     test: Callable[[EvaluationContext], object]
     candidates: Candidates
+    #: Whether it computes with an attribute, as `id % 10 < 3` does.
+    computes: bool
 
     def is_met_by(self, context: EvaluationContext) -> bool:
         with suppress(OpenFeatureError, *QUERY_FAILURES):
@@ -69,7 +73,8 @@ def _of_flagd(definitions: Definitions, key: str, flag: Data) -> Targeting:
         alone_flag = flag | alone | {"targeting": {"if": [condition, "met"]}}
         evaluate = definitions.compile(key, alone_flag, _ignore)
         text = json.dumps(condition, ensure_ascii=False)
-        rules.append(Rule(text, _value_of(evaluate), _logic_candidates(condition)))
+        candidates = _logic_candidates(condition)
+        rules.append(Rule(text, _value_of(evaluate), candidates, _computes(condition)))
     hashed = set()
     for name, operands in map(call_of, parts_of(flag["targeting"])):
         if name == "fractional":
@@ -121,14 +126,21 @@ def _of_goff(flag: Data) -> Targeting:
 def _query_rule(query: str) -> Rule:
     test = compile_query(query, _ignore, strict=True)
     candidates: Candidates = {}
+    computes = False
     if query.lstrip().startswith("{"):
-        candidates = _logic_candidates(json.loads(query))
+        logic = json.loads(query)
+        candidates, computes = _logic_candidates(logic), _computes(logic)
     else:
         for attribute, word, values in comparisons_in(query):
             candidates.setdefault(attribute, []).extend(_worth_trying(word, values))
     if "key" in candidates:  # GO Feature Flag's other name for the targeting key.
         candidates.setdefault(TARGETING_KEY, []).extend(candidates.pop("key"))
-    return Rule(query, test, candidates)
+    return Rule(query, test, candidates, computes)
+
+
+def _computes(rule: Any) -> bool:
+    calls = map(call_of, parts_of(rule))
+    return any(name in _COMPUTATIONS and _attributes(operands) for name, operands in calls)
 
 
 def _logic_candidates(rule: Any) -> Candidates:
