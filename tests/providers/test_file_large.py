@@ -5,7 +5,9 @@ import json
 
 import pytest
 
-from tests.providers.flag_files import SPLIT, flag, serving
+from aioopenfeature import EvaluationContext
+from aioopenfeature.providers import FileProvider
+from tests.providers.flag_files import SPLIT, flag, running, save, serving
 
 pytest.importorskip("aioopenfeature.providers._file.formats")
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -59,6 +61,20 @@ async def test_flags_that_python_takes_for_equal_keep_their_own_answers(tmp_path
     assert json.dumps([answers[f"value-{n}"].value for n in range(8)]) == json.dumps(values)
     assert [answers[f"weight-{n}"].split.weights["a"] for n in range(1, 20)] == [*range(1, 20)]
     assert repr([answers[f"note-{n}"].flag_metadata["n"] for n in range(4)]) == repr(values[:4])
+
+
+async def test_flags_share_a_fixed_answer_only_if_all_of_it_is_equal(tmp_path):
+    def fixed(number, value="A", **fields):
+        return flag(variants={"a": value, f"own-{number}": value}, targeting=rule, **fields)
+
+    rule = {"if": [{"var": "targetingKey"}, "a"]}
+    flags = [fixed(0), fixed(1), fixed(2, 1), fixed(3, True), fixed(4, metadata={"n": 1})]
+    content = {"flags": {str(number): one for number, one in enumerate(flags)}}
+    provider = FileProvider(save(tmp_path / "flags.json", content))
+    async with running(provider):
+        answers = list((await provider.resolve_all(EvaluationContext("user-1"))).values())
+    assert [answer is answers[0] for answer in answers] == [True, True, False, False, False]
+    assert repr([answer.value for answer in answers[2:4]]) == "[1, True]"
 
 
 @pytest.mark.parametrize("note", ["\ud800", 10**30, "é"])

@@ -126,7 +126,7 @@ def _outcome(logic: Logic, fractional: Fractional, pool: Pool, rule: Any) -> Eva
     """Compile a rule that stands where its result is the flag's variant."""
     answer_for = fractional.answer_for
     if is_constant(rule):
-        return pool.once(("result", id(answer_for), rule), lambda: always(answer_for(rule)))
+        return pool.once(("result", id(answer_for), rule), lambda: _shared(pool, answer_for(rule)))
     name, operands = call_of(rule)
     if name in ("if", "?:"):
         return logic.choice(operands, partial(_outcome, logic, fractional, pool))
@@ -143,6 +143,12 @@ def _outcome(logic: Logic, fractional: Fractional, pool: Pool, rule: Any) -> Eva
 
         return decide
     return Pipe(logic.value(rule), answer_for).run
+
+
+def _shared(pool: Pool, answer: Answer) -> Evaluator:
+    """Flags whose other variants differ can still share a fixed answer, such as "off"."""
+    content = answer.variant, answer.value, answer.reason, answer.error_message
+    return pool.once(("answer", *content, id(answer.flag_metadata)), lambda: always(answer))
 
 
 def _affix(name: str, holds: Callable[[str, str], bool]) -> Operator:
