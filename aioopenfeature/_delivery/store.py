@@ -112,9 +112,10 @@ class MemoryStore(Store):
             self.is_crowded = True
         else:
             return False
-        self.ready.append(entry)
-        self._bytes += entry.size  # A signal handler may have appended since `size` was worked out.
+        # A signal handler, which may track too, can run after any call. So the counts come first.
+        self._bytes = size
         self.pending += 1
+        self.ready.append(entry)
         return True
 
     def evict_oldest(self, size: int) -> list[Entry]:

@@ -444,6 +444,36 @@ async def test_a_burst_that_is_draining_gives_no_warning(caplog):
 
 
 @on_mock_clock
+async def test_a_script_that_waits_for_room_gives_no_warning(caplog):
+    service, lengths = Service(), random.Random(1)
+    service.answer = lambda: anyio.sleep(lengths.uniform(0, 2 * CALL))
+    async with instance(Remote(service), 2, queue_size=50, overflow="wait") as api:
+        assert await deliver(api, 600) > 10
+    assert not growth_warnings(caplog)
+
+
+@pytest.mark.anyio
+async def test_a_plain_def_is_not_advised_to_use_auto(caplog, monkeypatch):
+    monkeypatch.setattr("aioopenfeature._delivery.outcomes.backlog.BACKLOG_LOOK", 0)
+    may_answer, calls = threading.Semaphore(0), []
+
+    class Blocking(Remote):
+        def track(self, name, context, details):
+            calls.append(name)
+            may_answer.acquire()
+
+    delivery = Delivery(max_concurrency=1, timeout=FOR_EVER)
+    async with OpenFeature(Blocking(None), delivery=delivery) as api:
+        for turn in range(1, 7):
+            await track(api, *range(2**turn))
+            await eventually(lambda turn=turn: len(calls) >= turn)
+            may_answer.release()
+        may_answer.release(200)
+    [message] = growth_warnings(caplog)
+    assert message.endswith("which is a plain def's number of threads.")
+
+
+@on_mock_clock
 async def test_an_outage_is_not_blamed_on_the_setting(caplog):
     async def fail():
         await anyio.sleep(CALL)
