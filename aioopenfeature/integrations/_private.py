@@ -3,10 +3,12 @@
 from aioopenfeature import EvaluationContext, OpenFeature
 from aioopenfeature import api as process_wide
 from aioopenfeature._core import export
+from aioopenfeature._core.clients.listing import FailedListing
 from aioopenfeature._core.lifetime.fork_and_exit import deliver_before_exit
 from aioopenfeature._core.rq_warning import silence as silence_rq_warning
 
 __all__ = [
+    "FailedListing",
     "allow_start",
     "deliver_before_exit",
     "exportable_context",

@@ -13,6 +13,7 @@ from aioopenfeature import (
     ProviderStatus,
     Reason,
 )
+from aioopenfeature.integrations._private import FailedListing
 from aioopenfeature.providers import MultiProvider
 from aioopenfeature.server._bodies import Refusal
 from aioopenfeature.server._settings import Patterns
@@ -50,13 +51,13 @@ class Flags:
         listed = await self._client.get_all_details(context)
         if not self._is_from_a_fallback(listed):
             self._require_provider()
-        # A listing that failed is empty too, and an empty answer would wipe a browser's flags.
-        if not listed:
+        # An empty answer wipes a browser's flags, so it is given only if there truly are none.
+        if not listed and self._may_have_failed(listed):
             if not context.targeting_key:
                 # Clients ask this at their start, and would take a 503 for an outage.
-                message = "the provider listed no flags for a context with no targetingKey"
+                message = "the provider could not list its flags for a context with no targetingKey"
                 raise Refusal(400, message, ErrorCode.TARGETING_KEY_MISSING)
-            raise Refusal(503, "the provider listed no flags")
+            raise Refusal(503, "the provider could not list its flags")
         return {key: listed[key] for key in self._patterns.select(listed)}
 
     async def evaluate(self, key: str, context: EvaluationContext) -> Details:
@@ -94,6 +95,10 @@ class Flags:
 
     def _forget_types(self, _: object = None) -> None:
         self._known_types.clear()
+
+    def _may_have_failed(self, listed: Mapping[str, Details]) -> bool:
+        """A MultiProvider does not tell if one child failed, as long as another gave a listing."""
+        return isinstance(listed, FailedListing) or isinstance(self._client.provider, MultiProvider)
 
     def _is_from_a_fallback(self, listed: Mapping[str, Details]) -> bool:
         """A MultiProvider has its worst child's status, even while another answers in its place."""

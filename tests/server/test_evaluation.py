@@ -185,6 +185,19 @@ async def test_patterns_that_match_nothing_give_an_empty_list(flag_file):
         assert await served.flags() == {}
 
 
+async def test_a_provider_with_no_flags_is_not_down():
+    async with serving(in_memory(last=1)) as served:
+        exposure = shown((await served.flags())["new-last"])
+        await served.api.set_provider(in_memory())
+        assert await served.flags() == await served.flags(SERVICE) == {}
+        assert (await served.report(exposure)).json["refused"] == {"unlisted": 1}
+
+
+async def test_an_empty_fallback_does_not_hide_a_listing_that_failed():
+    async with serving(MultiProvider({"remote": Unreachable(), "local": in_memory()})) as served:
+        assert (await served.post(BULK, {})).status == 503
+
+
 async def test_an_instance_with_no_provider_answers_for_no_flag():
     async with serving(None) as served:
         assert (await served.post(BULK, {})).status == 503
