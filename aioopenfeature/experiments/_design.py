@@ -157,7 +157,7 @@ class Design:
 
     def correction(self, plan: Plan) -> int:
         """What the decision multiplies each p-value by, since any one step could differ by luck."""
-        return len(self.deciding(plan))
+        return len(self.deciding(plan)) * plan.family
 
     def rivals(self, step: Step, plan: Plan) -> bool:
         """Whether a step is a comparison that is as well founded as the chosen one."""

@@ -49,21 +49,23 @@ class Plan:
     flag: str
     control: str
     metrics: tuple[_Given, ...]
-    window: int | None
-    complete_windows: bool
-    since: int | None
-    until: int | None
-    weights: dict[str, float] | None
-    cap: float | None
-    sequential: bool
-    dropped: int | None
-    split: int | None
-    version: str | None
-    where: Where
-    segments: tuple[str, ...]
-    cuped: int | None
-    enrol_until: int | None
-    new_users_only: bool
+    #: How many decisions share the allowance of false alarms, as those of an overview do.
+    family: int = 1
+    window: int | None = None
+    complete_windows: bool = False
+    since: int | None = None
+    until: int | None = None
+    weights: dict[str, float] | None = None
+    cap: float | None = None
+    sequential: bool = False
+    dropped: int | None = None
+    split: int | None = None
+    version: str | None = None
+    where: Where = ()
+    segments: tuple[str, ...] = ()
+    cuped: int | None = None
+    enrol_until: int | None = None
+    new_users_only: bool = False
 
     def __attrs_post_init__(self) -> None:
         for name, end in (("until", self.until), ("enrol_until", self.enrol_until)):

@@ -17,6 +17,7 @@ from aioopenfeature.experiments._options import UNITS, spellings
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.packing import only
 from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._reading.engines import engine_of
 from aioopenfeature.experiments._words import listing
 
 MOST_VALUES = 50
@@ -66,8 +67,7 @@ class Breakdown:
 
 
 def fetch(table: Table) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = table.to_pyarrow().to_pylist()
-    return rows
+    return engine_of(table).fetch(table)
 
 
 def place(column: Any, names: Iterable[str]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import ibis
 from ibis import Table
 
-from aioopenfeature.experiments._reading import engines
+from aioopenfeature.experiments._reading.engines import Engine, engine_of
 
 #: The names that each field goes by, without case or punctuation, in order of preference.
 _NAMES = {
@@ -67,7 +67,7 @@ class Events:
 
     def __init__(self, tables: Sequence[Table]) -> None:
         fields = [_fields(table) for table in tables]
-        self._engine: str = tables[0].get_backend().name
+        self._engine = engine_of(tables[0])
         self._tables = [
             (table, _columns(found, self._engine), "variant" in found)
             for table, found in zip(tables, fields, strict=True)
@@ -84,14 +84,18 @@ class Events:
 
     def member(self, document: Any, *path: str) -> Any:
         """Give what is at `path` in a column of JSON, as text."""
-        return engines.member(document, path, self._engine)
+        return self._engine.member(document, path)
+
+    def number(self, document: Any, name: str) -> Any:
+        """Give a member of a column of JSON as a float, or null if it is missing or no number."""
+        return _in_range(self._engine.number(document, name))
 
     def hashed(self, column: Any) -> Any:
-        return engines.hashed(column, self._engine)
+        return self._engine.hashed(column)
 
     def earliest(self, column: Any, times: Any) -> Any:
         """Aggregate to the column's value at the least of `times`."""
-        return engines.earliest(column, times, self._engine)
+        return self._engine.earliest(column, times)
 
 
 def _fields(table: Table) -> dict[str, Any]:
@@ -107,9 +111,9 @@ def _fields(table: Table) -> dict[str, Any]:
     return fields
 
 
-def _columns(fields: dict[str, Any], engine: str) -> dict[str, Any]:
+def _columns(fields: dict[str, Any], engine: Engine) -> dict[str, Any]:
     def document(field: str) -> Any:
-        return engines.as_json(fields[field], engine) if field in fields else ibis.null("string")
+        return engine.as_json(fields[field]) if field in fields else ibis.null("string")
 
     def text(field: str) -> Any:
         return fields[field].cast("string") if field in fields else ibis.null("string")
@@ -120,14 +124,13 @@ def _columns(fields: dict[str, Any], engine: str) -> dict[str, Any]:
     variant = text("variant").nullif("").nullif(_NO_VARIANT)
     if "failed" in fields:
         variant = ibis.ifelse(fields["failed"].cast("boolean"), None, variant)
-    value = _value(fields)
     return {
         "kind": kind,
         "user": ibis.ifelse(text("user").isin(NO_USER), None, text("user")),
         "key": text("key"),
         "variant": variant,
         "at": _time(fields, kind),
-        "value": ibis.ifelse(value.abs() < _LARGEST_VALUE, value, None),
+        "value": _in_range(_value(fields, engine)),
         "id": text("id").nullif(""),
         "version": text("version").nullif(""),
         "details": document("details"),
@@ -153,18 +156,22 @@ def _time(fields: dict[str, Any], kind: Any) -> Any:
     return ibis.coalesce(*times)
 
 
-def _value(fields: dict[str, Any]) -> Any:
+def _in_range(number: Any) -> Any:
+    return ibis.ifelse(number.abs() < _LARGEST_VALUE, number, None)
+
+
+def _value(fields: dict[str, Any], engine: Engine) -> Any:
     """The tracked number. In a table of both kinds, a `value` that is not numeric is a flag's."""
     value, details = fields.get("value"), fields.get("details")
     if value is not None and value.type().is_numeric():
         return value.cast("float64")
     if details is None:
-        return ibis.null("float64") if value is None else value.cast("string").try_cast("float64")
+        return ibis.null("float64") if value is None else engine.as_json(value).try_cast("float64")
     kind = details.type()
     if kind.is_map():
         return details.get("value").try_cast("float64")
     if kind.is_struct() and "value" in kind.names:
         return details["value"].try_cast("float64")
     if kind.is_json() or kind.is_string():
-        return (details if kind.is_json() else details.cast("json"))["value"].unwrap_as("float64")
+        return engine.tracked_value(details)
     return ibis.null("float64")
