@@ -5,6 +5,7 @@ other numbers, that engine's class here supplies its own.
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar
 
 import ibis
@@ -29,15 +30,17 @@ def _one(a: Any) -> None: ...
 def _two(a: Any, b: Any) -> None: ...
 
 
-def _three(a: Any, b: Any, c: Any) -> None: ...
-
-
 def _call(name: str, *arguments: Any, returns: Any = dt.string, udf: Any = ibis.udf.scalar) -> Any:
     """Call one of the engine's own functions. Text among the arguments stays a literal."""
     values = [a if isinstance(a, ibis.Expr) else ibis.literal(a) for a in arguments]
-    signature = [value.type() for value in values], returns
-    stub = (_one, _two, _three)[len(values) - 1]
-    return udf.builtin(stub, name=name, signature=signature)(*values)
+    return _function(udf, name, tuple(value.type() for value in values), returns)(*values)
+
+
+@cache
+def _function(udf: Any, name: str, parameters: tuple[Any, ...], returns: Any) -> Any:
+    """Declare a function only once, or Ibis would not see that two calls of it are the same."""
+    stub = _one if len(parameters) == 1 else _two
+    return udf.builtin(stub, name=name, signature=(parameters, returns))
 
 
 def _aggregate(name: str, *arguments: Any, returns: Any) -> Any:
