@@ -112,7 +112,7 @@ class MemoryStore(Store):
             self.is_crowded = True
         else:
             return False
-        # A signal handler, which may track too, can run after any call. So the counts come first.
+        # A signal handler may track or exit after any call, so the counts come first.
         self._bytes = size
         self.pending += 1
         self.ready.append(entry)

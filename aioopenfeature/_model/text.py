@@ -10,6 +10,7 @@ _TEXT_CLASSES = {
     ("collections", "UserString"),
     ("furl", "furl"),
     ("httpx", "URL"),
+    ("httpx2", "URL"),
     ("hyperlink", "DecodedURL"),
     ("hyperlink", "URL"),
     ("ipaddress", "IPv4Address"),

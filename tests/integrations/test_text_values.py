@@ -49,6 +49,7 @@ STAND_INS = [
     library(made_by, "starlette.datastructures", "URL", URL),
     library(made_by, "urllib3.util", "parse_url", URL),
     library(made_by, "yarl", "URL", URL),
+    library(made_by, "httpx2", "URL", URL),
 ]
 
 

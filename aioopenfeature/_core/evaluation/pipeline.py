@@ -60,8 +60,8 @@ async def evaluate(
     """
     metadata: Mapping[str, Any] = EMPTY
     in_progress = provider.evaluations
-    in_progress.append(None)
     try:
+        in_progress.append(None)  # It is in the `try`, as a signal handler may raise just after it.
         try:
             if hooks is not None:
                 before = hooks.before()

@@ -17,13 +17,14 @@ def lane_for(
 ) -> Lane | None:
     """Make a lane for a provider that tracks, and give None for one that does not."""
     track_batch = getattr(provider, "track_batch", None)
-    method = track_batch if callable(track_batch) else getattr(provider, "track", None)
+    takes_batches = callable(track_batch)
+    method: Any = track_batch if takes_batches else getattr(provider, "track", None)
     if not callable(method):
         return None
     calls = call_range(settings.max_concurrency, method)
     settings = Delivery(max_concurrency=calls.most)._over(settings)
     threads = ThreadPool(name, calls.most, under_gevent)
-    if method is track_batch:
+    if takes_batches:
         kinds = ("tracking",) if provider._accept is None else KINDS
         send = for_batches(method, threads)
         sink = Sink(send, threads, calls, kinds=kinds, accept=provider._accept)

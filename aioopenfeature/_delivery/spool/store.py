@@ -76,10 +76,11 @@ class SpoolStore(Store):
         size = self._intake_bytes + entry.size
         if count > self._max_count or size > self._most_intake_bytes():
             return False
-        self._intake.append(entry)
+        # A signal handler may track or exit after any call, so the counts come first.
         self._intake_bytes += entry.size
         self.pending += 1
         self.is_crowded = count >= self._crowded_count or size >= self._share_bytes
+        self._intake.append(entry)
         self.bell.ring()
         if not self.has_writer:
             self._start_writer()
