@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aioopenfeature.experiments import Metric
+from aioopenfeature.experiments._measures import is_like_a_percentile
 
 _KINDS: dict[str, tuple[type, ...]] = {
     "text in quotes": (str,),
@@ -15,6 +16,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "a number": (int, float),
     "a date or time": (str, date),
     "text or a whole number": (str, int),
+    "text or a number": (str, int, float),
     "text or a list": (str, list),
     "text or a table": (str, dict),
     "a table": (dict,),
@@ -29,9 +31,10 @@ _PLAN = {
     **dict.fromkeys(["metrics", "guardrails", "segments"], "text or a list"),
     **dict.fromkeys(["weights", "where"], "a table"),
     "version": "text or a whole number",
+    "detect": "text or a number",
 }
 _METRIC = {
-    **dict.fromkeys(["event", "measure", "better", "label"], "text in quotes"),
+    **dict.fromkeys(["event", "measure", "better", "label", "field"], "text in quotes"),
     "per": "text or a table",
     "where": "a table",
     "window": "text or a list",
@@ -78,9 +81,8 @@ def _metric(table: object, place: str) -> Metric:
         raise ValueError(f"{place}.event is missing")
     if isinstance(per := table.get("per"), str):
         event, _, measure = per.rpartition(":")
-        per = (
-            {"event": event, "measure": measure} if measure in ("count", "sum") else {"event": per}
-        )
+        has_measure = measure in ("count", "sum") or is_like_a_percentile(measure)
+        per = {"event": event, "measure": measure} if event and has_measure else {"event": per}
     try:
         keywords: dict[str, Any] = {**table, "per": None if per is None else _metric(per, "per")}
         return Metric(**keywords)

@@ -9,12 +9,16 @@ from aioopenfeature.experiments._checks.evidence import Evidence
 from aioopenfeature.experiments._checks.judgement import Judgement, judge
 from aioopenfeature.experiments._checks.outcomes import horizon, tracked_names
 from aioopenfeature.experiments._comparing import Comparer
+from aioopenfeature.experiments._design import Design
+from aioopenfeature.experiments._forecast import Forecast
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._options import to_datetime
 from aioopenfeature.experiments._plan import ALIAS, Plan
 from aioopenfeature.experiments._query import survey
 from aioopenfeature.experiments._query.aliases import Aliases, follow_aliases
-from aioopenfeature.experiments._query.people import Query, Status
+from aioopenfeature.experiments._query.caps import Cap
+from aioopenfeature.experiments._query.join import DUPLICATES, EARLY, LATE
+from aioopenfeature.experiments._query.people import EXPOSURES, Query, Status
 from aioopenfeature.experiments._query.steps import find_steps
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._query.totals import Totals, add_up
@@ -22,6 +26,7 @@ from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._reading.log import ReadingLog
 from aioopenfeature.experiments._report import Report
 from aioopenfeature.experiments._result import Check, Health, SplitSummary
+from aioopenfeature.experiments._series import probes_for
 from aioopenfeature.experiments._words import counted, listing, option, visible
 
 _MOST_VARIANTS = 100
@@ -43,7 +48,11 @@ def analyse(
     progress("Joining exposures to events")
     totals = add_up(query)
     _check_where(query, totals[query.design.chosen_number])
-    return _report(query, found, totals, log)
+    forecast = None
+    if plan.detect is not None:
+        progress("Looking at how the data has grown")
+        forecast = _forecast(query, plan.detect, totals[query.design.chosen_number])
+    return _report(query, found, totals, log, forecast)
 
 
 def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str | None:
@@ -68,7 +77,8 @@ def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str
         if missing and not formula.metric.guardrail:
             return (
                 f"no event {missing[0]!r} for the metric {formula.label!r} (write NAME, "
-                f"NAME:count, NAME:sum or NAME:mean); events in the data: {listing(found.events)}"
+                "NAME:count, NAME:sum, NAME:mean or NAME:p95); "
+                f"events in the data: {listing(found.events)}"
             )
     return None
 
@@ -87,11 +97,46 @@ def _prepare(
     design = find_steps(events, plan, found, aliases)
     if len(design.variants) > _MOST_VARIANTS:
         raise ValueError(f"the weights name over {_MOST_VARIANTS} variants, which is the limit")
+    _check_percentiles(plan, formulas, design)
     breakdowns = [survey.segment(events, plan, design, attribute) for attribute in plan.segments]
     if len(design.versions) > 1:
         breakdowns.append(survey.Breakdown(None, design.versions[-survey.MOST_VALUES :]))
     end = horizon(plan, found, design, formulas)
-    return Query(events, plan, design, formulas, breakdowns, aliases, end)
+    followed = min(end, design.chosen.end or end) - design.chosen.first
+    probes = list(probes_for(formulas, followed))
+    return Query(events, plan, design, formulas, breakdowns, aliases, end, probes)
+
+
+def _check_percentiles(plan: Plan, formulas: Sequence[Formula], design: Design) -> None:
+    """Refuse what cannot be done with a percentile. An option may be meant for other metrics."""
+    percentiles = [formula.label for formula in formulas if not formula.measure.is_additive]
+    if not percentiles:
+        return
+    name = f"the percentile {percentiles[0]!r}"
+    if any(step.is_progressive for step in design.deciding(plan)):
+        raise ValueError(
+            f"{name} cannot be compared in a progressive rollout, whose share moves: use a mean, "
+            "or give the weights if they are fixed"
+        )
+    for keyword, value in (("cuped", plan.cuped), ("cap", plan.cap)):
+        if value is not None and len(percentiles) == len(formulas):
+            raise ValueError(f"{keyword} does not apply to {name}, and there is no other metric")
+
+
+def _forecast(query: Query, lift: float, totals: Totals) -> Forecast:
+    """Run the join again, as it would have been halfway through the chosen step."""
+    plan, step = query.plan, query.design.chosen
+    start = step.first
+    if plan.complete_windows:  # Nobody counts until the first window has closed.
+        start += max(term.selection.end or 0 for f in query.formulas for term in f.terms)
+    elapsed = step.last - start
+    has_ended = step.end is not None or (plan.enrol_until or query.horizon) < query.horizon
+    if has_ended or elapsed <= 1:
+        return Forecast(lift, plan.sequential, elapsed, {})
+    halfway = start + elapsed // 2
+    earlier = query.until(halfway)
+    then = Comparer(step, add_up(earlier)[step.number], earlier.plan, query.formulas)
+    return Forecast(lift, plan.sequential, elapsed, then.as_past_of(totals))
 
 
 def _check_where(query: Query, totals: Totals) -> None:
@@ -108,16 +153,21 @@ def _check_where(query: Query, totals: Totals) -> None:
         )
 
 
-def _report(query: Query, found: Survey, totals: Mapping[int, Totals], log: ReadingLog) -> Report:
+def _report(
+    query: Query,
+    found: Survey,
+    totals: Mapping[int, Totals],
+    log: ReadingLog,
+    forecast: Forecast | None,
+) -> Report:
     plan, design = query.plan, query.design
     formulas = {formula.label: formula for formula in query.formulas}
     excluded = _excluded(found, totals, design.chosen_number, log)
-    steps = {
-        step: Evidence(
-            query, found, Comparer(step, totals[step.number], plan, query.formulas), excluded
-        )
-        for step in design.steps
-    }
+    steps = {}
+    for step in design.steps:
+        own_forecast = forecast if step is design.chosen else None
+        comparer = Comparer(step, totals[step.number], plan, query.formulas, own_forecast)
+        steps[step] = Evidence(query, found, comparer, excluded)
     judgement = judge(steps, query)
     chosen = steps[design.chosen].comparer
 
@@ -153,6 +203,7 @@ def _report(query: Query, found: Survey, totals: Mapping[int, Totals], log: Read
         metrics=formulas,
         _checks=tuple(checks),
         _dates=_dates(query, found),
+        _detect=plan.detect,
         method=tuple(_method(query, chosen)),
         timeline=chosen.timeline(),
     )
@@ -169,11 +220,11 @@ def _excluded(
         "users_in_several_variants": people[Status.SEVERAL_VARIANTS],
         "users_with_open_window": people[Status.OPEN_WINDOW],
         "fallback_evaluations": found.evaluations[None],
-        "exposures_without_user": sum(t.sums[Status.NO_KEY]["exposures"] for t in totals.values()),
-        "duplicate_events": sum(counts["duplicate_events"] for counts in everybody),
-        "events_before_exposure": sums[Status.COUNTED]["early_events"],
-        "events_after_window": sums[Status.COUNTED]["late_events"],
-        "events_without_exposure": sum(sums[status]["early_events"] for status in unexposed),
+        "exposures_without_user": sum(t.sums[Status.NO_KEY][EXPOSURES] for t in totals.values()),
+        "duplicate_events": sum(counts[DUPLICATES] for counts in everybody),
+        "events_before_exposure": sums[Status.COUNTED][EARLY],
+        "events_after_window": sums[Status.COUNTED][LATE],
+        "events_without_exposure": sum(sums[status][EARLY] for status in unexposed),
         "skipped_lines": log.lines.total(),
         "skipped_files": len(log.files),
         "users_not_randomised": people[Status.NOT_RANDOMISED],
@@ -256,4 +307,8 @@ def _method(query: Query, chosen: Comparer) -> Iterator[str]:
     if plan.new_users_only:
         yield "Only users with no earlier exposure."
     for label, cap in chosen.totals.caps.items():
-        yield f"{visible(label)} is capped at {_words.number(cap)} a user."
+        yield f"{visible(label)} is capped at {_bounds(cap)} a user."
+
+
+def _bounds(cap: Cap) -> str:
+    return " and ".join(_words.number(bound) for bound in cap if bound is not None)

@@ -39,6 +39,7 @@ def report(
     cuped: timedelta | str | None = None,
     enrol_until: date | str | None = None,
     new_users_only: bool = False,
+    detect: float | str | None = None,
 ) -> Report:
     """Compare each variant of `flag` with `control`. This blocks: keep it off an event loop.
 
@@ -48,14 +49,15 @@ def report(
         flag: The flag whose evaluations put users in arms.
         control: The variant that the others are compared with.
         metrics: `NAME` (the share of users who did it), `NAME:count`, `NAME:sum`, `NAME:mean`,
-            or a `Metric`. `:lower` or `:higher` at the end of a name says which way is better.
+            `NAME:p95` (any percentile), or a `Metric`. `:lower` or `:higher` at the end of a name
+            says which way is better.
         table: The `PostgresExporter` table, when `source` is a connection string.
         window: How long after a user's first exposure events count, such as `"72h"`.
         complete_windows: Leave out users whose window is still open.
         since: Ignore everything before this. A date is its midnight, and no zone means UTC.
         until: Ignore everything from this moment on.
         weights: The intended split. The default is what the exposures say, or else even.
-        cap: Cap each user's count or sum at this percentile of those above zero.
+        cap: Cap each user's count or sum at this percentile, on each side of zero.
         sequential: Give intervals and p-values that stay valid however often you look.
         dropped: How many events the SDK lost, to show beside a sample ratio mismatch.
         progress: Called with a description of each stage of the work as it starts.
@@ -66,6 +68,8 @@ def report(
         cuped: How far before a user's first exposure to take each metric as its own covariate.
         enrol_until: Take no new users from this moment on, while their events go on counting.
         new_users_only: Leave out users who were exposed before `since`, or before their step.
+        detect: A lift, such as `0.05` or `"5%"`. Each result then has the further `users_needed`
+            and `days_needed` to find it 80% of the time.
 
     Raises:
         ValueError: A name is not in the data, or the data cannot be read without guessing.
@@ -91,6 +95,7 @@ def report(
         cuped=_options.parse_length("cuped", cuped),
         enrol_until=_options.parse_moment("enrol_until", enrol_until),
         new_users_only=new_users_only,
+        detect=_options.parse_detect(detect),
     )
     with needs_extra("report", "The experiment report"):
         from aioopenfeature.experiments._analysis import analyse

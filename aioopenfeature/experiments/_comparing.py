@@ -1,5 +1,6 @@
 """From one step's totals to comparisons: of all users, over time, and in each segment."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -7,10 +8,13 @@ import attrs
 
 from aioopenfeature.experiments import _statistics
 from aioopenfeature.experiments._design import Step
+from aioopenfeature.experiments._forecast import Forecast, Past
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._options import to_datetime
 from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.cells import ALL_USERS
 from aioopenfeature.experiments._query.people import Mark, Status
+from aioopenfeature.experiments._query.percentiles import Place
 from aioopenfeature.experiments._query.survey import Breakdown
 from aioopenfeature.experiments._query.totals import Totals
 from aioopenfeature.experiments._result import (
@@ -32,16 +36,26 @@ from aioopenfeature.experiments._words import p_is, visible
 _ABSENT = "(not set)"
 #: A progressive rollout's plots get a point after this many slices, since each takes in them all.
 _SLICES_IN_A_POINT = 4
+#: Users whose totals have grown by this share since some time are still adding to a metric.
+_ACCRUED = 0.05
 
 
 class Comparer:
     """One step as a randomised comparison by itself."""
 
-    def __init__(self, step: Step, totals: Totals, plan: Plan, formulas: Sequence[Formula]) -> None:
+    def __init__(
+        self,
+        step: Step,
+        totals: Totals,
+        plan: Plan,
+        formulas: Sequence[Formula],
+        forecast: Forecast | None = None,
+    ) -> None:
         self.step = step
         self.totals = totals
         self._plan = plan
         self._formulas = formulas
+        self._forecast = forecast
         self._variants = step.arms(plan.control)
         self._control, *self._others = self._variants
         #: The places of the metrics that go without their covariate.
@@ -49,14 +63,55 @@ class Comparer:
         self.checks: list[Check] = []
         if plan.cuped is not None:
             self._check_covariates(self._merge(totals.cohorts.values()))
-        self._whole = self._merge(totals.cohorts.values())
-        arms = self._pooled(self._whole)
+        self._whole = self._with_distributions(self._merge(totals.cohorts.values()))
+        self.arms = arms = self._pooled(self._whole)
         self.users = {variant: samples[0].users for variant, samples in arms.items()}
         self.units = {variant: samples[0].units for variant, samples in arms.items()}
 
     @cached_property
     def results(self) -> list[Comparison]:
-        return self._results(self._whole, self._control)
+        rows = self._results(self._whole, self._control)
+        if self._forecast is None:
+            return rows
+        places = {formula.label: n for n, formula in enumerate(self._formulas)}
+        found = []
+        for row in rows:
+            n = places[row.metric]
+            pair = _pair(self._whole, n, self._control, row.variant)
+            found.append(self._forecast.with_needs(row, self._formulas[n], pair, self.users))
+        return found
+
+    def as_past_of(self, later: Totals) -> dict[tuple[str, str], Past]:
+        """Each comparison, by metric and variant, as the past of this step's later totals."""
+        # The last cohort was still filling up.
+        starts = [start for start in sorted(self.totals.cohorts)[:-1] if start in later.cohorts]
+        then, now = (
+            self._pooled(self._merge(totals.cohorts[start] for start in starts))
+            for totals in (self.totals, later)
+        )
+        found = {}
+        for n, formula in enumerate(self._formulas):
+            before, after = (sum((s[n] for s in arms.values()), Sample()) for arms in (then, now))
+            has_accrued = any(
+                abs(after.totals[name] - total) > _ACCRUED * abs(total)
+                for name, total in before.totals.items()
+                if name in after.totals
+            )
+            for variant in self._others:
+                pair = _pair(self._whole, n, self._control, variant)
+                found[formula.label, variant] = Past(pair, has_accrued)
+        return found
+
+    def probe(self, n: int) -> dict[str, Pair]:
+        """Each variant beside the control, on the query's probe in this place."""
+        slices: defaultdict[int | None, Arms] = defaultdict(
+            lambda: {variant: [Sample()] for variant in self._variants}
+        )
+        for cohort in self.totals.probes.values():
+            for start, arms in cohort.items():
+                for variant, samples in arms.items():
+                    slices[start][variant][0] += samples[n]
+        return {variant: _pair(slices, 0, self._control, variant) for variant in self._others}
 
     @cached_property
     def uncut_results(self) -> list[Comparison]:
@@ -100,7 +155,9 @@ class Comparer:
                 (_statistics.imbalance_p_value(formula, p.control, p.treated) for p in pairs),
                 default=1.0,
             )
-            if not any(samples[n].totals.get("y0") for samples in self._pooled(slices).values()):
+            if not formula.measure.is_additive:
+                why = "a percentile cannot be adjusted"
+            elif not any(samples[n].totals.get("y0") for samples in self._pooled(slices).values()):
                 why = "no user has any of its events in that period before their first exposure"
             elif pairs and p < CHECK_ALPHA:
                 why = (
@@ -140,6 +197,29 @@ class Comparer:
                 parts.setdefault(start, []).append(arms)
         return {start: self._add(parts[start]) for start in sorted(parts, key=lambda s: s or 0)}
 
+    def _with_distributions(
+        self, slices: Slices, breakdown: int = ALL_USERS, cell: int = 0
+    ) -> Slices:
+        """Give the percentiles' samples their distributions. These slices are a whole cell's."""
+        known = self.totals.distributions
+        return {
+            start: {
+                variant: [
+                    attrs.evolve(sample, distribution=known.get(Place(n, variant, breakdown, cell)))
+                    for n, sample in enumerate(samples)
+                ]
+                for variant, samples in arms.items()
+            }
+            for start, arms in slices.items()
+        }
+
+    def _cells(self, breakdown: int) -> dict[int, Slices]:
+        """The users in each cell of a breakdown, in order."""
+        return {
+            place: self._with_distributions(self._merge([cell]), breakdown, place)
+            for place, cell in sorted(self.totals.breakdowns[breakdown].items())
+        }
+
     def _results(
         self,
         slices: Slices,
@@ -171,7 +251,9 @@ class Comparer:
                 continue
             for variant, samples in self._pooled(so_far).items():
                 if users := samples[0].users:
-                    means = tuple(sample.ratio() for sample in samples[: len(self._formulas)])
+                    means = tuple(
+                        f.measure.value(s) for f, s in zip(self._formulas, samples, strict=False)
+                    )
                     lifts = () if variant == self._control else self._lifts(so_far, variant)
                     points[variant].append(Point(to_datetime(start), users, means, lifts))
         return {variant: tuple(line) for variant, line in points.items()}
@@ -179,25 +261,23 @@ class Comparer:
     def _lifts(self, slices: Slices, variant: str) -> tuple[_statistics.Band | None, ...]:
         pairs = (_pair(slices, n, self._control, variant) for n in range(len(self._formulas)))
         return tuple(
-            _statistics.lift_band(f, pair.control, pair.treated, sequential=self._plan.sequential)
+            _statistics.lift_band(f, pair, sequential=self._plan.sequential)
             for f, pair in zip(self._formulas, pairs, strict=True)
         )
 
     def _interactions(self, cells: Cells) -> dict[tuple[str, str], float | None]:
         """For each metric and variant, the test of whether these cells have one lift."""
-        groups = [self._merge([cell]) for _, cell in sorted(cells.items())]
         found = {}
         for n, formula in enumerate(self._formulas):
             for variant in self._others:
-                pairs = [_pair(slices, n, self._control, variant) for slices in groups]
-                arms = [(pair.control, pair.treated) for pair in pairs]
-                found[formula.label, variant] = _statistics.interaction_p_value(formula, arms)
+                pairs = [_pair(slices, n, self._control, variant) for slices in cells.values()]
+                found[formula.label, variant] = _statistics.interaction_p_value(formula, pairs)
         return found
 
     def versions_p_value(self, breakdowns: Sequence[Breakdown]) -> float | None:
-        for breakdown, cells in zip(breakdowns, self.totals.breakdowns, strict=True):
+        for n, breakdown in enumerate(breakdowns):
             if breakdown.attribute is None:
-                found = [p for p in self._interactions(cells).values() if p is not None]
+                found = [p for p in self._interactions(self._cells(n)).values() if p is not None]
                 return min(1.0, len(found) * min(found)) if found else None
         return None
 
@@ -205,16 +285,16 @@ class Comparer:
         """Compare within each segment. One correction covers a metric's rows in all of them."""
         users: dict[tuple[str, str], dict[str, int]] = {}
         rows: list[tuple[tuple[str, str], SegmentComparison]] = []
-        for breakdown, cells in zip(breakdowns, self.totals.breakdowns, strict=True):
+        for n, breakdown in enumerate(breakdowns):
             if breakdown.attribute is None:
                 continue
+            cells = self._cells(n)
             interactions = self._interactions(cells)
             absent = _ABSENT
             while absent in breakdown.values:
                 absent = f"({absent})"
-            for place, cell in sorted(cells.items()):
+            for place, slices in cells.items():
                 key = breakdown.attribute, [*breakdown.values, absent][place]
-                slices = self._merge([cell])
                 users[key] = {v: samples[0].users for v, samples in self._pooled(slices).items()}
                 for row in self._results(slices, self._control, _statistics.FEWEST_IN_SEGMENT):
                     fields = {k.lstrip("_"): v for k, v in attrs.asdict(row, recurse=False).items()}

@@ -2,13 +2,19 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 import attrs
 
 from aioopenfeature.experiments import _options, _words
+from aioopenfeature.experiments._measures import (
+    Amount,
+    Measure,
+    Ratio,
+    is_like_a_percentile,
+    measure_named,
+)
 
-Measure: TypeAlias = Literal["share", "count", "sum", "mean"]
 _Direction: TypeAlias = Literal["higher", "lower"]
 _Length: TypeAlias = timedelta | str
 
@@ -26,8 +32,8 @@ class Metric:
 
     Args:
         event: The tracking event's name.
-        measure: `share` of users who did it, `count` or `sum` of values for each user, or the
-            `mean` value for each event.
+        measure: `share` of users who did it, `count` or `sum` of values for each user, the
+            `mean` value for each event, or a percentile of those values, from `p1` to `p99.9`.
         per: Another metric to divide by, with its own filter and window.
         where: The values that the event's details must have. A list matches any of its values.
         window: How long after a user's first exposure events count, or a start and an end such as
@@ -36,21 +42,26 @@ class Metric:
             leaves it out blocks shipping if it clearly moves either way.
         guardrail: The metric must not get worse, and is no reason to ship.
         label: Its name in the report.
+        field: The detail to measure in place of `value`, such as `"latency_ms"`.
     """
 
     event: str
-    measure: Measure = "share"
+    measure: str = "share"
     per: "Metric | None" = None
     where: Mapping[str, object] | None = attrs.field(default=None, hash=False)
     window: _Length | Sequence[_Length] | None = attrs.field(default=None, hash=False)
     better: Literal["higher", "lower"] = _HIGHER
     guardrail: bool = False
     label: str | None = None
+    field: str | None = None
 
     def __attrs_post_init__(self) -> None:
         _options.check_name("event", self.event)
-        if self.measure not in ("share", "count", "sum", "mean"):
-            raise ValueError(f"measure must be share, count, sum or mean, not {self.measure!r}")
+        measure = _measure_of(self)
+        if self.field is not None:
+            _options.check_name("field", self.field)
+            if not measure.reads_values:
+                raise ValueError(f"field needs a sum, a mean or a percentile, not a {self.measure}")
         if self.better not in ("higher", "lower"):
             raise ValueError(f"better must be higher or lower, not {self.better!r}")
         if not isinstance(self.guardrail, bool):
@@ -60,9 +71,23 @@ class Metric:
         if self.per is not None:
             if not isinstance(self.per, Metric):
                 raise TypeError(f"per must be a Metric, not {self.per!r}")
-            if self.per.per is not None or "mean" in (self.measure, self.per.measure):
-                raise ValueError("per divides one share, count or sum by another, and no ratios")
+            if self.per.per is not None or not (
+                measure.is_total and _measure_of(self.per).is_total
+            ):
+                raise ValueError(
+                    "per divides one share, count or sum by another, and no ratios, means or "
+                    "percentiles"
+                )
         selection_of(self, None)
+
+
+def _measure_of(metric: Metric) -> Measure:
+    if (measure := measure_named(metric.measure)) is None:
+        raise ValueError(
+            "measure must be share, count, sum or mean, or a percentile from p1 to p99.9, "
+            f"not {metric.measure!r}"
+        )
+    return measure
 
 
 @attrs.frozen
@@ -82,14 +107,22 @@ class Selection:
     end: int | None = None
     #: Whether events go on counting after the end of the user's step.
     is_uncut: bool = False
+    #: Whether the window is counted from the end of the user's history before any test of the flag.
+    is_history: bool = False
+    #: The detail that is each event's value, if that is not `value`.
+    field: str | None = None
 
 
 @attrs.frozen
 class Term:
-    """One number for each user. `values` counts the events that have a value."""
+    """One number for each user."""
 
     selection: Selection
-    measure: Literal["share", "count", "sum", "values"]
+    amount: Amount
+
+    @property
+    def reads_values(self) -> bool:
+        return self.amount.reads_values
 
 
 @attrs.frozen
@@ -98,6 +131,7 @@ class Formula:
 
     label: str
     metric: Metric
+    measure: Measure
     numerator: Term
     denominator: Term | None = None
 
@@ -107,7 +141,7 @@ class Formula:
 
     @property
     def is_share(self) -> bool:
-        return all(term.measure == "share" for term in self.terms)
+        return self.measure.is_share
 
     @property
     def is_direction_assumed(self) -> bool:
@@ -118,19 +152,21 @@ class Formula:
         """Whether it is a guardrail with no `better`. Many, such as refunds, should not rise."""
         return self.metric.guardrail and self.is_direction_assumed
 
-    def uncut(self) -> "Formula":
-        """The same metric, with the events after a step's end counted too."""
+    def within(self, **changes: Any) -> "Formula":
+        """The same metric, with these changes to each of its selections."""
+        terms = [Term(attrs.evolve(t.selection, **changes), t.amount) for t in self.terms]
+        return Formula(self.label, self.metric, self.measure, *terms)
+
+    def counting_events(self) -> "Formula":
+        """The same metric, with the number of a user's events in place of whether there is any."""
         terms = [
-            Term(attrs.evolve(term.selection, is_uncut=True), term.measure) for term in self.terms
+            Term(term.selection, Amount.EVENTS) if term.amount is Amount.ANY else term
+            for term in self.terms
         ]
-        return Formula(self.label, self.metric, *terms)
+        return Formula(self.label, self.metric, self.measure, *terms)
 
     def show(self, mean: float | None) -> str:
-        if mean is None:
-            return _words.UNKNOWN
-        if not self.is_share:
-            return _words.number(mean)
-        return f"{mean * 100:.2g}%" if 0 < mean < 0.001 else f"{mean:.2%}"
+        return _words.UNKNOWN if mean is None else self.measure.show(mean)
 
 
 def parse_metric(given: str | GuardrailText, events: Collection[str]) -> Metric:
@@ -145,11 +181,14 @@ def parse_metric(given: str | GuardrailText, events: Collection[str]) -> Metric:
     if rest and suffix in ("lower", "higher") and text not in events:
         text, better = rest, cast(_Direction, suffix)
 
-    measure: Measure = "share"
+    measure = "share"
     rest, _, suffix = text.rpartition(":")
-    is_named = text in events and (rest not in events or suffix == "mean")
-    if rest and suffix in ("count", "sum", "mean") and not is_named:
-        text, measure = rest, cast(Measure, suffix)
+    is_named = text in events and (rest not in events or suffix not in ("count", "sum"))
+    is_measure = suffix != "share" and measure_named(suffix) is not None
+    # A percentile that is out of range is refused as one, if the rest is the name of an event.
+    is_mistaken = is_like_a_percentile(suffix) and rest in events
+    if rest and (is_measure or is_mistaken) and not is_named:
+        text, measure = rest, suffix
     return Metric(text, measure, better=better, guardrail=is_guardrail)
 
 
@@ -164,20 +203,25 @@ def selection_of(metric: Metric, window: int | None) -> Selection:
             raise ValueError(f"window must start before it ends, not {own!r}")
     elif own is not None:
         window = _options.parse_length("window", own)
-    return Selection(metric.event, _options.parse_where(metric.where), start, window)
+    field = None if metric.field == "value" else metric.field
+    return Selection(metric.event, _options.parse_where(metric.where), start, window, field=field)
 
 
 def formula_of(metric: Metric, window: int | None) -> Formula:
     label, selection = metric.label or _describe(metric), selection_of(metric, window)
-    if metric.measure == "mean":
-        return Formula(label, metric, Term(selection, "sum"), Term(selection, "values"))
-    per = None if metric.per is None else formula_of(metric.per, window).numerator
-    return Formula(label, metric, Term(selection, metric.measure), per)
+    measure = _measure_of(metric)
+    terms = [Term(selection, amount) for amount in measure.per_user()]
+    if metric.per is not None:
+        per = formula_of(metric.per, window)
+        measure, terms = Ratio(measure, per.measure), [*terms, *per.terms]
+    return Formula(label, metric, measure, *terms)
 
 
 def _describe(metric: Metric) -> str:
-    name = metric.event if metric.measure == "share" else f"{metric.event}:{metric.measure}"
     selection = selection_of(metric, None)
+    name = metric.event if selection.field is None else f"{metric.event}.{selection.field}"
+    if metric.measure != "share":
+        name += f":{metric.measure}"
     limits = [_words.conditions(selection.where)] if selection.where else []
     if selection.end is not None:
         limits.append(f"{_words.length(selection.start)} to {_words.length(selection.end)}")

@@ -16,6 +16,8 @@ DAY = UNITS["d"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _LENGTH = re.compile(r"(\d{1,12}(?:\.\d+)?) ?(w|weeks?|d|days?|h|hours?|m|min|minutes?|s|seconds?)")
+_LIFT = re.compile(r"\+?(?P<number>\d{1,6}(\.\d{1,9})?|\.\d{1,9})\s?(?P<percent>%)?")
+_SMALLEST_LIFT = 1e-9
 
 
 def to_datetime(milliseconds: int) -> datetime:
@@ -88,6 +90,20 @@ def parse_cap(cap: float | None) -> float | None:
             f"cap must be a percentile from 50 to under 100, such as 99 (or 0.99), not {cap!r}"
         )
     return float(cap if cap < 1 else cap / 100)
+
+
+def parse_detect(detect: float | str | None) -> float | None:
+    """Read a lift. A bare 5 could be meant as 5% or as 500%, so it is refused."""
+    if detect is None:
+        return None
+    lift: object = detect
+    if isinstance(detect, str) and (match := _LIFT.fullmatch(detect.strip())):
+        if match["percent"] and float(match["number"]) > 0:
+            return float(match["number"]) / 100
+        lift = float(match["number"])
+    if isinstance(lift, Real) and _SMALLEST_LIFT <= float(lift) < 1:
+        return float(lift)
+    raise ValueError(f'detect must be a lift above 0, such as "5%" or 0.05, not {detect!r}')
 
 
 def as_text(value: object) -> str:

@@ -44,7 +44,7 @@ def parse_version(version: str | float | None) -> str | None:
 
 @attrs.frozen(kw_only=True)
 class Plan:
-    """The arguments of `report`. Times are Unix milliseconds, and `cap` is a fraction."""
+    """The arguments of `report`. Times are Unix milliseconds, and shares are fractions."""
 
     flag: str
     control: str
@@ -66,6 +66,7 @@ class Plan:
     cuped: int | None = None
     enrol_until: int | None = None
     new_users_only: bool = False
+    detect: float | None = None
 
     def __attrs_post_init__(self) -> None:
         for name, end in (("until", self.until), ("enrol_until", self.enrol_until)):
@@ -85,7 +86,10 @@ class Plan:
     def detailed(self) -> set[str]:
         """The names of the events whose details the join reads."""
         selections = (term.selection for formula in self.formulas(()) for term in formula.terms)
-        return {ALIAS, *(selection.event for selection in selections if selection.where)}
+        return {
+            ALIAS,
+            *(selection.event for selection in selections if selection.where or selection.field),
+        }
 
     def formulas(self, events: Collection[str]) -> list[Formula]:
         """Give each metric once. The names in the data settle what a colon in a name means."""

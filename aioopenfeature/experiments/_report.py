@@ -1,6 +1,6 @@
 """What `report` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,9 @@ import attrs
 from aioopenfeature.experiments._output.html import page
 from aioopenfeature.experiments._output.text import text
 from aioopenfeature.experiments._result import Findings
+
+#: The attributes of a result that the JSON has only with `detect`.
+_NEEDS = ("users_needed", "days_needed")
 
 
 @attrs.frozen(kw_only=True)
@@ -33,7 +36,7 @@ class Report(Findings):
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, as plain data."""
-        document: dict[str, Any] = _plain(self)
+        document: dict[str, Any] = _plain(self, _NEEDS if self._detect is None else ())
         return document
 
     def to_html(self) -> str:
@@ -44,12 +47,13 @@ class Report(Findings):
         return text(self)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, without: Container[str] = ()) -> Any:
     if attrs.has(type(value)):
         names = (field.name for field in attrs.fields(type(value)))
-        return {name: _plain(getattr(value, name)) for name in names if not name.startswith("_")}
+        public = (name for name in names if not name.startswith("_") and name not in without)
+        return {name: _plain(getattr(value, name), without) for name in public}
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, without) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, without) for item in value]
     return value.isoformat() if isinstance(value, datetime) else value

@@ -52,6 +52,9 @@ class Comparison:
     difference_ci: Interval | None = None
     #: The true lift that this much data would show to be clear 80% of the time.
     detectable_lift: float | None = None
+    #: With `detect`: the further users, in all arms, and days that it takes to find that lift.
+    users_needed: int | None = None
+    days_needed: float | None = None
     #: Why there is no p-value.
     _untested: str | None = attrs.field(default=None, repr=False)
     #: The users who did it, in the control and in the variant.
@@ -194,6 +197,7 @@ class Findings:
     decision: Decision = Decision("unknown", None, (), "")
     _checks: tuple[Check, ...] = attrs.field(default=(), repr=False, alias="_checks")
     _dates: str = attrs.field(default="", repr=False, alias="_dates")
+    _detect: float | None = attrs.field(default=None, repr=False, alias="_detect")
 
     @property
     def sample_ratio_mismatch(self) -> bool:

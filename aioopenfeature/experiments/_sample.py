@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import attrs
 from tea_tasting.aggr import Aggregates
+
+from aioopenfeature.experiments._distribution import Distribution
 
 #: Differences below this share of a mean are rounding errors.
 NOISE = 1e-10
 #: The rates, of `y` over `d`, beyond which a unit counts as affected for the exact test.
 LEVELS = (0.0, 0.1, 0.5)
+
+
+class Concentration(NamedTuple):
+    """The largest of users' totals, and the sum of them all, without their signs."""
+
+    largest: float
+    whole: float
+
+    def beside(self, other: "Concentration") -> "Concentration":
+        return Concentration(max(self.largest, other.largest), self.whole + other.whole)
 
 
 @attrs.frozen
@@ -31,6 +43,9 @@ class Sample:
     spreads: Mapping[tuple[str, str], float] = attrs.Factory(dict)
     #: How many units are beyond each of the `LEVELS`, or without a `d` beyond the first.
     beyond: tuple[int, ...] = ()
+    concentrations: Mapping[str, Concentration] = attrs.Factory(dict)
+    #: A percentile's. It is of these very users, so the sum of two samples has none.
+    distribution: Distribution | None = None
 
     def __add__(self, other: "Sample") -> "Sample":
         if not (self.units and other.units):
@@ -49,6 +64,7 @@ class Sample:
                 for (a, b), spread in self.spreads.items()
             },
             tuple(map(sum, zip(self.beyond, other.beyond, strict=True))),
+            {k: part.beside(other.concentrations[k]) for k, part in self.concentrations.items()},
         )
 
     def settled(self) -> "Sample":
@@ -116,6 +132,29 @@ class Pair:
         controls, treated = [c for c, _ in shared], [t for _, t in shared]
         return cls(_weighted(controls, weights), _weighted(treated, weights), shared)
 
+    @property
+    def users(self) -> int:
+        return self.control.users + self.treated.users
+
+    def means(self) -> "tuple[Estimate | None, Estimate | None]":
+        """Estimate both means. Where there is a covariate, CUPED takes one slope from both arms."""
+        slope = centre = 0.0
+        arms = self.control, self.treated
+        if all(arm.ratio() is not None and arm.ratio(*_COVARIATE) is not None for arm in arms):
+            both = self.control + self.treated
+            centre = both.ratio(*_COVARIATE) or 0.0
+            variance = both.covariance(_COVARIATE, _COVARIATE)
+            if both.ratio() is not None and variance > _floor(both, _COVARIATE):
+                slope = both.covariance(_METRIC, _COVARIATE) / variance
+        return _estimate(self.control, slope, centre), _estimate(self.treated, slope, centre)
+
+    def percentiles(self, reach: float) -> "tuple[Estimate | None, Estimate | None]":
+        """Estimate both percentiles, for intervals that reach this many standard errors."""
+        return (
+            _percentile(self.control, self.treated, reach),
+            _percentile(self.treated, self.control, reach),
+        )
+
 
 def _weighted(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:
     """One sample whose means, and the errors of those means, are those of the weighted average."""
@@ -137,7 +176,7 @@ def _weighted(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:
 
 @attrs.frozen
 class Estimate:
-    """An arm's mean, with its variance for each unit."""
+    """An arm's mean or percentile, with its variance for each unit."""
 
     mean: float
     variance: float
@@ -151,18 +190,36 @@ class Estimate:
 _METRIC, _COVARIATE = ("y", "d"), ("y0", "d0")
 
 
-def estimates(control: Sample, treated: Sample) -> tuple[Estimate | None, Estimate | None]:
-    """Estimate both arms' means. Where there is a covariate, CUPED takes one slope from both."""
-    slope = centre = 0.0
-    if all(
-        arm.ratio() is not None and arm.ratio(*_COVARIATE) is not None for arm in (control, treated)
-    ):
-        both = control + treated
-        centre = both.ratio(*_COVARIATE) or 0.0
-        variance = both.covariance(_COVARIATE, _COVARIATE)
-        if both.ratio() is not None and variance > _floor(both, _COVARIATE):
-            slope = both.covariance(_METRIC, _COVARIATE) / variance
-    return _estimate(control, slope, centre), _estimate(treated, slope, centre)
+def _percentile(arm: Sample, other: Sample, reach: float) -> Estimate | None:
+    if (own := arm.distribution) is None:
+        return None
+    error = own.error(reach, towards=(other.distribution or own).percentile)
+    return Estimate(own.percentile, error**2 * arm.units, arm.units)
+
+
+@attrs.frozen
+class Periods:
+    """An arm's means in two periods, with the variances and the covariance of their logarithms."""
+
+    first: float
+    later: float
+    first_variance: float
+    later_variance: float
+    covariance: float
+
+    @classmethod
+    def of(cls, arm: Sample) -> "Periods | None":
+        """Read a sample that has the first period as its covariate. Both means must be positive."""
+        first, later = arm.ratio(*_COVARIATE) or 0, arm.ratio() or 0
+        if min(first, later) <= 0:
+            return None
+        return cls(
+            first,
+            later,
+            arm.covariance(_COVARIATE, _COVARIATE) / first**2 / arm.units,
+            arm.covariance(_METRIC, _METRIC) / later**2 / arm.units,
+            arm.covariance(_METRIC, _COVARIATE) / first / later / arm.units,
+        )
 
 
 def covariate_estimate(arm: Sample) -> Estimate | None:

@@ -13,30 +13,30 @@ from tea_tasting.aggr import Aggregates
 from tea_tasting.experiment import ExperimentResult
 
 from aioopenfeature.experiments import _exact
+from aioopenfeature.experiments._measures import TELLING_ABSENCE
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._result import ALPHA, CHECK_ALPHA, Affected, Comparison, Interval
 from aioopenfeature.experiments._sample import (
     NOISE,
     Estimate,
     Pair,
+    Periods,
     Sample,
     covariate_estimate,
-    estimates,
 )
 
 FEWEST_USERS = 50
 #: A segment decides nothing, so it may be smaller.
 FEWEST_IN_SEGMENT = 30
 _FEWEST_UNITS = 20
-_FEWEST_CONVERSIONS = 5
-#: When an arm should have had this many conversions, having almost none is a finding.
-_TELLING_ABSENCE = 20
 #: An arm's own spread is in doubt if the other is this many times as large, and its total comes
 #: down to fewer than this many equal parts.
 _UNEVEN, _FEWEST_PARTS = 3, 500
 #: The number of users in both arms at which the always-valid interval is tightest.
 _TUNING = 5000
 _POWER = 0.8
+#: A mean that is as precise as a count of 20 has this variance in its logarithm.
+_VAGUEST_PERIOD = 1 / 20
 _NORMAL = NormalDist()
 _Row = TypeVar("_Row", bound=Comparison)
 #: A lift with its interval.
@@ -79,12 +79,14 @@ def adjust(rows: Sequence[_Row]) -> list[_Row]:
     ]
 
 
-def confidence_sequence(estimate: float, error: float, users: int) -> tuple[float, float]:
+def confidence_sequence(
+    estimate: float, error: float, users: int, alpha: float = ALPHA
+) -> tuple[float, float]:
     """Return the half-width and p-value that hold at every look, given the standard error.
 
     This is the asymptotic confidence sequence of Waudby-Smith et al. (arXiv 2103.06476).
     """
-    surprise = -2 * math.log(ALPHA)
+    surprise = -2 * math.log(alpha)
     information = users * (surprise + math.log(surprise + 1)) / _TUNING
     shrinkage = information / (information + 1)
     half_width = error * math.sqrt((math.log1p(information) + surprise) / shrinkage)
@@ -92,26 +94,36 @@ def confidence_sequence(estimate: float, error: float, users: int) -> tuple[floa
     return half_width, math.exp(min(log_p, 0))
 
 
-def lift_band(
-    formula: Formula, control: Sample, treated: Sample, *, sequential: bool
-) -> Band | None:
+def estimates(
+    formula: Formula, pair: Pair, sequential: bool
+) -> tuple[Estimate | None, Estimate | None]:
+    """The control's estimate and the variant's."""
+    return formula.measure.estimates(pair, _critical_value(pair.users, sequential))
+
+
+def errors_to_detect(users: int, sequential: bool, variants: int = 1) -> float:
+    """How many standard errors a true difference must be, to be clear 80% of the time."""
+    return _critical_value(users, sequential, variants) + _NORMAL.inv_cdf(_POWER)
+
+
+def lift_band(formula: Formula, pair: Pair, *, sequential: bool) -> Band | None:
     """A lift with a normal interval, which is quick enough to give at each point in time."""
-    base, other = estimates(control, treated)
-    if base is None or other is None or _shortage(formula, control, treated):
+    base, other = estimates(formula, pair, sequential)
+    if base is None or other is None or _shortage(formula, pair.control, pair.treated):
         return None
     if not (error := _log_ratio_error(base, other)):
         return None
-    reach = error * _critical_value(control.users + treated.users, sequential)
+    reach = error * _critical_value(pair.users, sequential)
     ratio = other.mean / base.mean
     return ratio - 1, (ratio / math.exp(reach) - 1, ratio * math.exp(reach) - 1)
 
 
-def interaction_p_value(formula: Formula, groups: Iterable[tuple[Sample, Sample]]) -> float | None:
+def interaction_p_value(formula: Formula, groups: Iterable[Pair]) -> float | None:
     """Cochran's Q test of whether groups have one lift, or without lifts one difference."""
     pairs = []
-    for control, treated in groups:
-        base, other = estimates(control, treated)
-        shortage = _shortage(formula, control, treated, fewest=FEWEST_IN_SEGMENT)
+    for group in groups:
+        base, other = estimates(formula, group, sequential=False)
+        shortage = _shortage(formula, group.control, group.treated, fewest=FEWEST_IN_SEGMENT)
         if base and other and _error(base, other) and not shortage:
             pairs.append((base, other))
     if len(pairs) < 2:
@@ -136,11 +148,57 @@ def imbalance_p_value(formula: Formula, control: Sample, treated: Sample) -> flo
     return 2 * _NORMAL.cdf(-abs(other.mean - base.mean) / _error(base, other))
 
 
+@attrs.frozen
+class Change:
+    """A variant's lifts in users' first days and after them, and a test of their difference."""
+
+    first: float
+    later: float
+    p_value: float
+    is_first_clear: bool
+    is_later_clear: bool
+
+    @property
+    def has_faded(self) -> bool:
+        """Whether there was an effect at first, and there is less of it later."""
+        return self.is_first_clear and (self.later < self.first) == (self.first > 0)
+
+    @property
+    def has_reversed(self) -> bool:
+        return self.is_later_clear and self.first * self.later < 0
+
+
+def change_of_lift(pair: Pair) -> Change | None:
+    """Compare the lifts in two periods of the same users, if each has enough data."""
+    control, treated = Periods.of(pair.control), Periods.of(pair.treated)
+    if control is None or treated is None:
+        return None
+    arms = control, treated
+    if min(pair.control.units, pair.treated.units) < FEWEST_USERS:
+        return None
+    if any(max(arm.first_variance, arm.later_variance) > _VAGUEST_PERIOD for arm in arms):
+        return None
+    first, later = treated.first / control.first, treated.later / control.later
+    first_variance = sum(arm.first_variance for arm in arms)
+    later_variance = sum(arm.later_variance for arm in arms)
+    variance = first_variance + later_variance - 2 * sum(arm.covariance for arm in arms)
+    if variance <= NOISE:
+        return None
+    critical = _NORMAL.inv_cdf(1 - ALPHA / 2)
+    return Change(
+        first=first - 1,
+        later=later - 1,
+        p_value=2 * _NORMAL.cdf(-abs(math.log(later / first)) / math.sqrt(variance)),
+        is_first_clear=math.log(first) ** 2 > critical**2 * first_variance,
+        is_later_clear=math.log(later) ** 2 > critical**2 * later_variance,
+    )
+
+
 def _compare(
     formula: Formula, variant: str, pair: Pair, sequential: bool, fewest: int
 ) -> Comparison:
     control, treated = pair.control, pair.treated
-    base, other = estimates(control, treated)
+    base, other = estimates(formula, pair, sequential)
     row = Comparison(
         metric=formula.label,
         variant=variant,
@@ -169,27 +227,28 @@ def _compare(
         return exact
     if not (error := _error(base, other)):
         if math.isclose(base.mean, other.mean, rel_tol=NOISE):
+            if not formula.measure.is_additive:  # Both arms' percentiles lie within one tie.
+                return attrs.evolve(row, p_value=1.0)
             return attrs.evolve(row, untested="every user has the same value")
         return attrs.evolve(row, p_value=0.0)
-    users = control.users + treated.users
-    test = partial(_always_valid, users=users) if sequential else _fixed
-    p_value, reach, lift_ci = test(base, other)
+    test = partial(_always_valid, users=pair.users) if sequential else _fixed
+    p_value, difference_ci, lift_ci = test(base, other)
     cautious = _with_the_larger_spread(base, other)
-    detectable = error * (_critical_value(users, sequential) + _NORMAL.inv_cdf(_POWER))
+    detectable = error * errors_to_detect(pair.users, sequential)
     return attrs.evolve(
         row,
         p_value=p_value,
         standard_error=error,
         cautious_p_value=test(*cautious)[0] if cautious else None,
         lift_ci=lift_ci,
-        difference_ci=(other.mean - base.mean - reach, other.mean - base.mean + reach),
+        difference_ci=difference_ci,
         detectable_lift=detectable / base.mean if base.mean > 0 else None,
     )
 
 
 def _by_exact_test(formula: Formula, row: Comparison, pair: Pair) -> Comparison | None:
     """Test how many units were affected. That says nothing of a mean, which is about how much."""
-    if formula.metric.measure == "mean" or not pair.treated.beyond:
+    if not formula.measure.has_exact_test or not pair.treated.beyond:
         return None
     # Among negative values, more units with one means a lower total.
     is_higher = abs(row.mean or 0) > abs(row.control_mean or 0)
@@ -211,7 +270,7 @@ def _is_rare(pair: Pair) -> bool:
     """Whether the smaller arm would have few users with the event, even if the arms were alike."""
     users = [pair.control.users, pair.treated.users]
     active = pair.control.active + pair.treated.active
-    return min(users) >= FEWEST_USERS and active * min(users) / sum(users) < _TELLING_ABSENCE
+    return min(users) >= FEWEST_USERS and active * min(users) / sum(users) < TELLING_ABSENCE
 
 
 def _is_canary(pair: Pair) -> bool:
@@ -236,21 +295,11 @@ def _shortage(formula: Formula, *arms: Sample, fewest: int = FEWEST_USERS) -> st
         return f"each arm needs {fewest} users"
     if min(arm.units for arm in arms) < _FEWEST_UNITS:
         return f"each arm needs {_FEWEST_UNITS} of the units that the split hashes"
-    if min(arm.eligible for arm in arms) < _FEWEST_UNITS:
-        return f"each arm needs {_FEWEST_UNITS} users with something to divide by"
-    smaller_share = min(arm.eligible for arm in arms) / sum(arm.eligible for arm in arms)
-    is_sum = formula.numerator.measure == "sum"
-    groups = {"with a value" if is_sum else "who did it": [arm.active for arm in arms]}
-    if formula.is_share and formula.denominator is None:
-        groups["who did not do it"] = [arm.users - arm.active for arm in arms]
-    for who, counts in groups.items():
-        if min(counts) < _FEWEST_CONVERSIONS and sum(counts) * smaller_share < _TELLING_ABSENCE:
-            return f"each arm needs {_FEWEST_CONVERSIONS} users {who}"
-    return None
+    return formula.measure.shortage(arms)
 
 
-#: A p-value, the half-width of the difference's interval, and the lift's interval.
-_Test = tuple[float, float, Interval | None]
+#: A p-value, the difference's interval, and the lift's.
+_Test = tuple[float, Interval, Interval | None]
 
 
 def _fixed(control: Estimate, treated: Estimate) -> _Test:
@@ -269,25 +318,59 @@ def _fixed(control: Estimate, treated: Estimate) -> _Test:
         "x", alternative="two-sided", confidence_level=1 - ALPHA, equal_var=False, use_t=True
     )
     result = test.analyze_aggregates(*aggregates)
-    interval = float(result.rel_effect_size_ci_lower), float(result.rel_effect_size_ci_upper)
-    half_width = float(result.effect_size_ci_upper - result.effect_size)
-    return float(result.pvalue), half_width, interval if has_interval else None
+    p_value, half_width = float(result.pvalue), result.effect_size_ci_upper - result.effect_size
+    difference_ci = _around(treated.mean - control.mean, float(half_width))
+    if not has_interval:
+        return p_value, difference_ci, None
+    lift_ci = float(result.rel_effect_size_ci_lower), float(result.rel_effect_size_ci_upper)
+    if _agrees(lift_ci, p_value):
+        return p_value, difference_ci, lift_ci
+    return p_value, difference_ci, _fieller(control, treated, half_width / _error(control, treated))
+
+
+def _fieller(control: Estimate, treated: Estimate, critical: float) -> Interval | None:
+    """The lifts that Welch's test would not reject, so that this interval always agrees with it.
+
+    It has no ends if the control's mean is not clear of zero.
+    """
+    a = control.mean**2 - (critical * control.error) ** 2
+    if a <= 0:
+        return None
+    reach = critical * math.sqrt(a * treated.error**2 + (treated.mean * control.error) ** 2)
+    low, high = _around(control.mean * treated.mean / a - 1, reach / a)
+    return max(low, -1.0), high  # Like the usual interval, it takes both means as positive.
 
 
 def _always_valid(control: Estimate, treated: Estimate, users: int) -> _Test:
+    """The confidence sequence of the log of the ratio, or if there is none of the difference."""
     difference = treated.mean - control.mean
     reach, p_value = confidence_sequence(difference, _error(control, treated), users)
+    difference_ci = _around(difference, reach)
     error = _log_ratio_error(control, treated)
     if error is None:
-        return p_value, reach, None
+        return p_value, difference_ci, None
     log_ratio = math.log(treated.mean / control.mean)
     half_width, p_value = confidence_sequence(log_ratio, error, users)
-    return p_value, reach, (math.expm1(log_ratio - half_width), math.expm1(log_ratio + half_width))
+    low, high = math.expm1(log_ratio - half_width), math.expm1(log_ratio + half_width)
+    if not _agrees(difference_ci, p_value):
+        difference_ci = low * control.mean, high * control.mean
+    return p_value, difference_ci, (low, high)
 
 
-def _critical_value(users: int, sequential: bool) -> float:
-    """How many standard errors make a difference clear."""
-    return confidence_sequence(0, 1, users)[0] if sequential else _NORMAL.inv_cdf(1 - ALPHA / 2)
+def _around(middle: float, reach: float) -> Interval:
+    return float(middle - reach), float(middle + reach)
+
+
+def _agrees(interval: Interval, p_value: float) -> bool:
+    """Whether an interval leaves out zero exactly if the p-value is clear."""
+    return (interval[0] > 0 or interval[1] < 0) == (p_value < ALPHA)
+
+
+def _critical_value(users: int, sequential: bool, tries: int = 1) -> float:
+    """How many standard errors make a difference clear, as one of this many."""
+    if sequential:
+        return confidence_sequence(0, 1, users, ALPHA / tries)[0]
+    return _NORMAL.inv_cdf(1 - ALPHA / tries / 2)
 
 
 def _error(*arms: Estimate) -> float:

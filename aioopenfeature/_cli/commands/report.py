@@ -50,8 +50,8 @@ def add_parser(commands: Commands) -> None:
         dest="metrics",
         metavar="METRIC",
         action="append",
-        help="NAME (the share of users who did it), NAME:count, NAME:sum or NAME:mean, and then "
-        ":lower if less is better; repeatable",
+        help="NAME (the share of users who did it), NAME:count, NAME:sum, NAME:mean or NAME:p95, "
+        "and then :lower if less is better; repeatable",
     )
     add(
         "--guardrail",
@@ -80,6 +80,7 @@ def add_parser(commands: Commands) -> None:
     add = parser.add_argument_group("statistics").add_argument
     add("--weights", action="append", help="the intended split, over the exposures': off=90,on=10")
     add("--sequential", **switch, help="stay valid however often you look")
+    add("--detect", metavar="LIFT", help="say how much longer it takes to find this lift: 5%%")
     add("--cuped", metavar="LENGTH", help="reduce noise with this much of each user's history: 14d")
     add(
         "--segment",

@@ -6,6 +6,7 @@ import attrs
 
 from aioopenfeature.experiments._checks.assignment import check_history, check_step
 from aioopenfeature.experiments._checks.evidence import Evidence
+from aioopenfeature.experiments._checks.misleading import check_misleading
 from aioopenfeature.experiments._checks.outcomes import check_outcomes, check_small_arms
 from aioopenfeature.experiments._checks.steps import decide_on_steps, withhold
 from aioopenfeature.experiments._design import Step
@@ -49,6 +50,7 @@ def judge(steps: Mapping[Step, Evidence], query: Query) -> Judgement:
         *across,
         *left_out,
         *chosen.comparer.checks,
+        *check_misleading(chosen),
     ]
     if fault := _first_fault(checks):
         decision = withhold(decision, fault, keeps_harm=data_fault is None)

@@ -6,10 +6,12 @@ from aioopenfeature.experiments import _words
 from aioopenfeature.experiments._checks.evidence import Evidence
 from aioopenfeature.experiments._design import Design
 from aioopenfeature.experiments._exposures import Period
+from aioopenfeature.experiments._measures import Amount
 from aioopenfeature.experiments._metric import Formula, Selection
 from aioopenfeature.experiments._options import DAY
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.ids import guest_events, shared_ids
+from aioopenfeature.experiments._query.join import SHARED_IDS
 from aioopenfeature.experiments._query.people import Mark
 from aioopenfeature.experiments._query.survey import Survey
 from aioopenfeature.experiments._result import ALPHA, Check, Comparison, Health
@@ -186,7 +188,7 @@ def _could_explain(lost: float, rows: Sequence[Comparison]) -> bool:
 
 
 def _shared_ids(evidence: Evidence) -> Iterator[Check]:
-    if not any(sums["ids_with_several_keys"] for sums in evidence.totals.sums.values()):
+    if not any(sums[SHARED_IDS] for sums in evidence.totals.sums.values()):
         return
     for name, (ids, lost) in sorted(shared_ids(evidence.query).items()):
         yield Check(
@@ -250,15 +252,22 @@ def _values(evidence: Evidence, formula: Formula) -> Iterator[Check]:
             wanted = visible(_words.conditions(selection.where))
             text = f"{label} counts no event: check that some have {wanted} in their details."
             yield Check("Filters", Health.WARNING, text)
-    for term in formula.terms:
-        valued = totals.valued[term.selection]
-        if term.measure == "sum" and (count := totals.events[term.selection] - valued):
-            events = f"{counted(count, 'event')} with no number"
-            is_mean = formula.metric.measure == "mean"
-            text = f"{label} leaves out {events}." if is_mean else f"{label} counts {events} as 0."
-            if not valued:
-                text += (
-                    " None has one: either no value was tracked, or these are GO Feature Flag's "
-                    "Parquet files, which lose it."
-                )
-            yield Check("Values", Health.WARNING, text)
+    for selection in dict.fromkeys(term.selection for term in formula.terms if term.reads_values):
+        valued = totals.valued[selection]
+        if not (count := totals.events[selection] - valued):
+            continue
+        events = f"{counted(count, 'event')} with no number"
+        if selection.field is not None:
+            events += f" in the detail {quoted(selection.field)}"
+        if Amount.VALUES in formula.measure.per_user():
+            text = f"{label} leaves out {events}."
+        else:
+            text = f"{label} counts {events} as 0."
+        if not valued and selection.field is not None:
+            text += " None has one: check its spelling, and that it is tracked as a number."
+        elif not valued:
+            text += (
+                " None has one: either no value was tracked, or these are GO Feature Flag's "
+                "Parquet files, which lose it."
+            )
+        yield Check("Values", Health.WARNING, text)

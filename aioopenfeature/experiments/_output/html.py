@@ -81,6 +81,8 @@ def _results(report: Findings, heading: str, rows: Sequence[Comparison]) -> Iter
         for row in arms:
             remark = f"against {html_name(report.control)}"
             yield _row(report, row, report.users, row.variant, remark, arms)
+            if needs := phrases.needs(report, row):
+                yield f'<p class="aside">{escape(needs[0].upper() + needs[1:])}.</p>'
 
 
 def _of_step(report: Findings) -> str:
@@ -98,7 +100,7 @@ def _direction(formula: Formula) -> str:
 
 def _who(formula: Formula) -> str:
     """What the users did who count for a metric. Only a goal that should rise is a conversion."""
-    if formula.numerator.measure == "sum":
+    if formula.measure.reads_values:
         return "with a value"
     is_conversion = formula.metric.better == "higher" and not formula.is_direction_assumed
     return "converted" if is_conversion and not formula.metric.guardrail else "with the event"
@@ -165,6 +167,8 @@ def _over_time(report: Findings) -> Iterator[str]:
     yield '</p><div class="plots">'
     timeline = report._timeline.items()
     for n, formula in enumerate(report._formulas.values()):
+        if not formula.measure.is_additive:
+            continue  # A percentile is known only for all users together.
         name = _words.visible(formula.label)
         lifts = {
             arm: [(p.time, *lift) for p in points if p.lifts and (lift := p.lifts[n])]

@@ -1,5 +1,6 @@
 """What the table and the page both say."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
@@ -99,6 +100,27 @@ def difference(report: Findings, row: Comparison) -> str:
         for value in (row.difference, *(row.difference_ci or ()))
     )
     return f"{middle}{unit} ({' to '.join(bounds)})" if bounds else f"{middle}{unit}"
+
+
+def needs(report: Findings, row: Comparison) -> str | None:
+    """What it takes to find the lift that was asked about, if one was."""
+    if report._detect is None:
+        return None
+    lift = f"a lift of {report._detect * 100:.4g}%"
+    if row.users_needed is None:
+        return f"too little data to tell how long it takes to detect {lift}"
+    if row.days_needed == 0:
+        return f"there is enough data to detect {lift}"
+    users = counted(row.users_needed, "more user")
+    if row.days_needed is None:
+        return f"to detect {lift} takes {users}, and the data gives no date for that"
+    return f"to detect {lift} takes {users}, or about {_duration(row.days_needed)} at this rate"
+
+
+def _duration(days: float) -> str:
+    if days < 1:
+        return counted(math.ceil(days * 24), "more hour")
+    return counted(math.ceil(days), "more day")
 
 
 def interaction(

@@ -40,6 +40,7 @@ def text(report: Findings) -> str:
         [f"{visible(metric)}: {verdict}" for metric, verdict in report.verdicts.items()],
         *(_step(report, step) for step in report.splits if latest),
         [report.decision.text, *_still_possible(report)] if has_decision else [],
+        list(_needs(report)),
         *_segments(report),
         [f"Warning: {warning}" for warning in of(Health.WARNING)],
         _list("Left out:", phrases.exclusions(report)),
@@ -98,6 +99,13 @@ def _still_possible(report: Findings) -> Iterator[str]:
             if row.detectable_lift is not None:
                 line += f"; this data could detect a lift of {_words.lift(row.detectable_lift)[1:]}"
             yield f"{line}."
+
+
+def _needs(report: Findings) -> Iterator[str]:
+    for row in report.results:
+        if needs := phrases.needs(report, row):
+            arm = f" with {_words.quoted(row.variant)}" if len(report.users) > 2 else ""
+            yield f"{visible(row.metric)}{arm}: {needs}."
 
 
 def _segments(report: Findings) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -12,6 +13,7 @@ from aioopenfeature.experiments._design import Design
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.aliases import Aliases
+from aioopenfeature.experiments._query.names import Column
 from aioopenfeature.experiments._query.packing import (
     greatest_at_first,
     only,
@@ -31,6 +33,12 @@ from aioopenfeature.experiments._query.survey import (
     reached,
 )
 from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._series import Probe, Series, series_of
+
+#: The number of a person's exposures from `since` on.
+EXPOSURES = Column("exposures")
+#: The columns of which a person has the least, over all their keys and steps.
+_HISTORY = ("min_status", "min_ever", "min_treated", "min_tested")
 
 
 class Status(enum.IntEnum):
@@ -78,21 +86,41 @@ class Query:
     aliases: Aliases
     #: The time up to which outcomes are known. A window that ends later is open.
     horizon: int
+    probes: Sequence[Probe] = ()
 
-    @property
+    @cached_property
     def measured(self) -> list[Formula]:
         """The formulas, and then, if a step has an end, each again as if none had."""
         if all(step.end is None for step in self.design.steps):
             return list(self.formulas)
-        return [*self.formulas, *(formula.uncut() for formula in self.formulas)]
+        return [*self.formulas, *(formula.within(is_uncut=True) for formula in self.formulas)]
+
+    @cached_property
+    def series(self) -> list[Series]:
+        """What is added up: each measured formula, and then each probe."""
+        has_units = self.design.has_units
+        metrics = [series_of(formula, has_units, self.plan.cuped) for formula in self.measured]
+        return [*metrics, *(probe.series(has_units) for probe in self.probes)]
+
+    def until(self, moment: int) -> "Query":
+        """The metrics as they stood at an earlier time, in the same steps."""
+        enrol_until = None if self.plan.enrol_until is None else min(self.plan.enrol_until, moment)
+        plan = attrs.evolve(self.plan, until=moment, enrol_until=enrol_until)
+        horizon = min(self.horizon, moment)
+        return attrs.evolve(self, plan=plan, horizon=horizon, breakdowns=(), probes=())
+
+    @property
+    def cells(self) -> list[Column]:
+        """For each breakdown, the column that holds the place of a person's value."""
+        return [Column("cell", (n,)) for n in range(len(self.breakdowns))]
 
 
 def people(query: Query) -> Table:
     """One row for each person in each of their steps, and one for evaluations with no key.
 
     Someone who was evaluated but is in no step has a row in the chosen one, which says why not.
-    The columns are `user`, `step`, `status`, `arm`, `exposed` and `n_exposures`. Where they are
-    needed, there are also `marks`, `unit`, `history_end`, `cell0` and so on for breakdowns, and
+    The columns are `user`, `step`, `status`, `arm`, `exposed` and `EXPOSURES`. Where they are
+    needed, there are also `marks`, `unit`, `history_end`, the query's `cells`, and
     `is_home`, which is true in one of each person's rows: that of the chosen step, if they have it.
     """
     plan, design, rows = query.plan, query.design, _keys(query)
@@ -101,7 +129,9 @@ def people(query: Query) -> Table:
     if len(design.steps) > 1:
         rows = _across_steps(rows, design)
     marks = _marks(query, rows)
-    kept = [name for name in rows.columns if name.startswith("cell") or name == "is_home"]
+    kept = [cell.name for cell in query.cells]
+    if "is_home" in rows.columns:
+        kept.append("is_home")
     extra = {}
     if "min_tested" in rows.columns:
         extra["history_end"] = ibis.ifelse(
@@ -125,7 +155,7 @@ def people(query: Query) -> Table:
         "step",
         "arm",
         "exposed",
-        "n_exposures",
+        EXPOSURES.name,
         *kept,
         status=ibis.ifelse(rows.exposed.isnull() & rows.user.notnull(), rows.min_status, status),
         **extra,
@@ -159,13 +189,13 @@ def _keys(query: Query) -> Table:
         "exposed": time.min(),
         **_arm(query, rows, is_inside),
         "min_status": rows.status.min(),
-        "n_exposures": only(1, rows.status < Status.BEFORE_SINCE.value).count(),
+        EXPOSURES.name: only(1, rows.status < Status.BEFORE_SINCE.value).count(),
     }
-    for n, breakdown in enumerate(query.breakdowns):
+    for cell, breakdown in zip(query.cells, query.breakdowns, strict=True):
         value = rows.version
         if breakdown.attribute is not None:
             value = events.member(rows.assignment, "attributes", breakdown.attribute)
-        columns[f"cell{n}"] = value_at_first(time, place(value, breakdown.values))
+        columns[cell.name] = value_at_first(time, place(value, breakdown.values))
     if plan.where:
         columns["kept"] = value_at_first(time, ibis.ifelse(meets_where(events, rows, plan), 1, 0))
     if design.has_other_exposures:
@@ -241,12 +271,13 @@ def _merge(query: Query, keys: Table) -> Table:
         "arm": value_at_first(order, keys.arm),
         "several": ibis.ifelse(keys.several, 1, 0).max() > 0,
         "changed": keys.arm.min() != keys.arm.max(),
-        "n_exposures": keys.n_exposures.sum(),
+        EXPOSURES.name: EXPOSURES.of(keys).sum(),
     }
+    of_first_exposure = {"kept", *(cell.name for cell in query.cells)}
     for name in keys.columns:
-        if name.startswith("min_"):
+        if name in _HISTORY:
             columns[name] = keys[name].min()
-        elif name.startswith("cell") or name == "kept":
+        elif name in of_first_exposure:
             columns[name] = value_at_first(order, keys[name])
     if "latest" in keys.columns:
         columns["latest"] = keys.latest.max()
@@ -260,9 +291,7 @@ def _merge(query: Query, keys: Table) -> Table:
 def _across_steps(rows: Table, design: Design) -> Table:
     """Give each of a person's rows their whole history, and add `is_home`."""
     person = ibis.window(group_by=rows.user)
-    history = {
-        name: rows[name].min().over(person) for name in rows.columns if name.startswith("min_")
-    }
+    history = {name: rows[name].min().over(person) for name in rows.columns if name in _HISTORY}
     rank = ibis.ifelse(rows.step == design.chosen_number, 0, rows.step)
     rows = rows.mutate(
         **history,

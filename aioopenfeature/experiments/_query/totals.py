@@ -1,7 +1,7 @@
 """From one row for each person to the aggregates that the statistics need, in one query."""
 
 from collections import Counter, defaultdict
-from itertools import combinations_with_replacement
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import attrs
@@ -9,22 +9,26 @@ import ibis
 from ibis import Table, _
 
 from aioopenfeature.experiments._design import Step
+from aioopenfeature.experiments._measures import Amount
 from aioopenfeature.experiments._metric import Selection
 from aioopenfeature.experiments._options import DAY
-from aioopenfeature.experiments._query.join import Columns, join
+from aioopenfeature.experiments._query import caps
+from aioopenfeature.experiments._query.cells import ALL_USERS, by_breakdown
+from aioopenfeature.experiments._query.join import EARLY, TALLIES, Columns, join
+from aioopenfeature.experiments._query.names import Column, named
 from aioopenfeature.experiments._query.people import Mark, Query, Status
+from aioopenfeature.experiments._query.percentiles import Distributions, distributions
+from aioopenfeature.experiments._query.samples import UNITS, USERS, SampleColumns
 from aioopenfeature.experiments._query.steps import by_step, slice_of
 from aioopenfeature.experiments._query.survey import fetch
-from aioopenfeature.experiments._sample import LEVELS, Cells, Sample
+from aioopenfeature.experiments._sample import Cells, Sample
 
 #: Lengths of a cohort, in milliseconds: the first that gives the plots few enough points is used.
 _COHORTS = (1, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000, 21_600_000, DAY)
 _MOST_POINTS = 120
-#: The number of the breakdown by time of first exposure, which is always made.
-_BY_TIME = -1
 _KEY_TRAITS = ("length", "initial")
-#: How the names begin of the join's columns that are still needed once its sums are made.
-_KEPT = ("step", "status", "stray", "arm", "exposed", "unit", "cell")
+_KEYS = Column("keys")
+_AT_HOME = Column("at_home")
 
 
 @attrs.define
@@ -35,9 +39,13 @@ class Totals:
     cohorts: Cells = attrs.Factory(dict)
     #: Counted users by the place of their value, for each of the query's breakdowns.
     breakdowns: list[Cells] = attrs.Factory(list)
+    #: As `cohorts`, with a sample for each of the query's probes.
+    probes: Cells = attrs.Factory(dict)
+    #: For the percentiles, which cannot be added up from cohorts.
+    distributions: Distributions = attrs.Factory(dict)
     people: Counter[Status] = attrs.Factory(Counter)
-    #: The join's `n_` columns, without that prefix, added up over the people of each status.
-    sums: defaultdict[Status, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
+    #: The join's `TALLIES`, added up over the people of each status.
+    sums: defaultdict[Status, Counter[Column]] = attrs.Factory(lambda: defaultdict(Counter))
     #: How many counted users have each mark.
     marks: Counter[Mark] = attrs.Factory(Counter)
     #: Counted users' events in each selection, and those of them that have a value.
@@ -50,7 +58,7 @@ class Totals:
     #: The length and the first character of the keys of counted users, and of stray events.
     user_keys: Sample = attrs.Factory(Sample)
     stray_keys: defaultdict[str, Sample] = attrs.Factory(lambda: defaultdict(Sample))
-    caps: dict[str, float] = attrs.Factory(dict)
+    caps: "dict[str, caps.Cap]" = attrs.Factory(dict)
     #: The people whose `is_home` row is in this step. For others than the chosen one, those are
     #: people whom the chosen one lacks.
     at_home: int = 0
@@ -59,18 +67,12 @@ class Totals:
 def add_up(query: Query) -> dict[int, Totals]:
     """Give each step's totals, by its number."""
     columns = Columns.of(query)
-    rows = _with_values(join(query, columns), query, columns)
-    parts = [_parts(query, n) for n in range(len(query.measured))]
-    rows = _as_units(_by_breakdown(rows, query), query)
-    aggregates = {"units": _.count()} | _carried(rows)
-    for n, names in enumerate(parts):
-        for a, b in combinations_with_replacement(names, 2):
-            x, y = rows[f"sum_{a}_{n}"], rows[f"sum_{b}_{n}"]
-            aggregates[f"cov_{a}_{b}_{n}"] = x.var(how="pop") if a == b else x.cov(y, how="pop")
-        rate = rows[f"sum_y_{n}"].abs()
-        whole = rows[f"sum_d_{n}"].abs() if "d" in names else 1
-        for level, least in enumerate(_levels(names)):
-            aggregates[f"beyond{level}_{n}"] = ibis.ifelse(rate > least * whole, 1, 0).sum()
+    samples = [SampleColumns(n, series) for n, series in enumerate(query.series)]
+    rows, merged = _per_user(query, columns, samples)
+    rows = _as_units(by_breakdown(rows, query), query, merged)
+    aggregates = {UNITS: _.count()} | {column: column.merged(rows) for column in merged}
+    for sample in samples:
+        aggregates |= sample.aggregates(rows)
 
     steps = query.design.steps
     cohorts = {step.number: _cohort_of(rows.exposed, step) for step in steps}
@@ -78,7 +80,16 @@ def add_up(query: Query) -> dict[int, Totals]:
     if slices := {s.number: slice_of(rows.exposed, s) for s in steps if s.is_progressive}:
         keys["slice"] = by_step(rows.step, slices)
     groups = rows.group_by("step", "status", "stray", "arm", "breakdown", **keys)
-    return _read(fetch(groups.aggregate(**aggregates)), query, columns, parts)
+
+    totals = {s.number: Totals(breakdowns=[{} for _each in query.breakdowns]) for s in steps}
+    for row in fetch(groups.aggregate(**named(aggregates))):
+        if row["status"] == Status.COUNTED:
+            _read_samples(totals[row["step"]], row, query, samples)
+        if row["breakdown"] == ALL_USERS:
+            _count(totals[row["step"]], row, query, columns)
+    for number, found in distributions(query, columns).items():
+        totals[number].distributions = found
+    return totals
 
 
 def _cohort_of(time: Any, step: Step) -> Any:
@@ -90,151 +101,111 @@ def _cohort_of(time: Any, step: Step) -> Any:
     return time - time % next(fits, (span // (DAY * _MOST_POINTS) + 1) * DAY)
 
 
-def _levels(names: list[str]) -> tuple[float, ...]:
-    """The levels at which `Sample.beyond` counts. Without a denominator there is no rate."""
-    return LEVELS if "d" in names else LEVELS[:1]
+def _per_user(
+    query: Query, columns: Columns, samples: Sequence[SampleColumns]
+) -> tuple[Table, list[Column]]:
+    """Give one row for each person, and the columns in it that are to be merged over people."""
+    rows, variables = join(query, columns), {}
+    for sample in samples:
+        for name, term in sample.series.terms.items():
+            value = ibis.literal(1.0) if term is None else columns.per_user(rows, term)
+            variables[sample.variable(name)] = value.cast("float64")
+    rows = rows.mutate(**named(variables))
+
+    carried = [column for column in TALLIES if column.name in rows.columns]
+    carried += [columns.sum(term) for term in columns.audited]
+    if query.plan.cap is not None:
+        limited = [
+            samples[n] for n, formula in enumerate(query.measured) if formula.measure.can_be_capped
+        ]
+        carried += [bound for sample in limited for bound in caps.bounds(sample.number)]
+        if limited:
+            rows = caps.capped(rows, query, limited)
+    values = {column: column.of(rows) for column in carried} | _traits(rows)
+    for sample in samples:
+        values |= sample.per_user(rows)
+    kept = ["step", "status", "stray", "arm", "exposed", *(cell.name for cell in query.cells)]
+    if query.design.has_units:
+        kept.append("unit")
+    return rows.select(*kept, **named(values)), list(values)
 
 
-def _parts(query: Query, n: int) -> list[str]:
-    """The names of a metric's variables, as `Sample` has them."""
-    is_ratio = query.measured[n].denominator is not None or query.design.has_units
-    names = ["y", "d"] if is_ratio else ["y"]
-    return names if query.plan.cuped is None else [*names, *(f"{name}0" for name in names)]
-
-
-def _with_values(rows: Table, query: Query, columns: Columns) -> Table:
-    """Give each person's variables, and all else that is added up, as columns named `sum_`."""
-    values, capped = {}, []
-    for n, formula in enumerate(query.measured):
-        for name in _parts(query, n):
-            term = formula.numerator if name[0] == "y" else formula.denominator
-            prefix = "before_" if name.endswith("0") else "n_"
-            value = ibis.literal(1.0) if term is None else columns.value(rows, term, prefix)
-            values[f"sum_{name}_{n}"] = value.cast("float64")
-        values[f"sum_active{n}"] = ibis.ifelse(values[f"sum_y_{n}"] != 0, 1, 0)
-        if formula.denominator is not None:
-            values[f"sum_eligible{n}"] = ibis.ifelse(values[f"sum_d_{n}"] != 0, 1, 0)
-        elif query.plan.cap is not None and not formula.is_share:
-            capped.append(n)
-    values |= {f"sum_{name}": rows[name] for name in rows.columns if name.startswith("n_")}
-    for mark in Mark if "marks" in rows.columns else ():
-        values[f"sum_mark{mark.value}"] = ibis.ifelse(rows.marks & mark.value != 0, 1, 0)
+def _traits(rows: Table) -> dict[Column, Any]:
+    """What is added up about people themselves: their number, their marks, and their keys."""
+    values: dict[Column, Any] = {USERS: 1}
+    if "marks" in rows.columns:
+        values |= {_marked(m): ibis.ifelse(rows.marks & m.value != 0, 1, 0) for m in Mark}
     if "is_home" in rows.columns:
-        values["sum_at_home"] = ibis.ifelse(rows.is_home & rows.user.notnull(), 1, 0)
-    weight = ibis.ifelse(rows.stray.isnull(), 1, rows.n_early_events)
-    values["sum_keys"] = ibis.ifelse(rows.key_length.notnull(), weight, 0)
+        values[_AT_HOME] = ibis.ifelse(rows.is_home & rows.user.notnull(), 1, 0)
+    weight = ibis.ifelse(rows.stray.isnull(), 1, EARLY.of(rows))
+    values[_KEYS] = ibis.ifelse(rows.key_length.notnull(), weight, 0)
     for trait in _KEY_TRAITS:
-        values[f"sum_{trait}"] = values["sum_keys"] * rows[f"key_{trait}"]
-        values[f"sum_{trait}_squared"] = values[f"sum_{trait}"] * rows[f"key_{trait}"]
-    kept = [name for name in rows.columns if name.startswith(_KEPT)]
-    rows = rows.select(*kept, sum_users=1, **values)
-    return _capped(rows, query, capped) if capped else rows
+        values[_moment(trait, 1)] = values[_KEYS] * rows[f"key_{trait}"]
+        values[_moment(trait, 2)] = values[_moment(trait, 1)] * rows[f"key_{trait}"]
+    return values
 
 
-def _capped(rows: Table, query: Query, metrics: list[int]) -> Table:
-    # Zeros are left out: with under 1% of buyers, the 99th percentile of all users is 0.
-    counted = rows.filter(_.status == Status.COUNTED.value)
-    caps = counted.group_by(capped_step=_.step).aggregate(
-        **{
-            f"cap{n}": _[f"sum_y_{n}"].quantile(query.plan.cap, where=_[f"sum_y_{n}"] > 0)
-            for n in metrics
-        }
-    )
-    lowered = {}
-    for n in metrics:
-        for name in {"y", "y0"}.intersection(_parts(query, n)):
-            value, cap = _[f"sum_{name}_{n}"], _[f"cap{n}"]
-            lowered[f"sum_{name}_{n}"] = ibis.ifelse(value > cap, cap, value)
-    return rows.left_join(caps, rows.step == caps.capped_step).drop("capped_step").mutate(**lowered)
+def _marked(mark: Mark) -> Column:
+    return Column("marked", (mark.value,))
 
 
-def _by_breakdown(rows: Table, query: Query) -> Table:
-    """Repeat each row for each breakdown, so that the join runs only once."""
-    numbers = range(len(query.breakdowns))
-    if not numbers:
-        return rows.mutate(breakdown=ibis.literal(_BY_TIME) + 0, cell=ibis.null("int64"))
-    rows = rows.mutate(breakdown=ibis.literal([_BY_TIME, *numbers]).unnest())
-    return rows.mutate(cell=rows.breakdown.cases(*((n, rows[f"cell{n}"]) for n in numbers)))
+def _moment(trait: str, power: int) -> Column:
+    return Column("moment", (trait, power))
 
 
-def _as_units(rows: Table, query: Query) -> Table:
+def _as_units(rows: Table, query: Query, merged: Collection[Column]) -> Table:
     """Add up the users of each unit: it is the unit that chance placed, and not each user."""
     if not query.design.has_units:
         return rows
     groups = rows.group_by("step", "status", "stray", "arm", "breakdown", "cell", "unit")
-    return groups.aggregate(exposed=_.exposed.min(), **_carried(rows))
+    return groups.aggregate(exposed=_.exposed.min(), **{c.name: c.merged(rows) for c in merged})
 
 
-def _carried(rows: Table) -> dict[str, Any]:
-    found = {n: rows[n].cast("float64").sum() for n in rows.columns if n.startswith("sum_")}
-    return found | {n: rows[n].min() for n in rows.columns if n.startswith("cap")}
-
-
-def _read(
-    rows: list[dict[str, Any]], query: Query, columns: Columns, parts: list[list[str]]
-) -> dict[int, Totals]:
-    steps = {
-        step.number: Totals(breakdowns=[{} for _breakdown in query.breakdowns])
-        for step in query.design.steps
-    }
-    for row in rows:
-        totals, status = steps[row["step"]], Status(row["status"])
-        if status is Status.COUNTED:
-            by_time = row["breakdown"] == _BY_TIME
-            cells = totals.cohorts if by_time else totals.breakdowns[row["breakdown"]]
-            arms = cells.setdefault(int(row["cell"]), {}).setdefault(row.get("slice"), {})
-            arms[query.design.variants[row["arm"]]] = [
-                _sample(row, n, names) for n, names in enumerate(parts)
-            ]
-        if row["breakdown"] == _BY_TIME:
-            _count(totals, row, status, query, columns)
-    for totals in steps.values():
-        counted = totals.sums[Status.COUNTED]
-        for n, selection in enumerate(columns.selections):
-            totals.events[selection] = counted[f"times{n}"]
-            totals.valued[selection] = counted[f"valued{n}"]
-    return steps
-
-
-def _count(
-    totals: Totals, row: dict[str, Any], status: Status, query: Query, columns: Columns
+def _read_samples(
+    totals: Totals, row: dict[str, Any], query: Query, columns: Sequence[SampleColumns]
 ) -> None:
-    totals.people[status] += int(row["sum_users"])
-    totals.at_home += int(row.get("sum_at_home", 0))
-    totals.sums[status].update(
-        {name[6:]: int(value or 0) for name, value in row.items() if name.startswith("sum_n_")}
-    )
+    def store(cells: Cells, samples: Sequence[SampleColumns]) -> None:
+        arms = cells.setdefault(int(row["cell"]), {}).setdefault(row.get("slice"), {})
+        arms[query.design.variants[row["arm"]]] = [sample.read(row) for sample in samples]
+
+    metrics = len(columns) - len(query.probes)
+    if row["breakdown"] == ALL_USERS:
+        store(totals.cohorts, columns[:metrics])
+        store(totals.probes, columns[metrics:])
+    else:
+        store(totals.breakdowns[row["breakdown"]], columns[:metrics])
+
+
+def _count(totals: Totals, row: dict[str, Any], query: Query, columns: Columns) -> None:
+    def count(column: Column) -> int:
+        """The query leaves out the columns that could only be zero."""
+        return int(row.get(column.name) or 0)
+
+    status = Status(row["status"])
+    totals.people[status] += count(USERS)
+    totals.at_home += count(_AT_HOME)
+    totals.sums[status].update({tally: count(tally) for tally in TALLIES})
     if row["stray"] is not None:
         event = columns.events[row["stray"]]
-        totals.strays[event] += int(row["sum_keys"])
-        totals.keyless[event] += int(row["sum_n_early_events"] - row["sum_keys"])
+        totals.strays[event] += count(_KEYS)
+        totals.keyless[event] += count(EARLY) - count(_KEYS)
         totals.stray_keys[event] += _keys(row)
-    if status is Status.COUNTED:
-        totals.user_keys += _keys(row)
-        totals.marks.update({mark: int(row.get(f"sum_mark{mark.value}", 0)) for mark in Mark})
-        for n, formula in enumerate(query.formulas):
-            if row.get(f"cap{n}") is not None:
-                totals.caps[formula.label] = row[f"cap{n}"]
-
-
-def _sample(row: dict[str, Any], n: int, names: list[str]) -> Sample:
-    return Sample(
-        units=row["units"],
-        users=int(row["sum_users"]),
-        active=int(row[f"sum_active{n}"]),
-        eligible=int(row.get(f"sum_eligible{n}", row["sum_users"])),
-        totals={name: row[f"sum_{name}_{n}"] for name in names},
-        beyond=tuple(int(row[f"beyond{level}_{n}"]) for level, _rate in enumerate(_levels(names))),
-        spreads={
-            (a, b): row[f"cov_{a}_{b}_{n}"] * row["units"]
-            for a, b in combinations_with_replacement(names, 2)
-        },
-    )
+    if status is not Status.COUNTED:
+        return
+    totals.user_keys += _keys(row)
+    totals.marks.update({mark: count(_marked(mark)) for mark in Mark})
+    for term in columns.audited:
+        counts = totals.valued if term.amount is Amount.VALUES else totals.events
+        counts[term.selection] += count(columns.sum(term))
+    for n, formula in enumerate(query.formulas):
+        cap = caps.Cap(*(row.get(bound.name) for bound in caps.bounds(n)))
+        if cap != (None, None):
+            totals.caps[formula.label] = cap
 
 
 def _keys(row: dict[str, Any]) -> Sample:
-    if not (count := int(row["sum_keys"])):
+    if not (count := int(_KEYS.of(row))):
         return Sample()
-    sums = {trait: row[f"sum_{trait}"] for trait in _KEY_TRAITS}
-    spreads = {(t, t): row[f"sum_{t}_squared"] - sums[t] ** 2 / count for t in _KEY_TRAITS}
+    sums = {trait: _moment(trait, 1).of(row) for trait in _KEY_TRAITS}
+    spreads = {(t, t): _moment(t, 2).of(row) - sums[t] ** 2 / count for t in _KEY_TRAITS}
     return Sample(units=count, totals=sums, spreads=spreads)

@@ -1,0 +1,181 @@
+"""Simulations of percentiles, of `detect`, and of warnings about data that misleads.
+
+    python -m tests.benchmarks.measures [--runs N] [percentiles | bootstrap | detect | clean ...]
+
+All are seeded, and go through `report()`. For percentiles, each of a report's 50 segments is an A/A
+test of its own. For `detect`, the report on a pilot gives the days, and a new experiment of that
+length is then judged by Welch's test in NumPy.
+"""
+
+import argparse
+import tempfile
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy
+import scipy.stats
+from numpy.random import default_rng
+
+from aioopenfeature.experiments import Metric
+from tests.experiments.tables import DAY, Tables
+
+SEGMENTS = 50
+PERCENTILES = ["call:p50", "call:p90", "call:p99"]
+
+
+@contextmanager
+def tables():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Tables(folder)
+
+
+def latencies(rng, users, median=200):
+    """Each event's user and value. A user's events are alike, and some users have many."""
+    owners = numpy.repeat(numpy.arange(users), rng.geometric(1 / 6, users))
+    habits = rng.normal(0, 0.5, users)
+    return owners, median * numpy.exp(habits[owners] + rng.normal(0, 0.4, len(owners)))
+
+
+def whole_milliseconds(rng, users):
+    owners, values = latencies(rng, users, median=12)
+    return owners, values.round()
+
+
+def with_a_gap(rng, users):
+    """A tenth of the calls are very slow, so that p90 lies in the gap between two humps."""
+    owners, values = latencies(rng, users)
+    return owners, values + 30_000 * (rng.random(len(values)) < 0.1)
+
+
+SHAPES = {"smooth": latencies, "tied": whole_milliseconds, "gap": with_a_gap}
+
+
+def false_alarms(shape, users_in_an_arm, reports):
+    """For each percentile, the share of the A/A tests that could be made that gave p < 0.05."""
+    rng, alarms, tests = default_rng(23), Counter(), Counter()
+    users = numpy.arange(2 * users_in_an_arm * SEGMENTS)
+    for _ in range(reports):
+        with tables() as data:
+            data.expose(users, rng.random(len(users)) < 0.5, groups=users % SEGMENTS)
+            owners, values = SHAPES[shape](rng, len(users))
+            data.track("call", owners, values=values)
+            result = data.ask(PERCENTILES, segments="group")
+        for segment in result.segments["group"].values():
+            for row in segment.results:
+                if row.p_value is not None:
+                    tests[row.metric] += 1
+                    alarms[row.metric] += row.p_value < 0.05
+    return {metric: alarms[metric] / tests[metric] for metric in tests}
+
+
+def widths_over_bootstrap(seed, users=4000, resamples=300):
+    """For each percentile, the width of the difference's interval over a bootstrap's by user."""
+    rng = default_rng(seed)
+    is_on = rng.random(users) < 0.5
+    owners, values = latencies(rng, users)
+    values *= numpy.where(is_on[owners], 1.2, 1)
+    with tables() as data:
+        data.expose(numpy.arange(users), is_on)
+        data.track("call", owners, values=values)
+        rows = data.ask(PERCENTILES).results
+
+    def resampled(arm):
+        members = numpy.flatnonzero(arm)
+        times = numpy.bincount(rng.choice(members, len(members)), minlength=users)
+        return numpy.percentile(numpy.repeat(values, times[owners]), [50, 90, 99])
+
+    differences = [resampled(is_on) - resampled(~is_on) for _ in range(resamples)]
+    low, high = numpy.percentile(differences, [2.5, 97.5], axis=0)
+    return [(row.difference_ci[1] - row.difference_ci[0]) for row in rows] / (high - low)
+
+
+class Traffic:
+    """Visits to a shop, at 10% of which there is a purchase. The variant adds `LIFT` to that."""
+
+    LIFT = 0.1
+
+    def __init__(self, rng, kind, days, lift=LIFT):
+        count = rng.poisson(1000 * days)
+        self.at = numpy.sort(rng.uniform(0, days * DAY, count))
+        pool = {"returning": 6000}.get(kind)
+        self.user = numpy.arange(count) if pool is None else rng.integers(pool, size=count)
+        # An organisation's ten users come at about the same time, and are alike.
+        self.unit = self.user // 10 if kind == "units" else self.user
+        units = self.unit.max() + 1
+        self.is_on = (rng.random(units) < 0.5)[self.unit]
+        habit = rng.gamma(4, 1 / 4, units)[self.unit] if kind != "new" else 1
+        self.buys = rng.random(count) < 0.1 * habit * (1 + lift * self.is_on)
+        self.kind = kind
+
+    def write(self, data):
+        data.expose(
+            self.user, self.is_on, self.at, units=self.unit if self.kind == "units" else None
+        )
+        data.track("buy", self.user[self.buys], self.at[self.buys] + 1)
+
+    def finds_the_lift(self):
+        units, first = numpy.unique(self.unit, return_index=True)
+        totals, is_on = numpy.bincount(self.unit, self.buys)[units], self.is_on[first]
+        test = scipy.stats.ttest_ind(totals[is_on], totals[~is_on], equal_var=False)
+        return test.pvalue < 0.05 and test.statistic > 0
+
+
+def power(kind, pilots, runs_each, pilot_days=8):
+    """How often a run as long as a pilot's report asks for finds the lift, and that length."""
+    rng, found, lengths = default_rng(23), 0, []
+    for _ in range(pilots):
+        with tables() as data:
+            Traffic(rng, kind, pilot_days).write(data)
+            (row,) = data.ask("buy:count", detect=Traffic.LIFT).results
+        lengths.append(pilot_days + row.days_needed)
+        found += sum(Traffic(rng, kind, lengths[-1]).finds_the_lift() for _ in range(runs_each))
+    return found / (pilots * runs_each), float(numpy.median(lengths))
+
+
+def warnings_in_a_clean_run(seed):
+    """Two weeks of returning users, with a real lift, earlier purchases, and a second flag."""
+    rng = default_rng(seed)
+    count, users = 30_000, 5000
+    user, at = rng.integers(users, size=count), rng.uniform(0, 14 * DAY, count)
+    is_on = (rng.random(users) < 0.5)[user]
+    buys = rng.random(count) < 0.08 * rng.gamma(2, 1 / 2, users)[user] * (1 + 0.2 * is_on)
+    elsewhere = rng.random(count) < 0.02
+    with tables() as data:
+        data.expose(user, is_on, at)
+        data.expose(user, (rng.random(users) < 0.5)[user], at, flag="other")
+        data.track("buy", user[buys], at[buys] + 30, rng.lognormal(3, 1, buys.sum()))
+        data.track("view", user[elsewhere], at[elsewhere] - 30)
+        data.track("view", user, at + 1, rng.lognormal(5, 0.6, count))
+        return data.ask(["buy", "buy:sum", Metric("view", "mean", better="lower")]).warnings
+
+
+def main():
+    parts = ["percentiles", "bootstrap", "detect", "clean"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--runs", type=int, default=1000)
+    arguments = parser.parse_args()
+    runs = arguments.runs
+    if "percentiles" in arguments.parts:
+        for shape in SHAPES:
+            rates = false_alarms(shape, 500, runs // SEGMENTS)
+            print(shape, *(f"{name} {rate:.1%}" for name, rate in rates.items()), flush=True)
+    if "bootstrap" in arguments.parts:
+        ratios = numpy.array([widths_over_bootstrap(seed) for seed in range(runs // 50)])
+        print(
+            "width over the bootstrap's: mean, least, most",
+            ratios.mean(0),
+            ratios.min(0),
+            ratios.max(0),
+        )
+    if "detect" in arguments.parts:
+        for kind in ("new", "returning", "units"):
+            rate, days = power(kind, runs // 50, 50)
+            print(f"{kind}: the lift is found in {rate:.1%}, after {days:.0f} days", flush=True)
+    if "clean" in arguments.parts:
+        warned = [found for seed in range(runs) if (found := warnings_in_a_clean_run(seed))]
+        print(f"{len(warned)} of {runs} clean runs have a warning", *warned, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
