@@ -23,9 +23,12 @@ class Signal:
 
     def notify(self) -> None:
         """Have every waiter look again."""
-        for event in list(self._waiters) if self._waiters else ():
-            if loop := self._waiters.pop(event, None):  # Another thread may have taken it.
-                loop.call(event.set)
+        if not self._waiters:
+            return
+        for event, loop in self._waiters.copy().items():
+            # In this order, a waiter is not lost if a signal handler raises between the two.
+            loop.call(event.set)
+            self._waiters.pop(event, None)
 
     async def wait_until(self, check: Callable[[], object], timeout: float = inf) -> bool:
         """Wait until `check()` is true, and say whether it is. No checkpoint if it already is."""

@@ -294,7 +294,7 @@ class OpenFeature:
     def stats(self) -> Mapping[str, DeliveryStats]:
         """Return the counts by sink: an exporter's name, `provider`, or `provider:<domain>`."""
         notice_fork()
-        with self._runtime.lock:
+        with self._runtime.lock_for_reading():
             return self._runtime.registry.stats()
 
     def health(self) -> dict[str, Any]:

@@ -94,3 +94,78 @@ def test_a_sigterm_handler_that_exits_loses_nothing(seed):
     tracked = int(re.search(r"tracked (\d+)", out)[1])
     names = sorted(received(out.splitlines()), key=int)
     assert names in (numbered(tracked), numbered(tracked + 1))
+
+
+@pytest.mark.parametrize("call", ["stats()"])
+def test_a_handler_can_read_the_counts_while_another_thread_waits_for_the_interrupted_track(call):
+    out, _ = run_script(
+        f"""
+        has_the_instances_lock = threading.Event()
+
+        def read_counts():
+            sys.setprofile(note_lock)
+            api.stats()
+
+        def note_lock(frame, event, argument):
+            if frame.f_code.co_qualname == "Lane.stats":
+                has_the_instances_lock.set()
+
+        def interrupt(frame, event, argument):
+            if event == "call" and frame.f_code.co_qualname == "MemoryStore.append":
+                threading.Thread(target=read_counts).start()
+                has_the_instances_lock.wait()
+                print(bool(api.{call}))
+
+        with OpenFeature(exporters=[Store()]) as api:
+            sys.setprofile(interrupt)
+            api.get_sync_client().track("interrupted", USER)
+            sys.setprofile(None)
+        """
+    )
+    assert out == ["True"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "call", "moments"),
+    [
+        ("client.flush()", "client.track('interrupted', USER)", range(80)),
+        ("client.flush()", "client.get_boolean_value('flag', False, USER)", range(80)),
+        ("client.track('queued', USER)", "client.flush()", range(0, 100, 2)),
+        ("None", "client.track('starts-it', USER)", range(0, 400, 5)),
+    ],
+)
+def test_wherever_a_handlers_exit_lands_the_last_events_are_delivered(before, call, moments):
+    """Python runs a handler as a function begins, and after a call of a built-in."""
+    out, _ = run_script(
+        f"""
+        import gc, itertools, warnings
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        sys.unraisablehook = lambda _: None  # Python drops an exit that lands in a finaliser.
+        gc.disable()
+
+        def exit_in_time(frame, event, argument):
+            if event in ("call", "c_return") and next(moments) == chosen:
+                raise SystemExit
+
+        OpenFeature().get_sync_client().flush()  # The background loop is there from now on.
+        exits = 0
+        for chosen in {moments}:
+            store = Purchases(delivery=Delivery(flush_interval=FOR_EVER))
+            api = OpenFeature(Flags(), exporters=[store], shutdown_timeout=FOR_EVER)
+            client, moments = api.get_sync_client(), itertools.count()
+            {before}
+            time.sleep(0.003)  # The lane's workers go to sleep, so the call has to wake them.
+            try:
+                sys.setprofile(exit_in_time)
+                {call}
+                sys.setprofile(None)
+            except SystemExit:
+                exits += 1
+            client.track("last", USER)
+            assert client.flush(60) and "last" in store.names, chosen
+            anyio.run(api.stop, 0.2)
+        print(exits > 10)
+        """
+    )
+    assert out == ["True"]

@@ -24,9 +24,11 @@ def background_tasks(backend: str) -> Tasks:
     """Give the background loop's tasks, and start that loop if need be."""
     if tasks := _running.get(backend):
         return tasks
+    green.prepare_for_threads()  # This lets other greenlets run, so it comes before the lock.
     with _starting:
         if backend not in _running:
-            _running[backend] = _start(backend)
+            # A signal handler may start a loop in the middle of this. That one is then kept.
+            _running.setdefault(backend, _start(backend))
         return _running[backend]
 
 
@@ -38,7 +40,6 @@ def _start(backend: str) -> Tasks:
     if green.is_eventlet_in_use():  # It was patched after the set-up, which would have raised.
         value_warnings.warn("eventlet", green.EVENTLET_IS_UNSUPPORTED)
         raise NoBackgroundLoop(green.EVENTLET_IS_UNSUPPORTED)
-    green.prepare_for_threads()
     started: native.SimpleQueue[Tasks | Exception] = native.SimpleQueue()
     try:
         run = partial(_run, backend, started)

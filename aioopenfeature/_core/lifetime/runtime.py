@@ -1,7 +1,7 @@
 """The state behind an instance and its clients, and its passage from loop to loop."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum, auto
 from functools import partial
 from math import inf
@@ -46,6 +46,8 @@ from aioopenfeature._model.structure import NO_CONTEXT
 
 T = TypeVar("T")
 
+_NOWHERE_TO_TRACK = "The provider does not track and there is no exporter: track() does nothing"
+
 
 class InstanceState(Enum):
     #: No loop owns it. The next call starts it.
@@ -72,7 +74,8 @@ class Runtime:
     """One loop at a time owns an instance, and its plugins are open on that loop alone.
 
     `lock` guards the state and the registry. Whoever holds it may take the handlers' lock and a
-    lane's, but never the other way round.
+    lane's, but never the other way round. It belongs to a thread, so under gevent its holder must
+    do nothing that lets another greenlet run.
     """
 
     def __init__(self) -> None:
@@ -147,6 +150,13 @@ class Runtime:
         locks = [self.lock, self.handlers.lock, *(lane.lock for lane in self.registry.lanes())]
         return any(map(is_held_by_this_thread, locks))
 
+    def lock_for_reading(self) -> AbstractContextManager[object]:
+        """Give `lock`; or, to a signal handler that has interrupted a call of ours, no lock.
+
+        Another thread may be holding `lock` while it waits for that very call.
+        """
+        return nullcontext() if self.is_interrupted() else self.lock
+
     # Configuration.
 
     def _on_provider_event(
@@ -211,13 +221,16 @@ class Runtime:
         notice_fork()
         if self.is_stopped or self.is_running() or self.is_interrupted():
             return
-        with self.lock, suppress(NoBackgroundLoop):
+        with self.lock:
             if self.leftovers.has_exited and self.state is IDLE:
                 # Nothing would wait for a start now. Stopped, it counts each event and warns of it.
                 self._move(STOPPING, None)
                 self._forget_host()
-            else:
-                self._become_owner_or_next(background_tasks(self.backend).loop)
+                return
+        with suppress(NoBackgroundLoop):
+            # The lock is not held for this, since under gevent it may let other greenlets run.
+            loop = background_tasks(self.backend).loop
+            self._become_owner_or_next(loop)
 
     def _become_owner_or_next(self, loop: Loop) -> None:
         """Begin on this loop if there is no owner. If the owner is leaving, it comes next."""
@@ -238,16 +251,21 @@ class Runtime:
         self.backend = loop.backend
         for provider in self.registry.bound_providers():
             provider.await_start(self.startup_timeout)
-        self._move(RUNNING, host)
+        try:
+            self._move(RUNNING, host)
+        except BaseException:
+            # A signal handler has raised. With only some of its tasks, it could never deliver.
+            host.finish()
+            self._forget_host()
+            raise
         loop.call_soon(self.handlers.run_due)
-        warn_if_instances_pile_up()
+        # The loop does the logging, which under gevent would let other greenlets into the lock.
+        loop.call(warn_if_instances_pile_up)
         lanes = self.registry.lanes()
         if lanes:
             warn_if_in_a_job()
         else:
-            logger.info(
-                "The provider does not track and there is no exporter: track() does nothing"
-            )
+            loop.call(partial(logger.info, _NOWHERE_TO_TRACK))
         if any(lane.spool_directory for lane in lanes):
             host.tasks.spawn(partial(report_orphans, lanes), "spool")
 

@@ -71,7 +71,8 @@ class LaneTask:
         self._plugin_changed = plugin_changed
         self._on_end = on_end
         self._state = SENDING
-        self._workers: Workers
+        spawn_worker = partial(host.tasks.spawn, name=lane.name, outlasts_run=True)
+        self._workers = Workers(lane, host.loop, spawn_worker)
 
     @property
     def is_sending(self) -> bool:
@@ -84,8 +85,6 @@ class LaneTask:
         lane, host = self._lane, self._host
         if host.ending is not None:
             host.drained_again.add(lane)
-        spawn_worker = partial(host.tasks.spawn, name=lane.name, outlasts_run=True)
-        self._workers = Workers(lane, host.loop, spawn_worker)
         lane.open_spool()
         host.tasks.spawn(self._run, lane.name)
 
@@ -165,7 +164,7 @@ class LaneTask:
     async def _deliver_pending(self) -> None:
         lane, host = self._lane, self._host
         await waiting.loaded(lane)
-        while pending_before := lane.pending:
+        while (pending_before := lane.pending) > 0:
             # An ending has its deadline. Without one, a drain ends when it stops making progress.
             stall_timeout = host.runtime.shutdown_timeout if host.ending is None else inf
             await waiting.flush([lane], stall_timeout)
