@@ -9,7 +9,9 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, OpenFeature
+from aioopenfeature._core.cross_loop.from_sync import SyncAccess
 from aioopenfeature.errors import ErrorCode, ProviderFatalError
+from aioopenfeature.providers import MultiProvider
 from tests.delivery.spools import spooled
 from tests.support.sinks import (
     FOR_EVER,
@@ -247,3 +249,28 @@ def test_set_provider_does_not_raise_if_the_owner_leaves_once_the_provider_is_re
         anyio.run(api.set_provider, new)
         first.result()
     assert new.log[0] == "initialize"
+
+
+@pytest.mark.parametrize("is_child", [False, True])
+def test_a_sync_caller_whose_provider_closes_as_it_wakes_waits_for_the_next_loop(
+    is_child, monkeypatch
+):
+    class OnlyWhileOpen(Slow):
+        answers_from_memory = True
+
+        async def resolve(self, *question):
+            assert self.log[-1] == "initialize"
+            return await super().resolve(*question)
+
+    async def reach_and_lose_the_loop(*arguments):
+        resolve = await reach(*arguments)
+        anyio.run(api.start)  # This takes the instance over, and closes it as the loop ends.
+        return resolve
+
+    reach = SyncAccess.reach
+    monkeypatch.setattr(SyncAccess, "reach", reach_and_lose_the_loop)
+    provider = OnlyWhileOpen(ready=True)
+    api = OpenFeature(MultiProvider([provider]) if is_child else provider)
+    details = api.get_sync_client().get_boolean_details("flag", False)
+    anyio.run(api.stop)
+    assert (details.value, details.error_message) == (True, None)

@@ -110,6 +110,8 @@ class Database(Provider):
 
     async def resolve(self, key, default, context, kind):
         self.threads.append(threading.get_ident())
+        if key == "missing":
+            raise FlagNotFoundError(key)
         return FlagResolutionDetails(self.db.execute("select 7").fetchone()[0])
 
     async def resolve_all(self, context):
@@ -135,9 +137,18 @@ def test_a_listing_moves_to_the_loop_too():
         assert api.get_sync_client().get_all_details()["flag"].value == 7
 
 
+def test_a_child_that_has_moved_takes_its_composite_along():
+    with OpenFeature(MultiProvider([Database(), NoAwait()], "first-successful")) as api:
+        client = api.get_sync_client()
+        assert client.get_integer_value("flag", 0) == 7
+        # Only a call that is made on the loop as a whole can follow the provider to the next loop.
+        assert client.get_integer_value("missing", 0) not in (0, 7, threading.get_ident())
+
+
 @pytest.mark.anyio
-async def test_a_provider_that_has_moved_still_answers_on_the_loops_own_thread():
-    async with OpenFeature(Database()) as api:
+@pytest.mark.parametrize("is_child", [False, True])
+async def test_a_provider_that_has_moved_still_answers_on_the_loops_own_thread(is_child):
+    async with OpenFeature(MultiProvider([Database()]) if is_child else Database()) as api:
         client = api.get_sync_client()
         assert await anyio.to_thread.run_sync(client.get_integer_value, "flag", 0) == 7
         assert client.get_integer_value("flag", 0) == 7

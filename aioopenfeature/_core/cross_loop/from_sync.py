@@ -12,6 +12,7 @@ from aioopenfeature._core.cross_loop.access import Method
 from aioopenfeature._core.cross_loop.blocking import block_on
 from aioopenfeature._core.cross_loop.from_async import ask_on_owner, until_usable
 from aioopenfeature._core.cross_loop.sync_hooks import SyncStages
+from aioopenfeature._core.evaluation.pipeline import unusable
 from aioopenfeature._core.hooks import HookRun, StageWait
 from aioopenfeature._core.hosting.background import NoBackgroundLoop, is_background
 from aioopenfeature._core.hosting.ending import Ending
@@ -48,13 +49,29 @@ class SyncAccess:
         if not provider.is_usable and not self._block_until_usable(provider, deadline):
             return None
         if placement is not Placement.ON_LOOP and not self._must_leave_this_thread(provider):
-            return provider.for_sync_caller(method, placement)
+            here = provider.for_sync_caller(method, placement)
+            return partial(self._call_once_open, provider, here, deadline)
 
         async def call_on_the_loop(*arguments: Any) -> Any:
             call = partial(ask_on_owner, runtime, provider, method, *arguments)
             return block_on(runtime, call, lambda: inf if deadline is None else deadline)
 
         return call_on_the_loop
+
+    async def _call_once_open(
+        self, provider: ProviderRunner, method: Method, deadline: float | None, *arguments: Any
+    ) -> Any:
+        """Call `method` in this thread, first waiting again if the provider has closed.
+
+        The loop that opened it may have ended while this thread was waking. By now the evaluation
+        has been counted, so the next close waits for it.
+        """
+        if not provider.can_answer and not self._runtime.is_stopped:
+            with provider.awaiting_reopening():
+                self._runtime.ensure_background()
+                if not self._block_until_usable(provider, deadline):
+                    raise unusable(provider)
+        return await method(*arguments)
 
     def _must_leave_this_thread(self, provider: ProviderRunner) -> bool:
         host = self._runtime.host

@@ -152,7 +152,7 @@ class ProviderRunner(PluginRunner):
         self._emitted: set[ProviderEvent] | None = None
         self._listener = listener
         self._context = context
-        self._trial = Trial(self.label, lambda: self._host)
+        self._trial = Trial(self.label, lambda: self._host, on_move=self._refresh_askers)
         # Two, because `shutdown` may be what ends an `initialize` or a `run` that never returns.
         self._threads = ThreadPool(self.metadata.name, 2, self._under_gevent)
         self._lock = RLock()  # A provider may emit from any thread.
@@ -176,7 +176,7 @@ class ProviderRunner(PluginRunner):
         self.placement = placement = placement_of_resolvers(self.provider)
         self.resolve_for_sync = self.for_sync_caller(self.resolve, placement)
         self.answers_from_memory = (
-            placement is not Placement.ON_LOOP and not self._trial.needs_the_loop
+            placement is not Placement.ON_LOOP and not self.has_moved_to_the_loop
         )
         if self.provider.answers_from_memory is False:
             self.is_loop_bound = True
@@ -199,7 +199,12 @@ class ProviderRunner(PluginRunner):
 
     @property
     def has_moved_to_the_loop(self) -> bool:
-        return self._trial.needs_the_loop
+        """Whether it, or a child at any level, has turned out to need its loop."""
+        return any(one._trial.needs_the_loop for one in self.family())
+
+    def _refresh_askers(self) -> None:
+        for one in list(self._askers):
+            one.refresh()
 
     def is_settled(self) -> bool:
         if not super().is_settled():

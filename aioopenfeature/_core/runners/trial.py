@@ -21,11 +21,14 @@ class Trial:
     It may use a connection that belongs to the loop's thread, or a helper that needs a loop.
     """
 
-    def __init__(self, label: str, find_host: Callable[[], Host | None]) -> None:
+    def __init__(
+        self, label: str, find_host: Callable[[], Host | None], on_move: Callable[[], object]
+    ) -> None:
         #: Whether a call has raised in its caller's thread, and then worked on the loop.
         self.needs_the_loop = False
         self._label = label
         self._find_host = find_host
+        self._on_move = on_move
 
     async def call(self, method: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Call `method` here, or else block while the loop does. This never suspends."""
@@ -50,6 +53,7 @@ class Trial:
     def _keep_on_the_loop(self) -> None:
         if not self.needs_the_loop:
             self.needs_the_loop = True
+            self._on_move()
             logger.warning(
                 "%s raised in a sync caller's thread and then worked on the event loop, so it is "
                 "asked there from now on. Set answers_from_memory = False to say so.",
