@@ -15,16 +15,24 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar, cast
 
-from aioopenfeature._concurrency import green
-from aioopenfeature._concurrency.fork import abandon, after_fork
+from aioopenfeature._concurrency import green, native
+from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, abandon, after_fork
 
 T = TypeVar("T")
+
+
+def _python() -> str:
+    """Give this interpreter's program. uWSGI puts its own in `sys.executable`."""
+    if IS_UNDER_UWSGI and not os.path.basename(sys.executable).startswith("python"):
+        return os.path.join(sys.exec_prefix, "bin", f"python{sysconfig.get_python_version()}")
+    return sys.executable
 
 
 class _Helper:
@@ -32,7 +40,7 @@ class _Helper:
         self.control, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                [_python(), "-P", "-c", f"from {__name__} import serve; serve()"],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
@@ -41,7 +49,7 @@ class _Helper:
         abandon(self)  # It serves until the exit, where its finalisers would only warn.
 
 
-_lock = threading.Lock()
+_lock = native.Lock()
 _helper: _Helper | None = None
 
 
@@ -83,7 +91,7 @@ def _forget_helper() -> None:
     global _lock, _helper
     if _helper is not None:
         _helper.control.close()  # Or the parent's helper would live as long as this child.
-    _lock, _helper = threading.Lock(), None
+    _lock, _helper = native.Lock(), None
 
 
 after_fork(_forget_helper)

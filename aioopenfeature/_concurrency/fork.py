@@ -14,7 +14,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from aioopenfeature._concurrency import durations, native
+from aioopenfeature._concurrency import durations, green, native
 from aioopenfeature._model.events import ids
 
 #: Whether this process belongs to a uWSGI server, which forks without telling Python.
@@ -22,7 +22,7 @@ IS_UNDER_UWSGI = hasattr(sys.modules.get("uwsgi"), "worker_id")
 
 #: The process that all our state belongs to. It differs in a child that has not noticed its fork.
 _process_id = os.getpid()
-#: A lock for each process that has noticed its fork late. An inherited one might be held.
+#: A lock for each process that has noticed its fork. An inherited one might be held.
 _noticing: dict[int, native.RLock] = {}
 
 _delays: list[Callable[[], bool]] = []
@@ -52,7 +52,11 @@ class ForkGuard:
 
 
 def notice_fork() -> None:
-    """If a fork has skipped Python's hooks, as uWSGI's does, do now what they would have done."""
+    """In a forked child, start afresh, unless that has been done already.
+
+    Python's hook calls this, and so does each sync call: uWSGI's forks skip the hooks, and an
+    application's own hook may call us before ours has run.
+    """
     if os.getpid() == _process_id:
         return
     lock = _noticing.setdefault(os.getpid(), native.RLock())
@@ -79,7 +83,9 @@ def wait_until_safe_to_fork() -> None:
 
 
 def _before_fork() -> None:
-    wait_until_safe_to_fork()
+    # Another program inherits none of our locks, and the plugin that is opening may be awaiting it.
+    if not green.is_starting_a_program():
+        wait_until_safe_to_fork()
     guards = [guard for guard in list(_guards) if guard.lock.acquire(timeout=durations.DISK_POLL)]
     _held[native.thread_id()] = guards
 
@@ -115,7 +121,7 @@ def _start_child() -> None:
 delay_forks_while(_is_any_thread_importing)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_start_child
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=notice_fork
     )
 
 

@@ -4,12 +4,16 @@ gevent is imported here only after the application has patched the standard libr
 """
 
 import sys
+import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Spawn = Callable[[Callable[[], object]], None]
 
 #: gevent raises if a greenlet waits with no timeout while its thread has nothing else to do.
 _LONGEST_WAIT = 86_400.0
@@ -73,6 +77,12 @@ def start_program(start: Callable[[], T]) -> T:
     return outcome.result()
 
 
+def is_starting_a_program() -> bool:
+    """Say whether the caller is inside gevent's `subprocess`, which forks with Python's hooks."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "gevent.subprocess" for frame, _ in frames)
+
+
 def can_switch() -> bool:
     """Say whether the caller is a greenlet that can let the others run while it waits."""
     if not is_gevent_in_use():
@@ -100,14 +110,11 @@ class GreenletWait:
             self._loop.run_callback_threadsafe(self._event.set)
 
 
-def serve_greenlets(announce: Callable[[Callable[[Callable[[], object]], None]], object]) -> None:
-    """Run greenlets in this thread for ever. `announce` gets a way to start one from any thread."""
+def spawner() -> Spawn:
+    """Give a function with which any thread can start a greenlet in this one."""
     import gevent
 
-    loop = gevent.get_hub().loop
-    announce(lambda function: loop.run_callback_threadsafe(gevent.spawn, function))
-    while True:
-        gevent.sleep(_LONGEST_WAIT)
+    return partial(gevent.get_hub().loop.run_callback_threadsafe, gevent.spawn)
 
 
 def make_hub() -> None:
@@ -124,3 +131,11 @@ def release_thread() -> None:
     hub = gevent.get_hub()
     hub.join()
     hub.destroy(destroy_loop=True)
+
+
+def reintroduce_thread() -> None:
+    """As a `threading.Thread` from before the patch ends: list it under the id that it has now.
+
+    Python takes an ending thread off its list by its id, and prints a traceback if it is not there.
+    """
+    threading.current_thread()

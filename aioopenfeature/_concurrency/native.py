@@ -47,6 +47,8 @@ def try_to_start_thread(function: Callable[[], object], name: str) -> bool:
         finally:
             if is_under_gevent:
                 green.release_thread()
+            elif green.is_gevent_in_use():
+                green.reintroduce_thread()
             our_threads.discard(thread_id())
 
     try:

@@ -42,7 +42,8 @@ class PluginThread:
     """Under gevent, the one real thread in which a plugin's blocking calls run, as greenlets.
 
     A gevent socket works only in the thread that made it, and so does a greenlet that a vendor's
-    library starts to poll for flags. Without gevent this is never used.
+    library starts to poll for flags. So the thread lasts as long as the plugin does. Without gevent
+    this is never used.
     """
 
     def __init__(self) -> None:
@@ -50,20 +51,27 @@ class PluginThread:
 
     def reset(self) -> None:
         self._lock = native.Lock()
-        self._spawn: Callable[[Callable[[], object]], None] | None = None
+        self._spawn: green.Spawn | None = None
 
     def try_to_start(self, function: Callable[[], object], name: str) -> bool:
         """Call `function` in a new greenlet. False if an exit allows no thread for it."""
         with self._lock:
             if self._spawn is None:
-                started: native.SimpleQueue[Any] = native.SimpleQueue()
-                if not native.try_to_start_thread(
-                    partial(green.serve_greenlets, started.put), name
-                ):
+                started: native.SimpleQueue[green.Spawn] = native.SimpleQueue()
+                is_gone = native.Doorbell()
+                if not native.try_to_start_thread(partial(_serve, started, is_gone), name):
                     return False
                 self._spawn = started.get()
+                weakref.finalize(self, is_gone.ring).atexit = False
             self._spawn(function)
         return True
+
+
+def _serve(started: "native.SimpleQueue[green.Spawn]", is_gone: native.Doorbell) -> None:
+    """Be a plugin's thread. Its other greenlets run while this one waits."""
+    started.put(green.spawner())
+    while not is_gone.wait(None):
+        pass
 
 
 class ThreadPool:
@@ -145,19 +153,39 @@ class ThreadPool:
         return True
 
     def _try_to_start_thread(self) -> bool:
-        if self._under_gevent is not None and green.is_gevent_in_use():
-            return self._under_gevent.try_to_start(self._work, self._name)
-        return native.try_to_start_thread(self._work, self._name)
+        if plugin_thread := self._plugin_thread():
+            return plugin_thread.try_to_start(self._work_as_greenlet, self._name)
+        return native.try_to_start_thread(self._work_as_thread, self._name)
 
-    def _work(self) -> None:
+    def _plugin_thread(self) -> PluginThread | None:
+        """Give the thread whose greenlets must run the jobs, if there is such a thread."""
+        return self._under_gevent if green.is_gevent_in_use() else None
+
+    def _work_as_thread(self) -> None:
         while job := self._next_job():
-            job.run()
-            with self._lock:
-                self._busy -= 1
-            job.report()
-            if job not in _awaited:
-                self.on_free()
+            # If gevent has patched Python since this thread began, a greenlet takes its place.
+            plugin_thread = self._plugin_thread()
+            if plugin_thread and plugin_thread.try_to_start(
+                partial(self._work_as_greenlet, job), self._name
+            ):
+                return
+            self._do(job)
             del job  # An idle thread must not keep the last batch alive.
+
+    def _work_as_greenlet(self, first_job: _Job[Any] | None = None) -> None:
+        if first_job is not None:
+            self._do(first_job)
+        while job := self._next_job():
+            self._do(job)
+            del job
+
+    def _do(self, job: _Job[Any]) -> None:
+        job.run()
+        with self._lock:
+            self._busy -= 1
+        job.report()
+        if job not in _awaited:
+            self.on_free()
 
     def _next_job(self) -> _Job[Any] | None:
         """Wait for a job. None tells a thread that has been idle for long to end."""

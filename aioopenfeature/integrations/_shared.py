@@ -53,10 +53,17 @@ def deliver_from_child() -> None:
     It is leaving anyway, so a SIGTERM is ignored meanwhile.
     """
     handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def pass_to_this_thread(number: int, frame: object) -> None:
+        # Celery's child blocks SIGTERM while it holds a lock that the whole pool needs. The system
+        # then gives the signal to one of our threads. Raised here, it waits for the block to end.
+        signal.signal(number, handler)
+        signal.raise_signal(number)
+
     try:
         _private.deliver_before_exit()
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, pass_to_this_thread)
 
 
 class Lifetime:

@@ -9,11 +9,14 @@ from contextlib import closing
 import pytest
 
 from tests.exporters.test_postgres import keys
+from tests.integrations.support import running
+from tests.integrations.test_production_servers import request as post
+from tests.integrations.test_production_servers import uwsgi_command
 from tests.providers.support import OfrepStub, RelayStub
 from tests.support.http import HttpStub, Response
 from tests.support.pages import ROOT, run
-from tests.support.servers import HOST
-from tests.support.sinks import received, run_script
+from tests.support.servers import HOST, free_port
+from tests.support.sinks import received, run_script, start_script
 
 pytestmark = pytest.mark.slow
 
@@ -190,3 +193,70 @@ def test_a_fork_that_skips_pythons_hooks_is_noticed(first_call):
     )
     assert (sorted(received(out)), log) == (["child", "queued", "sent"], [])
     assert len({line.split()[2] for line in out}) == 3
+
+
+def test_an_applications_hook_that_runs_before_ours_may_track():
+    source = """
+import logging, os  # Logging's own hook must come first, or no thread could log.
+os.register_at_fork(after_in_child=lambda: client.track("in-hook", USER))
+
+from aioopenfeature import Delivery, OpenFeature
+from tests.support.sinks import FOR_EVER, USER, Store
+
+store = Store(delivery=Delivery(flush_interval=FOR_EVER))
+client = OpenFeature(exporters=[store]).get_sync_client()
+if pid := os.fork():
+    assert os.waitpid(pid, 0)[1] == 0
+else:
+    assert (client.flush(), store.names) == (True, ["in-hook"])
+"""
+    run([sys.executable, "-c", source], ROOT)
+
+
+def test_a_uwsgi_worker_uploads_to_a_bucket_that_its_master_has_used(tmp_path):
+    """The worker needs a helper process for that, and there `sys.executable` is not Python."""
+    with HttpStub(lambda _: Response(200, headers={"ETag": '"1"'})) as stub:
+        (tmp_path / "bucket_shop.py").write_text(f"""
+from aioopenfeature import OpenFeature
+from aioopenfeature.exporters import ObjectStoreExporter
+
+config = dict(access_key_id="dummy", secret_access_key="dummy", endpoint="{stub.url}")
+client = OpenFeature(exporters=[ObjectStoreExporter("s3://shop", config=config)]).get_sync_client()
+client.track("parent", {{"targetingKey": "parent"}})
+
+def application(environ, start_response):
+    client.track("child-0", {{"targetingKey": "child"}})
+    start_response("200 OK", [])
+    return [str(client.flush(50)).encode()]
+""")
+        port = free_port()
+        with running(uwsgi_command(port, "--module=bucket_shop"), port, tmp_path):
+            assert post(port, "buy") == b"True"
+    assert names_in(one.body.decode() for one in stub.requests) == ["child-0", "parent"]
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: os._exit(15)"])
+def test_our_threads_let_no_sigterm_past_the_block_that_celerys_child_sets_as_it_ends(handler):
+    """The child holds its pool's lock meanwhile. Were it to die there, the worker would hang."""
+    pytest.importorskip("celery")
+    script = f"""
+        import signal
+        from celery import Celery, signals
+        from aioopenfeature.integrations.celery import setup
+
+        setup(Celery(), api := OpenFeature(exporters=[Printer()]))
+        signals.worker_process_init.send(None)
+        api.get_sync_client().track("last", USER)
+        signal.signal(signal.SIGTERM, {handler})
+        signals.worker_process_shutdown.send(None)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)  # Time for another thread to take the signal.
+        print("the lock is free")
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        time.sleep(FOR_EVER)
+        """
+    with start_script(script) as process:
+        out = process.communicate(timeout=250)[0].splitlines()
+    assert (received(out), out[-1], abs(process.returncode)) == (["last"], "the lock is free", 15)

@@ -192,6 +192,99 @@ def test_a_flush_in_a_signal_handler_that_runs_in_the_hub(under_gevent):
     assert (out, log) == (["True (1, 0, 0, 0)"], [])
 
 
+def test_requests_that_come_during_the_first_ones_start_get_answers(under_gevent):
+    """The start imports trio, which runs a program, and it logs. Each lets other greenlets run."""
+    out, log = under_gevent(
+        """
+        import logging
+
+        class Remote(Flags):
+            answers_from_memory = False
+
+        client = OpenFeature(Remote()).get_sync_client()
+        """,
+        """
+        class OverTheNetwork(logging.Handler):
+            def emit(self, record):
+                gevent.sleep(0.01)
+
+        logging.basicConfig(level="INFO", handlers=[OverTheNetwork()])
+        requests = [gevent.spawn(client.get_boolean_value, "flag", False) for _ in range(5)]
+        print({one.get() for one in requests})
+        """,
+    )
+    assert (out, log) == (["{True}"], [])
+
+
+def test_starting_a_program_does_not_wait_for_a_plugin_that_is_opening(under_gevent):
+    """A bucket's provider, in a forked worker, cannot open until its helper has been started."""
+    out, log = under_gevent(
+        """
+        from aioopenfeature._concurrency import durations
+        from aioopenfeature._core.runners import plugin
+        from tests.support.sinks import Slow
+        client = OpenFeature().get_sync_client()
+        """,
+        """
+        import subprocess
+        durations.LONGEST_FORK_DELAY = plugin.BUSY_OPENING = FOR_EVER
+        OpenFeature(Slow(), shutdown_timeout=0.1).get_sync_client().track("starts-it", USER)
+        print(subprocess.run([sys.executable, "-c", "pass"]).returncode)
+        """,
+    )
+    assert out == ["0"]
+    assert "Traceback" not in "".join(log)
+
+
+SHORT_IDLE = """
+import gc
+from aioopenfeature._concurrency import threads
+threads.IDLE_THREAD = 0.5
+
+class Blocking(Exporter):
+    thread_ids = []
+
+    def open(self):
+        self.export([])
+
+    def export(self, events):
+        self.thread_ids.append(threading.get_native_id())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_a_plugins_thread_ends_with_the_plugin():
+    work = """
+for _ in range(3):
+    with OpenFeature(exporters=[Blocking()]) as api:
+        api.get_sync_client().track("purchase", USER)
+del api
+while any(os.path.exists(f"/proc/self/task/{thread}") for thread in Blocking.thread_ids):
+    gc.collect()
+    time.sleep(0.1)
+print(len(set(Blocking.thread_ids)))
+"""
+    assert run(PATCH + IMPORTS + SHORT_IDLE + work) == (["3"], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_a_patch_after_the_start_moves_a_plugins_calls_to_one_thread_and_prints_nothing():
+    before = """
+exporter = Blocking()
+client = OpenFeature(exporters=[exporter]).get_sync_client()
+client.track("before", USER)
+client.flush()
+earlier = set(exporter.thread_ids)
+"""
+    after = """
+client.track("after", USER)
+print(client.flush(), exporter.thread_ids[-1] in earlier)
+while any(os.path.exists(f"/proc/self/task/{thread}") for thread in earlier):
+    time.sleep(0.1)
+"""
+    assert run(IMPORTS + SHORT_IDLE + before + PATCH + after) == (["True False"], [])
+
+
 EVENTLET = """
 import warnings; warnings.simplefilter("ignore")
 import eventlet; eventlet.monkey_patch()
