@@ -26,7 +26,10 @@ class LoopEvent(Protocol):
 
 
 def running() -> Any:
-    """Return what identifies this thread's running loop, or None."""
+    """Return what identifies this thread's running loop, or None.
+
+    It imports neither library, and allows for one that another thread has only half imported.
+    """
     trio = sys.modules.get("trio.lowlevel")
     if trio is not None and hasattr(trio, "in_trio_task") and trio.in_trio_task():
         return trio.current_trio_token()
@@ -34,18 +37,26 @@ def running() -> Any:
     return asyncio._get_running_loop() if hasattr(asyncio, "_get_running_loop") else None  # type: ignore[union-attr]
 
 
+def _is_asyncio(loop: object) -> bool:
+    """Say whether what `running` gave is an asyncio loop, and not trio's token or None."""
+    return hasattr(loop, "call_soon_threadsafe")
+
+
 def current_task() -> object:
     """Return the task that is running, or None."""
     if (loop := running()) is None:
         return None
-    library = "asyncio" if hasattr(loop, "call_soon_threadsafe") else "trio.lowlevel"
+    library = "asyncio" if _is_asyncio(loop) else "trio.lowlevel"
     return sys.modules[library].current_task()
 
 
 def task_finder() -> Callable[[], object]:
-    """Give a `current_task` for this thread and loop. To find its loop, asyncio asks the OS."""
+    """Give a quicker `current_task`, for this thread and loop only.
+
+    Unless it is told the loop, asyncio makes a system call to find it.
+    """
     loop = running()
-    if hasattr(loop, "call_soon_threadsafe"):
+    if _is_asyncio(loop):
         return partial(sys.modules["asyncio"].current_task, loop)
     return current_task
 
@@ -61,11 +72,13 @@ def defer_ctrl_c_in(function: Callable[..., object]) -> None:
 
 def loop_holder() -> object:
     """Return what stands for the task that has the loop, or None if the caller is in no task."""
-    if (task := current_task()) is None or not Loop()._is_asyncio:
+    task = current_task()
+    if task is None or not _is_asyncio(running()):
         return task
-    asyncio, factory = sys.modules["asyncio"], running().get_task_factory()
+    factory = running().get_task_factory()
+    eager_factory = getattr(sys.modules["asyncio"], "eager_task_factory", None)  # From Python 3.12.
     # An eager task runs inside the one that made it, so there all tasks must count as one.
-    is_eager = factory is not None and factory is getattr(asyncio, "eager_task_factory", None)
+    is_eager = factory is not None and factory is eager_factory
     return factory if is_eager else task
 
 
@@ -77,12 +90,13 @@ def is_stray_cancellation(error: BaseException) -> bool:
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
-    return not (running() and Loop()._is_asyncio and asyncio.current_task().cancelling())
+    is_aimed_at_us = _is_asyncio(running()) and asyncio.current_task().cancelling() > 0
+    return not is_aimed_at_us
 
 
 def uncancel() -> None:
     """After catching a cancellation that no cancel scope sent, have asyncio forget it."""
-    if Loop()._is_asyncio:
+    if _is_asyncio(running()):
         task = sys.modules["asyncio"].current_task()
         while task.uncancel():
             pass
@@ -97,8 +111,9 @@ class Loop:
         self._native = running()
         if self._native is None:
             raise RuntimeError("no asyncio or trio event loop is running in this thread")
-        self._is_asyncio = hasattr(self._native, "call_soon_threadsafe")
+        self._is_asyncio = _is_asyncio(self._native)
         self.thread = thread_id()
+        #: How far `time.monotonic` is ahead of the loop's clock. `make_clock` measures it.
         self._offset: float | None = None
 
     @property
@@ -158,7 +173,7 @@ class Loop:
         return event
 
     def deadline(self, time: float) -> float:
-        """Turn a time of that clock into the deadline of a cancel scope."""
+        """Turn a time of the clock that `make_clock` gives into the deadline of a cancel scope."""
         return time - (self._offset or 0)
 
     def call_soon(self, function: Callable[[], object]) -> bool:
@@ -218,12 +233,20 @@ class Loop:
                 asyncio.current_task().cancel()
             await function()
 
+        # A task that is cancelled before its first step would run none of its code. So that step,
+        # which only goes as far as the pause, is taken here.
         coroutine = begin()
         coroutine.send(None)
-        kind = _lasting_task() if outlasts_run else asyncio.Task
-        task = kind(coroutine, loop=self._native, name=name, context=Context())
-        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        task_class = _lasting_task_class() if outlasts_run else asyncio.Task
+        task = task_class(coroutine, loop=self._native, name=name, context=Context())
+        task.add_done_callback(_retrieve_exception)
         return task
+
+
+def _retrieve_exception(task: Any) -> None:
+    """Keep asyncio from logging a Ctrl-C that has passed through a task and reached the program."""
+    if not task.cancelled():
+        task.exception()
 
 
 class _CloseWithNotice:
@@ -244,7 +267,8 @@ class _CloseWithNotice:
 
 
 @cache
-def _lasting_task() -> Any:
+def _lasting_task_class() -> Any:
+    """Give a kind of task that the end of `asyncio.run` waits for, and cannot cancel."""
     import asyncio
 
     class LastingTask(asyncio.Task[None]):
@@ -286,4 +310,5 @@ class _ThreadForEachCall(ThreadPoolExecutor):
 
 @types.coroutine
 def _pause() -> Generator[None, None, None]:
+    """Suspend the coroutine that awaits this, once."""
     yield

@@ -26,6 +26,7 @@ Handler: TypeAlias = Callable[[EventDetails], object]
 
 #: Calls that may wait for a loop, and async handlers that may run at once.
 _LIMIT = 10_000
+#: The event that leads to each status. A handler that is added later hears of it all the same.
 _EVENT_FOR = {
     ProviderStatus.READY: ProviderEvent.PROVIDER_READY,
     ProviderStatus.STALE: ProviderEvent.PROVIDER_STALE,
@@ -60,17 +61,20 @@ class Handlers:
     """
 
     def __init__(self, providers_for: Callable[[Subscription], list[ProviderRunner]]) -> None:
+        #: Where the instance is running, if it is. The runtime writes this.
         self.host: Host | None = None
         self._providers_for = providers_for
         self.reset()
 
     def reset(self) -> None:
+        #: Other threads read this list without the lock, so it is replaced and never changed.
         self.subscriptions: list[Subscription] = []
         self.forget_calls()
 
     def forget_calls(self) -> None:
         """Forget the calls that are queued or running, as a forked child must."""
         self.lock = RLock()
+        #: The calls that are due, oldest first.
         self._calls: deque[tuple[Handler, EventDetails]] = deque(maxlen=_LIMIT)
         #: What each async handler has returned, and once its task has begun, the way to cancel it.
         self._running: dict[Awaitable[Any], anyio.CancelScope | None] = {}
@@ -98,6 +102,7 @@ class Handlers:
     def on_event(
         self, provider: ProviderRunner, event: ProviderEvent, details: ProviderEventDetails
     ) -> None:
+        """From any thread, change a provider's status, and queue the handlers for its event."""
         with self.lock:
             provider.apply(event, details)
             for one in self.subscriptions:
@@ -105,17 +110,25 @@ class Handlers:
                     self._queue(one, provider, details)
 
     def _queue(
-        self, to: Subscription, provider: ProviderRunner, what: ProviderEventDetails
+        self, subscription: Subscription, provider: ProviderRunner, emitted: ProviderEventDetails
     ) -> None:
-        changed = None if what.flags_changed is None else list(what.flags_changed)
-        name = provider.metadata.name
-        details = EventDetails(changed, what.message, what.error_code, dict(what.metadata), name)
-        self._calls.append((to.handler, details))
+        # Each handler gets its own list and dictionary, which it is free to change.
+        details = EventDetails(
+            None if emitted.flags_changed is None else list(emitted.flags_changed),
+            emitted.message,
+            emitted.error_code,
+            dict(emitted.metadata),
+            provider.metadata.name,
+        )
+        self._calls.append((subscription.handler, details))
         if host := self.host:
             host.loop.call_soon(self.run_due)
 
     def run_due(self) -> None:
-        """Call the queued handlers. With no loop, the async ones stay queued."""
+        """Call the queued handlers, unless that is for the loop in another thread to do.
+
+        If no loop owns the instance, the async ones stay queued.
+        """
         host = self.host
         if host is not None and not host.loop.is_current():
             return
@@ -170,8 +183,9 @@ class Handlers:
         """Give async handlers a moment to return, and then cancel them."""
         self.run_due()
         await self._finished.wait_until(lambda: not self._running, timeout)
-        for scope in filter(None, self._running.values()):
-            scope.cancel()
+        for scope in self._running.values():
+            if scope is not None:
+                scope.cancel()
 
     def _log(self, handler: Handler, error: BaseException) -> None:
         name = getattr(handler, "__qualname__", type(handler).__name__)
