@@ -13,7 +13,6 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import attrs
 import numpy
 import pytest
 import scipy.stats
@@ -54,9 +53,7 @@ HARMFUL = {
     },
 }
 SCENARIOS = HARMLESS | HARMFUL
-_UNSET = dict.fromkeys(field.name for field in attrs.fields(Plan))
-_GIVEN = {"flag": "f", "control": "off", "metrics": (ERRORS,), "where": (), "segments": ()}
-PLAN = Plan(**_UNSET | _GIVEN | {"sequential": True})
+PLAN = Plan(flag="f", control="off", metrics=(ERRORS,), sequential=True)
 FORMULAS = PLAN.formulas(())
 NEVER = numpy.iinfo(numpy.int64).max
 

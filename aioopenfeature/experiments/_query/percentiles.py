@@ -93,7 +93,9 @@ def _values(query: Query, columns: Columns, metrics: list[int]) -> Table:
     # A percentile cannot be weighted by slices of time, as a progressive rollout would need.
     steady = [step.number for step in query.design.steps if not step.is_progressive]
     counted = everybody.filter(_.status == Status.COUNTED.value, _.step.isin(steady))
-    pairs = counted.join(done, counted.user == done.actor)
+    # Rows with no partner get no number below. Given an inner join, PostgreSQL may expect one row
+    # from each side, and then compare every person with every event.
+    pairs = counted.outer_join(done, counted.user == done.actor)
     if len(metrics) > 1:
         pairs = pairs.mutate(metric=ibis.literal(metrics).unnest())
     else:
