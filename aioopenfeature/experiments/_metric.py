@@ -124,6 +124,10 @@ class Term:
     def reads_values(self) -> bool:
         return self.amount.reads_values
 
+    def counting_events(self) -> "Term":
+        """The same term, with the number of a user's events in place of whether there is any."""
+        return Term(self.selection, Amount.EVENTS) if self.amount is Amount.ANY else self
+
 
 @attrs.frozen
 class Formula:
@@ -158,11 +162,7 @@ class Formula:
         return Formula(self.label, self.metric, self.measure, *terms)
 
     def counting_events(self) -> "Formula":
-        """The same metric, with the number of a user's events in place of whether there is any."""
-        terms = [
-            Term(term.selection, Amount.EVENTS) if term.amount is Amount.ANY else term
-            for term in self.terms
-        ]
+        terms = [term.counting_events() for term in self.terms]
         return Formula(self.label, self.metric, self.measure, *terms)
 
     def show(self, mean: float | None) -> str:

@@ -35,8 +35,8 @@ def test_new_users_at_a_steady_rate_need_what_the_textbook_says(tmp_path, capsys
 def test_what_is_needed_follows_the_question(tmp_path):
     write(tmp_path, steady())
     plain = ask(tmp_path, "buy", detect=0.1)
-    assert "more users, or about 53 more days at this rate." in str(plain)
-    assert "To detect a lift of 10% takes" in plain.to_html()
+    assert "more users and about 53 more days at this rate." in str(plain)
+    assert "to detect a lift of 10% takes" in plain.to_html()
     (row,) = plain.results
     (sequential,) = ask(tmp_path, "buy", detect=0.1, sequential=True).results
     assert 1.5 < sequential.users_needed / row.users_needed < 2.5

@@ -33,6 +33,17 @@ def command(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lift", ['"5%"', "0.05"])
+def test_a_plan_gives_a_percentile_of_a_field_and_a_lift_to_detect(command, tmp_path, lift):
+    folder = write(tmp_path / "events", assigned("size"))
+    plan = f'detect = {lift}\n[[metrics]]\nevent = "order"\nmeasure = "p50"\nfield = "size"\n'
+    status, out, _ = command(plan, "--flag=by-org", "--control=off", "--json")
+    expected = ask(folder, Metric("order", "p50", field="size"), flag="by-org", detect=0.05)
+    assert (status, json.loads(out)) == (0, json.loads(json.dumps(expected.to_dict())))
+    assert (expected.results[0].metric, expected.results[0].mean) == ("order.size:p50", 2)
+
+
+@pytest.mark.slow
 def test_a_plan_gives_keywords_and_options_override_it(command, tmp_path):
     folder = write(tmp_path / "events", assigned("size"))
     options = "--control=off --where=a.b=true --cuped=2d --split=2 --new-users-only --json"

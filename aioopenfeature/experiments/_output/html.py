@@ -8,7 +8,14 @@ from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._output import phrases, plots, steps
 from aioopenfeature.experiments._output.marks import html_name, mark
 from aioopenfeature.experiments._output.style import STYLE
-from aioopenfeature.experiments._result import Comparison, Findings, Health, Interval, Outcome
+from aioopenfeature.experiments._result import (
+    Comparison,
+    Findings,
+    Health,
+    Interval,
+    Outcome,
+    SegmentComparison,
+)
 
 _ACTIONS = {"ship": "better", "stop": "worse", "wait": "unclear", "unknown": "withheld"}
 _HEALTH = {
@@ -81,8 +88,6 @@ def _results(report: Findings, heading: str, rows: Sequence[Comparison]) -> Iter
         for row in arms:
             remark = f"against {html_name(report.control)}"
             yield _row(report, row, report.users, row.variant, remark, arms)
-            if needs := phrases.needs(report, row):
-                yield f'<p class="aside">{escape(needs[0].upper() + needs[1:])}.</p>'
 
 
 def _of_step(report: Findings) -> str:
@@ -149,6 +154,8 @@ def _row(
         bar = f"<small>Exact test{f': {escape(limit_in_words)}' if limit_in_words else ''}.</small>"
     if outcome is Outcome.UNCLEAR and row.detectable_lift is not None:
         lines.append(f"could detect \N{PLUS-MINUS SIGN}{_words.lift(row.detectable_lift)[1:]}")
+    if not isinstance(row, SegmentComparison) and (needs := phrases.needs(report, row)):
+        lines.append(needs)
     details = "".join(f"<small>{escape(line)}</small>" for line in lines)
     return (
         f'<div class="row {outcome.name.lower()}"><div><b>{html_name(title)}</b>'

@@ -114,7 +114,7 @@ def needs(report: Findings, row: Comparison) -> str | None:
     users = counted(row.users_needed, "more user")
     if row.days_needed is None:
         return f"to detect {lift} takes {users}, and the data gives no date for that"
-    return f"to detect {lift} takes {users}, or about {_duration(row.days_needed)} at this rate"
+    return f"to detect {lift} takes {users} and about {_duration(row.days_needed)} at this rate"
 
 
 def _duration(days: float) -> str:

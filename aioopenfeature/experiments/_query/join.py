@@ -51,7 +51,7 @@ class Columns:
             _unique(Selection(s.event, s.where) for s in selections if s.where),
             _unique(Selection(s.event, field=s.field) for s in selections if s.field),
             _unique(audited),
-            _unique(map(_as_summed, [*audited, *variables])),
+            _unique(term.counting_events() for term in (*audited, *variables)),
         )
 
     def passes(self, selection: Selection) -> Column:
@@ -66,8 +66,8 @@ class Columns:
         return Column("field", (self.fields.index(source),))
 
     def sum(self, term: Term) -> Column:
-        """Of a person: the sum behind a term."""
-        return Column("term", (self.terms.index(_as_summed(term)),))
+        """Of a person: the sum behind a term. Whether they have any event follows from a count."""
+        return Column("term", (self.terms.index(term.counting_events()),))
 
     def per_user(self, rows: Table, term: Term) -> Any:
         column = self.sum(term).of(rows).fill_null(0)
@@ -78,11 +78,6 @@ class Columns:
 
 def _unique(items: Iterable[_T]) -> list[_T]:
     return list(dict.fromkeys(items))
-
-
-def _as_summed(term: Term) -> Term:
-    """Whether a user has any event follows from how many they have."""
-    return Term(term.selection, Amount.EVENTS) if term.amount is Amount.ANY else term
 
 
 def join(query: Query, columns: Columns) -> Table:
