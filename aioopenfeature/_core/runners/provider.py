@@ -106,7 +106,9 @@ class ProviderRunner(PluginRunner):
     is_usable: bool
     #: Whether a composite's evaluation may ask it. That stays true as it begins to close.
     can_answer: bool
+    #: Where a sync caller may run its resolvers, and its `resolve_all`.
     placement: Placement
+    listing_placement: Placement
     #: Whether a sync caller asks it in its own thread, through `resolve_for_sync`.
     answers_from_memory: bool
     resolve_for_sync: Resolve
@@ -174,6 +176,7 @@ class ProviderRunner(PluginRunner):
 
     def _refresh_placement(self) -> None:
         self.placement = placement = placement_of_resolvers(self.provider)
+        self.listing_placement = placement_of_listing(self.provider)
         self.resolve_for_sync = self.for_sync_caller(self.resolve, placement)
         self.answers_from_memory = (
             placement is not Placement.ON_LOOP and not self.has_moved_to_the_loop
@@ -184,10 +187,6 @@ class ProviderRunner(PluginRunner):
             self.is_loop_bound = False
         else:  # What `initialize` has made, such as a connection, may belong to its loop.
             self.is_loop_bound = self._needs_initialize
-
-    @property
-    def listing_placement(self) -> Placement:
-        return placement_of_listing(self.provider)
 
     def for_sync_caller(
         self, method: Callable[..., Awaitable[Any]], placement: Placement
