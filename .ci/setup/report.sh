@@ -1,4 +1,4 @@
-# The experiment report's tests: local Spark for the join, and Chromium for the HTML page.
+# The experiment report's tests: Spark, ClickHouse and BigQuery for the join, and Chromium for the HTML page.
 
 report_packages=()
 command -v java >/dev/null || report_packages+=(default-jre-headless)
@@ -11,6 +11,9 @@ fi
 
 # Ibis supports no later Spark. It is half a gigabyte, which is why `[test]` leaves it out.
 uv pip install --quiet 'pyspark>=4.0,<4.1'
+
+# ClickHouse in the tests' own process, and what Ibis needs for it and for BigQuery's emulator.
+uv pip install --quiet 'chdb>=4.6' 'clickhouse-connect>=1.14' 'ibis-framework[bigquery]'
 
 # tea-tasting 2 needs Python 3.12, so the statistics are tested with it in a second environment.
 export AIOOPENFEATURE_TEST_TEA_TASTING_2="$TOOLS/tea2/bin/python"

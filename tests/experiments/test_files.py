@@ -189,8 +189,8 @@ def test_foreign_files_are_skipped_and_counted(tmp_path):
 def test_a_source_with_no_events_says_so(tmp_path):
     with pytest.raises(FileNotFoundError, match="no file or folder matches"):
         ask(tmp_path / "*.csv")
-    with pytest.raises(ValueError, match="s3:// is not read here"):
-        ask("s3://bucket/events")
+    with pytest.raises(ValueError, match="https:// is not read here"):
+        ask("https://127.0.0.1/events")
     (tmp_path / "notes.txt").write_text("hello")
     with pytest.raises(ValueError, match=r"holds no events. Skipped 1 file: .*notes.txt"):
         ask(tmp_path)

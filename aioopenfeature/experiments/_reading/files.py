@@ -18,14 +18,16 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import duckdb
 import ibis
 import pyarrow
 import pyarrow.parquet
 
+from aioopenfeature._buckets.bucket import is_bucket_url
 from aioopenfeature.experiments._reading import spreadsheet
+from aioopenfeature.experiments._reading.buckets import download
 from aioopenfeature.experiments._reading.columns import Events, find_fields, lacking
 from aioopenfeature.experiments._reading.csv import read_csv
 from aioopenfeature.experiments._reading.jsonl import read_json
@@ -48,12 +50,18 @@ _JSON = re.compile(r'\A\s*(\[\s*)?\{\s*"|^\{"kind":', re.MULTILINE)
 _TORN_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
+class _File(NamedTuple):
+    #: What a message calls it: its path, or the URL of the object that it is a copy of.
+    name: str
+    path: str
+
+
 @contextmanager
 def open_files(
     sources: list[str], detailed: Container[str], progress: Callable[[str], object]
 ) -> Iterator[tuple[Events, ReadingLog]]:
-    paths = _find(sources)
     with tempfile.TemporaryDirectory(prefix="aioopenfeature-") as scratch:
+        files = _find(sources, Path(scratch), progress)
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -68,27 +76,36 @@ def open_files(
                 # Each thread needs its share of that memory.
                 database.execute("SET threads = least(current_setting('threads'), 8)")
                 loader = _Loader(database, Path(scratch), detailed, progress)
-                yield loader.load(paths), loader.log
+                yield loader.load(files), loader.log
         except duckdb.Error as error:
             raise OSError(f"DuckDB: {str(error).splitlines()[0]}") from error
 
 
-def _find(sources: list[str]) -> list[str]:
+def _find(sources: list[str], scratch: Path, progress: Callable[[str], object]) -> list[_File]:
     """Every file once, however many sources or links lead to it."""
-    found: dict[str, str] = {}
-    for source in sources:
-        if scheme := re.match(r"[a-z][a-z0-9+]+://", source):
-            raise ValueError(
-                f"{scheme[0]} is not read here: copy the files to a folder, or pass an Ibis table"
-            )
-        source = os.path.expanduser(source)
-        matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
-        if not matches:
-            raise FileNotFoundError(f"no file or folder matches {source!r}")
-        for match in sorted(matches):
-            for path in _walk(match, set()):
-                found.setdefault(os.path.realpath(path), path)
+    found: dict[str, _File] = {}
+    for source in dict.fromkeys(sources):
+        if is_bucket_url(source):
+            for url, copy in download(source, scratch, progress).items():
+                found.setdefault(url, _File(url, copy))
+        else:
+            for path in _on_disk(source):
+                found.setdefault(os.path.realpath(path), _File(path, path))
     return list(found.values())
+
+
+def _on_disk(source: str) -> Iterator[str]:
+    if scheme := re.match(r"[a-z][a-z0-9+]+://", source):
+        raise ValueError(
+            f"{scheme[0]} is not read here: give a folder, an s3://, gs:// or az:// URL, or an "
+            "Ibis table"
+        )
+    source = os.path.expanduser(source)
+    matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
+    if not matches:
+        raise FileNotFoundError(f"no file or folder matches {source!r}")
+    for match in sorted(matches):
+        yield from _walk(match, set())
 
 
 def _walk(path: str, visited: set[str]) -> Iterator[str]:
@@ -116,17 +133,17 @@ class _Loader:
         #: Parquet files, grouped by their columns.
         self._parquet: dict[str, list[str]] = {}
 
-    def load(self, paths: list[str]) -> Events:
+    def load(self, files: list[_File]) -> Events:
         database = self._database
         database.from_arrow(_TEXT_SCHEMA.empty_table()).create("text_events")
-        rows = self._rows(paths)
+        rows = self._rows(files)
         views = []
         while batch := list(islice(rows, _BATCH)):
             columns = [list(map(itemgetter(n), batch)) for n in range(len(_TEXT_SCHEMA))]
             database.from_arrow(pyarrow.table(columns, _TEXT_SCHEMA)).insert_into("text_events")
             views = ["text_events"]
-        for n, files in enumerate(self._parquet.values()):
-            patterns = [glob.escape(os.path.abspath(file)) for file in files]
+        for n, paths in enumerate(self._parquet.values()):
+            patterns = [glob.escape(os.path.abspath(path)) for path in paths]
             scan = database.read_parquet(patterns, hive_partitioning=False)
             # Only our columns: on seeing one of geometry, Ibis would download an extension.
             ours = dict.fromkeys(find_fields(scan.columns).values())
@@ -142,41 +159,41 @@ class _Loader:
         spreadsheet.check_leading_zeros(events, self.log)
         return events
 
-    def _rows(self, paths: list[str]) -> Iterator[Row]:
-        for n, path in enumerate(paths, 1):
-            step = f"Reading file {n:,} of {len(paths):,}"
+    def _rows(self, files: list[_File]) -> Iterator[Row]:
+        for n, (name, path) in enumerate(files, 1):
+            step = f"Reading file {n:,} of {len(files):,}"
             self._progress(step)
             try:
-                for count, row in enumerate(self._read(path), 1):
+                for count, row in enumerate(self._read(name, path), 1):
                     if not count % _BATCH:
                         self._progress(f"{step}: {count:,} events")
                     yield row
             except ForeignFileError as error:
-                self.log.files[path] = str(error)
-                del self.log.lines[path]
+                self.log.files[name] = str(error)
+                del self.log.lines[name]
 
-    def _read(self, path: str) -> Iterator[Row]:
+    def _read(self, name: str, path: str) -> Iterator[Row]:
         if not os.path.isfile(path):
             raise ForeignFileError("not a regular file, or gone")
         with open(path, "rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
-            stream = io.BufferedReader(_Gunzip(file, self.log, path), _HEAD) if zipped else file
+            stream = io.BufferedReader(_Gunzip(file, self.log, name), _HEAD) if zipped else file
             head = stream.peek(_HEAD)
             if head.startswith(b"PAR1"):
                 self._add_parquet(self._unpack(stream) if zipped else path)
             elif head:
-                yield from self._read_text(stream, head, path)
+                yield from self._read_text(stream, head, name)
 
-    def _read_text(self, stream: IO[bytes], head: bytes, path: str) -> Iterator[Row]:
+    def _read_text(self, stream: IO[bytes], head: bytes, name: str) -> Iterator[Row]:
         encoding, errors = spreadsheet.encoding_of(head)
         start = head.decode(encoding, "replace")
         is_json = _JSON.search(start)
         if not is_json and "\0" in start.partition("\n")[0]:
-            workbook = spreadsheet.is_workbook(head, path)
+            workbook = spreadsheet.is_workbook(head, name)
             raise ForeignFileError("a workbook: save it as CSV" if workbook else "not text")
         buffer = cast("io.BufferedReader", stream)
         with io.TextIOWrapper(buffer, encoding, errors, newline="") as text:
-            yield from (read_json if is_json else read_csv)(text, path, self.log, self._detailed)
+            yield from (read_json if is_json else read_csv)(text, name, self.log, self._detailed)
 
     def _unpack(self, stream: IO[bytes]) -> str:
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy:
