@@ -9,10 +9,20 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aioopenfeature import errors
-from aioopenfeature._cli.commands import check, eval, flags, plugins, report, serve, spool, track
+from aioopenfeature._cli.commands import (
+    check,
+    eval,
+    flags,
+    overview,
+    plugins,
+    report,
+    serve,
+    spool,
+    track,
+)
 from aioopenfeature._cli.output import Failure, complain, showing_warnings
 
-_COMMANDS = (plugins, check, eval, flags, track, spool, report, serve)
+_COMMANDS = (plugins, check, eval, flags, track, spool, report, overview, serve)
 _SHARED = ("-c", "--config", "--json", "-v", "--verbose")
 _EXAMPLES = """\
 examples:
@@ -22,6 +32,7 @@ examples:
   aioopenfeature flags --user user-42 --config flags.toml
   aioopenfeature track set-up-check --config flags.toml
   aioopenfeature spool --drain --config flags.toml
+  aioopenfeature overview events/ --guardrail error
 
 `aioopenfeature COMMAND --help` has each command's options.
 """

@@ -1,4 +1,7 @@
-"""Did the variant win? `report` joins exported exposures to tracking events and compares arms."""
+"""Did the variant win? `report` joins exported exposures to tracking events and compares arms.
+
+`overview` does so for every split that is running, with no flag named.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +10,7 @@ from aioopenfeature._lazy import lazy_exports as _lazy_exports
 if TYPE_CHECKING:
     from aioopenfeature.experiments._api import report
     from aioopenfeature.experiments._metric import Metric
+    from aioopenfeature.experiments._overview.api import overview
     from aioopenfeature.experiments._report import Report
     from aioopenfeature.experiments._result import Decision
 else:
@@ -16,6 +20,7 @@ else:
             "Decision": "._result",
             "Metric": "._metric",
             "Report": "._report",
+            "overview": "._overview.api",
             "report": "._api",
         },
     )
@@ -24,5 +29,6 @@ __all__ = [
     "Decision",
     "Metric",
     "Report",
+    "overview",
     "report",
 ]

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import attrs
-
 from aioopenfeature.experiments import _verdicts, _words
 from aioopenfeature.experiments._checks.evidence import Evidence
 from aioopenfeature.experiments._checks.judgement import Judgement, judge
@@ -37,14 +35,18 @@ def analyse(
 ) -> Report:
     progress("Finding flags and events")
     found = survey.survey(events, plan)
-    if found.unusable:
-        log = attrs.evolve(log, lines=log.lines.copy())  # The reading may serve other analyses.
-        log.lines["rows with no kind, key or time"] += found.unusable
-    formulas = plan.formulas(found.events)
-    if problem := _unknown_name(plan, formulas, found):
+    log = log.with_unusable(found.unusable)
+    if problem := _unknown_name(plan, found) or unknown_event(plan.formulas(found.events), found):
         raise ValueError(" ".join([f"{problem}.", *log.warnings()]).removesuffix("."))
-    query = _prepare(events, plan, formulas, found, progress)
+    aliases = find_aliases(events, plan, found, progress)
+    design = find_steps(events, plan, found, aliases)
+    return conclude(prepare(events, plan, found, aliases, design), found, log, progress)
 
+
+def conclude(
+    query: Query, found: Survey, log: ReadingLog, progress: Callable[[str], object]
+) -> Report:
+    plan = query.plan
     progress("Joining exposures to events")
     totals = add_up(query)
     _check_where(query, totals[query.design.chosen_number])
@@ -55,7 +57,7 @@ def analyse(
     return _report(query, found, totals, log, forecast)
 
 
-def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str | None:
+def _unknown_name(plan: Plan, found: Survey) -> str | None:
     variants = set(filter(None, found.evaluations))
     if not found.flags and not found.events:
         return "the source holds no events"
@@ -69,6 +71,10 @@ def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str
         return f"{plan.flag!r} has {len(variants):,} variants; the limit is {_MOST_VARIANTS}"
     if plan.control not in variants:
         return f"nobody got the control {plan.control!r}; variants in the data: {listing(variants)}"
+    return None
+
+
+def unknown_event(formulas: Sequence[Formula], found: Survey) -> str | None:
     for formula in formulas:
         missing = [
             t.selection.event for t in formula.terms if t.selection.event not in found.events
@@ -83,18 +89,17 @@ def _unknown_name(plan: Plan, formulas: Sequence[Formula], found: Survey) -> str
     return None
 
 
-def _prepare(
-    events: Events,
-    plan: Plan,
-    formulas: Sequence[Formula],
-    found: Survey,
-    progress: Callable[[str], object],
-) -> Query:
-    aliases = Aliases()
-    if ALIAS in found.events:
-        progress("Following aliases")
-        aliases = follow_aliases(events, plan)
-    design = find_steps(events, plan, found, aliases)
+def find_aliases(
+    events: Events, plan: Plan, found: Survey, progress: Callable[[str], object]
+) -> Aliases:
+    if ALIAS not in found.events:
+        return Aliases()
+    progress("Following aliases")
+    return follow_aliases(events, plan)
+
+
+def prepare(events: Events, plan: Plan, found: Survey, aliases: Aliases, design: Design) -> Query:
+    formulas = plan.formulas(found.events)
     if len(design.variants) > _MOST_VARIANTS:
         raise ValueError(f"the weights name over {_MOST_VARIANTS} variants, which is the limit")
     _check_percentiles(plan, formulas, design)
@@ -280,7 +285,7 @@ def _method(query: Query, chosen: Comparer) -> Iterator[str]:
         if plan.sequential
         else f"Fixed test: valid for one look. To look every day, use {option('sequential', True)}."
     )
-    if (steps := query.design.correction(plan)) > 1:
+    if (steps := len(query.design.deciding(plan))) > 1:
         yield f"Steps are never pooled. The decision multiplies their p-values by {steps}."
     if any(row._affected.ceiling is not None for row in chosen.results):
         yield "A p-value with no interval is from an exact test of how many were affected."

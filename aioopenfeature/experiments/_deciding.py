@@ -33,11 +33,11 @@ class _Case:
 
 
 def decide(findings: Sequence[Finding], steps: Sequence[Step], correction: int) -> Decision:
-    """Decide on these findings. `steps` are all the flag's, and `correction` those that decide."""
+    """Decide on these findings. `steps` are all the flag's, and `correction` is `Design`'s."""
     variants = dict.fromkeys(finding.row.variant for finding in findings)
     if not variants:
         return Decision("wait", None, (), "No decision yet: only the control has users.")
-    judge = _Judge(findings, len(steps) > 1, correction)
+    judge = _Judge(findings, len(steps), correction)
     cases = {variant: judge.case_of(variant) for variant in sorted(variants)}
 
     def those(*standings: _Standing) -> list[str]:
@@ -69,9 +69,10 @@ def decide(findings: Sequence[Finding], steps: Sequence[Step], correction: int) 
 
 
 class _Judge:
-    def __init__(self, findings: Sequence[Finding], names_steps: bool, correction: int) -> None:
+    def __init__(self, findings: Sequence[Finding], steps: int, correction: int) -> None:
         self._findings = findings
-        self._names_steps = names_steps
+        self._steps = steps
+        self._names_steps = steps > 1
         self._correction = correction
         #: Each clear finding that no longer holds, with the later one that shows it.
         self._ended = {
@@ -110,7 +111,8 @@ class _Judge:
             return _Case(_Standing.OPEN, "No decision yet: there is too little data.")
         if by_itself := [f for f in own if _is_clear_only_by_itself(f)]:
             seen = f"{_are(by_itself, 'different')}{self._in(by_itself)}"
-            luck = f"among {self._correction} steps that could be luck"
+            tried = "comparisons" if self._correction > self._steps else "steps"
+            luck = f"among {self._correction} {tried} that could be luck"
             return _Case(_Standing.OPEN, f"No decision yet: {seen}, but {luck}.")
         return _Case(_Standing.OPEN, f"No decision yet: {name} is not clearly better or worse.")
 

@@ -156,7 +156,7 @@ class Design:
         return [step for step in self.steps if step is self.chosen or self.rivals(step, plan)]
 
     def correction(self, plan: Plan) -> int:
-        """What the decision multiplies each p-value by, since any one step could differ by luck."""
+        """What the decision multiplies each p-value by, since any one could be small by luck."""
         return len(self.deciding(plan)) * plan.family
 
     def rivals(self, step: Step, plan: Plan) -> bool:

@@ -13,17 +13,22 @@ from aioopenfeature.experiments._metric import (
     parse_metric,
 )
 from aioopenfeature.experiments._options import Where, check_name
+from aioopenfeature.experiments._result import CHECK_ALPHA
 
 ALIAS = "$alias"
+#: The chance that one kind of check doubts any of a family of clean experiments.
+_CHECKS_ALPHA = 0.005
 _Given: TypeAlias = str | GuardrailText | Metric
 
 
-def parse_metrics(metrics: str | Metric | Iterable[str | Metric]) -> tuple[_Given, ...]:
+def parse_metrics(
+    metrics: str | Metric | Iterable[str | Metric], *, may_be_empty: bool = False
+) -> tuple[_Given, ...]:
     one = isinstance(metrics, str) or not isinstance(metrics, Iterable)
     found = [metrics] if one else list(metrics)  # type: ignore[arg-type]
     if not all(isinstance(metric, _Given) for metric in found):
         raise TypeError("metrics must be text or Metric, such as ['purchase', 'purchase:sum']")
-    if not found or any(metric in ("", GuardrailText("")) for metric in found):
+    if not (found or may_be_empty) or any(metric in ("", GuardrailText("")) for metric in found):
         raise ValueError("metrics must name at least one event, and none may be empty")
     return tuple(found)  # type: ignore[arg-type]
 
@@ -81,6 +86,11 @@ class Plan:
             raise ValueError(f"dropped must be a whole number, 0 or more, not {self.dropped!r}")
         if self.split is not None and (type(self.split) is not int or self.split < 1):
             raise ValueError(f"split must be its number in the report, from 1, not {self.split!r}")
+
+    @property
+    def check_alpha(self) -> float:
+        """The level for the checks of a split's arms. In a large family, it is stricter still."""
+        return min(CHECK_ALPHA, _CHECKS_ALPHA / self.family)
 
     @property
     def detailed(self) -> set[str]:

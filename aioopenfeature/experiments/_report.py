@@ -36,7 +36,7 @@ class Report(Findings):
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, as plain data."""
-        document: dict[str, Any] = _plain(self, _NEEDS if self._detect is None else ())
+        document: dict[str, Any] = plain(self, _NEEDS if self._detect is None else ())
         return document
 
     def to_html(self) -> str:
@@ -47,13 +47,13 @@ class Report(Findings):
         return text(self)
 
 
-def _plain(value: Any, without: Container[str] = ()) -> Any:
+def plain(value: Any, without: Container[str] = ()) -> Any:
     if attrs.has(type(value)):
         names = (field.name for field in attrs.fields(type(value)))
         public = (name for name in names if not name.startswith("_") and name not in without)
-        return {name: _plain(getattr(value, name), without) for name in public}
+        return {name: plain(getattr(value, name), without) for name in public}
     if isinstance(value, Mapping):
-        return {key: _plain(item, without) for key, item in value.items()}
+        return {key: plain(item, without) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_plain(item, without) for item in value]
+        return [plain(item, without) for item in value]
     return value.isoformat() if isinstance(value, datetime) else value

@@ -4,7 +4,8 @@
 
 "Full" is the report with aliases, CUPED and a segment, on as many events. "Released" is the plain
 report from another checkout, on the same files. "Steps" is the plain report on a ramp of five
-steps, to which users return.
+steps, to which users return. "Overview" decides on 20 flags that share the exposures, with the same
+metrics, and "one flag" is the report on one of those.
 
 Each run is a process of its own, so that its peak memory is its own. "Work" is the time from the
 call to the numbers; "process" adds starting Python and the imports.
@@ -68,6 +69,13 @@ SELECT * EXCLUDE (share) REPLACE (
 FROM (SELECT *, [1, 5, 10, 25, 50][1 + (creationDateMs - 1767225600000) // 241920000] AS share
       FROM ({rows}))
 """
+#: For the overview, the exposures are shared out among 20 flags, each with its own arms.
+FLAGS = """
+SELECT * EXCLUDE (flag) REPLACE (flag AS key,
+    CASE WHEN hash(flag || userKey) % 2 = 0 THEN 'off' ELSE 'on' END AS variation)
+FROM (SELECT *, CASE WHEN hash(eventId) % 20 = 0 THEN 'checkout'
+    ELSE 'flag-' || hash(eventId) % 20 END AS flag FROM ({rows}))
+"""
 BY_HAND = """
 WITH users AS (
     SELECT userKey, min(variation) AS variant, min(creationDateMs) AS exposed
@@ -99,7 +107,7 @@ def connect():
 
 
 def generate(folder, total):
-    for name in ("plain", "full", "steps"):
+    for name in ("plain", "full", "steps", "flags"):
         os.mkdir(f"{folder}/{name}")
     with connect() as database:
         for start in range(0, total, 250_000):
@@ -109,12 +117,14 @@ def generate(folder, total):
                 ("tracking", ACTIONS, LOGINS),
             ):
                 rows = query.format(start=start, stop=stop, total=total, users=total // 10)
-                plain, steps = (f"{folder}/{n}/{kind}-{start}.parquet" for n in ("plain", "steps"))
+                plain = f"{folder}/plain/{kind}-{start}.parquet"
                 database.sql(rows).write_parquet(plain)
-                if kind == "feature":
-                    database.sql(RAMP.format(rows=rows)).write_parquet(steps)
-                else:
-                    os.link(plain, steps)
+                for name, change in (("steps", RAMP), ("flags", FLAGS)):
+                    path = f"{folder}/{name}/{kind}-{start}.parquet"
+                    if kind == "feature":
+                        database.sql(change.format(rows=rows)).write_parquet(path)
+                    else:
+                        os.link(plain, path)
                 rows = full.format(rows=rows)
                 database.sql(rows).write_parquet(f"{folder}/full/{kind}-{start}.parquet")
 
@@ -154,11 +164,26 @@ def by_report(steps=1, **options):
     return run
 
 
+def by_overview():
+    by_report()  # For its imports.
+    from aioopenfeature.experiments import overview
+
+    def run(folder):
+        result = overview(folder, metrics=["purchase", "purchase:sum"])
+        assert [len(flag.report.results) for flag in result.flags] == [2] * 20
+        return []
+
+    return run
+
+
+FOLDERS = {"full": "full", "steps": "steps", "one flag": "flags", "overview": "flags"}
 WAYS = {
     "by hand": by_hand,
     "report": by_report,
     "full": lambda: by_report(cuped="7d", segments=["country"]),
     "steps": lambda: by_report(steps=5),
+    "one flag": by_report,
+    "overview": by_overview,
     "released": by_report,
 }
 
@@ -166,7 +191,7 @@ WAYS = {
 def work(way, folder):
     run = WAYS[way]()
     wall, cpu = time.perf_counter(), time.process_time()
-    numbers = run(f"{folder}/{way if way in ('full', 'steps') else 'plain'}")
+    numbers = run(f"{folder}/{FOLDERS.get(way, 'plain')}")
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
@@ -234,6 +259,11 @@ def main():
         for what in ("work", "cpu"):
             print(
                 f"{what}: five steps are {figures[-1]['steps'][what] / ours[what]:.2f} times plain"
+            )
+            overview, one = figures[-1]["overview"][what], figures[-1]["one flag"][what]
+            print(
+                f"{what}: the overview is {overview / ours[what]:.2f} times plain, and "
+                f"{overview / one:.2f} times the report on one of its flags"
             )
         if arguments.released:
             print(

@@ -41,27 +41,10 @@ def add_parser(commands: Commands) -> None:
     )
     # An option that is not given is None, and leaves the plan's value as it is.
     switch: dict[str, Any] = {"action": "store_true", "default": None}
+    add_source_and_metrics(parser)
     add = parser.add_argument
-    add("source", nargs="+", help="folders, files or globs of events, or a PostgreSQL URL")
     add("--flag", help="the flag that puts users in arms")
     add("--control", metavar="VARIANT", help="the variant to compare with")
-    add(
-        "--metric",
-        dest="metrics",
-        metavar="METRIC",
-        action="append",
-        help="NAME (the share of users who did it), NAME:count, NAME:sum, NAME:mean or NAME:p95, "
-        "and then :lower if less is better; repeatable",
-    )
-    add(
-        "--guardrail",
-        dest="guardrails",
-        metavar="METRIC",
-        action="append",
-        help="a metric that must not get worse: lower is better, unless it ends with :higher",
-    )
-    add("--plan", metavar="FILE", type=Path, help="these options and [[metrics]] tables, as TOML")
-    add("--table", help="the PostgreSQL table (default: openfeature_events)")
 
     add = parser.add_argument_group("who is counted").add_argument
     add("--split", type=int, metavar="N", help="decide on this one of the flag's steps alone")
@@ -70,11 +53,11 @@ def add_parser(commands: Commands) -> None:
     add("--enrol-until", metavar="TIME", help="take no new users from then on; outcomes go on")
     add("--new-users-only", **switch, help="leave out users who were exposed earlier")
 
-    add = parser.add_argument_group("what is counted").add_argument
+    counted = parser.add_argument_group("what is counted")
+    add = counted.add_argument
     add("--window", help="how long after a user's first exposure events count: 30m, 72h, 7d")
     add("--complete-windows", **switch, help="leave out users whose window is open")
-    add("--since", metavar="TIME", help="ignore what came before this ISO 8601 date or time (UTC)")
-    add("--until", metavar="TIME", help="ignore everything from this moment on")
+    add_period(counted)
     add("--cap", metavar="PERCENTILE", help="cap each user's count or sum, for example at 99")
 
     add = parser.add_argument_group("statistics").add_argument
@@ -103,10 +86,41 @@ def add_parser(commands: Commands) -> None:
     parser.set_defaults(run=partial(run, parser))
 
 
+def add_source_and_metrics(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        nargs="+",
+        help="folders, files or globs of events, or a bucket's or PostgreSQL URL",
+    )
+    add(
+        "--metric",
+        dest="metrics",
+        metavar="METRIC",
+        action="append",
+        help="NAME (the share of users who did it), NAME:count, NAME:sum, NAME:mean or NAME:p95, "
+        "and then :lower if less is better; repeatable",
+    )
+    add(
+        "--guardrail",
+        dest="guardrails",
+        metavar="METRIC",
+        action="append",
+        help="a metric that must not get worse: lower is better, unless it ends with :higher",
+    )
+    add("--plan", metavar="FILE", type=Path, help="these options and [[metrics]] tables, as TOML")
+    add("--table", help="the PostgreSQL table (default: openfeature_events)")
+
+
+def add_period(group: "argparse._ActionsContainer") -> None:
+    add = group.add_argument
+    add("--since", metavar="TIME", help="ignore what came before this ISO 8601 date or time (UTC)")
+    add("--until", metavar="TIME", help="ignore everything from this moment on")
+
+
 def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from aioopenfeature._cli.report_plan import KEYWORDS, read_plan
     from aioopenfeature.experiments import report
-    from aioopenfeature.experiments._metric import GuardrailText
 
     given = {name: value for name in KEYWORDS if (value := getattr(arguments, name)) is not None}
     keywords = {} if arguments.plan is None else read_plan(arguments.plan)
@@ -116,8 +130,7 @@ def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     if missing := [option for name, option in required.items() if name not in keywords | given]:
         parser.error(f"the following arguments are required: {', '.join(missing)}")
     page: Path | None = arguments.html
-    if page is not None and (page.is_dir() or not page.parent.is_dir()):
-        raise ValueError(f"--html must name a file in a folder that exists, not {str(page)!r}")
+    check_page(page)
     if "weights" in given:
         given["weights"] = _weights(",".join(given["weights"]))
     if "cap" in given:
@@ -125,8 +138,7 @@ def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     if "where" in given:
         given["where"] = keywords.get("where", {}) | _where(given["where"])
     keywords |= given
-    guardrails = map(GuardrailText, _listed(keywords.pop("guardrails", [])))
-    keywords["metrics"] = [*_listed(keywords.get("metrics", [])), *guardrails]
+    keywords["metrics"] = take_metrics(keywords)
     has_exit_code = keywords.pop("exit_code", False)
     if has_exit_code:
         keywords["sequential"] = True  # A job looks again and again.
@@ -144,10 +156,24 @@ def run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     return exit_status(result.decision) if has_exit_code else 0
 
 
-def exit_status(decision: "Decision") -> int:
-    if decision.harmful:
+def check_page(page: Path | None) -> None:
+    """Refuse before the work, and not after it, a page that could not be written."""
+    if page is not None and (page.is_dir() or not page.parent.is_dir()):
+        raise ValueError(f"--html must name a file in a folder that exists, not {str(page)!r}")
+
+
+def take_metrics(keywords: dict[str, Any]) -> list[Any]:
+    """Take out the metrics and the guardrails, which the library gets as one list."""
+    from aioopenfeature.experiments._metric import GuardrailText
+
+    guardrails = map(GuardrailText, _listed(keywords.pop("guardrails", [])))
+    return [*_listed(keywords.pop("metrics", [])), *guardrails]
+
+
+def exit_status(*decisions: "Decision") -> int:
+    if any(decision.harmful for decision in decisions):
         return _HARMFUL
-    return _NO_VERDICT if decision.action == "unknown" else 0
+    return _NO_VERDICT if any(decision.action == "unknown" for decision in decisions) else 0
 
 
 def with_options(text: str) -> str:

@@ -9,7 +9,7 @@ from aioopenfeature.experiments._exposures import Basis, Period
 from aioopenfeature.experiments._options import DAY, UNITS
 from aioopenfeature.experiments._query.aliases import LONGEST_CHAIN
 from aioopenfeature.experiments._query.people import Mark, Status
-from aioopenfeature.experiments._result import CHECK_ALPHA, NOTABLE, Check, Health
+from aioopenfeature.experiments._result import NOTABLE, Check, Health
 from aioopenfeature.experiments._sample_ratio import Shift, largest_shift
 from aioopenfeature.experiments._words import counted, moment, option, p_is, period, visible
 
@@ -73,7 +73,7 @@ def _sample_ratio(evidence: Evidence, shift: Shift | None) -> Check:
         return Check(subject, Health.NOTE, "There is too little data to check the arms' sizes.")
     noun = "units" if step.by_unit else "users"
     weights = step.intended or dict.fromkeys(units, 1.0)
-    if p >= CHECK_ALPHA:
+    if p >= evidence.query.plan.check_alpha:
         text = f"The arms' {noun} fit {_words.shares(weights)} ({p_is(p)})."
         return Check(subject, Health.PASSED, text)
     split = ", ".join(
@@ -82,7 +82,7 @@ def _sample_ratio(evidence: Evidence, shift: Shift | None) -> Check:
         for variant, count in units.items()
     )
     advice = ""
-    if not step.intended and (shift is None or shift.p_value >= CHECK_ALPHA):
+    if not step.intended and (shift is None or shift.p_value >= evidence.query.plan.check_alpha):
         uneven = "If one split placed every user and is meant to be uneven"
         advice = f"{uneven}, give its {option('weights')}. "
     dropped, excluded = evidence.query.plan.dropped, evidence.excluded
@@ -103,7 +103,7 @@ def _steadiness(evidence: Evidence, shift: Shift | None) -> Check:
     subject = "Ratio over time"
     if shift is None:
         return Check(subject, Health.NOTE, "Enrolment is too short or too small to check.")
-    if shift.p_value >= CHECK_ALPHA:
+    if shift.p_value >= evidence.query.plan.check_alpha:
         return Check(subject, Health.PASSED, "The arms' shares of new users are steady.")
     before, after = (
         _words.shares(dict(zip(evidence.comparer.units, sizes, strict=True)))

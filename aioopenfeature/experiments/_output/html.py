@@ -6,8 +6,7 @@ from html import escape
 from aioopenfeature.experiments import _verdicts, _words
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._output import phrases, plots, steps
-from aioopenfeature.experiments._output.marks import html_name, mark
-from aioopenfeature.experiments._output.style import STYLE
+from aioopenfeature.experiments._output.marks import document, html_name, mark
 from aioopenfeature.experiments._result import (
     Comparison,
     Findings,
@@ -27,16 +26,10 @@ _HEALTH = {
 
 
 def page(report: Findings) -> str:
-    flag = html_name(report.flag)
     guardrails = [row for row in report.results if report._formulas[row.metric].metric.guardrail]
-    return "\n".join(
+    return document(
+        f"Experiment: {_words.visible(report.flag)}",
         [
-            '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
-            '<meta http-equiv="Content-Security-Policy"'
-            " content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>Experiment: {flag}</title><style>{STYLE}</style></head><body>",
-            f"<h1>Experiment: {flag}</h1>",
             *_summary(report),
             *steps.section(report),
             *_results(report, "Metrics", [row for row in report.results if row not in guardrails]),
@@ -46,8 +39,7 @@ def page(report: Findings) -> str:
             *_checks(report),
             *_list("Left out", phrases.exclusions(report)),
             *_list("Method", report._method),
-            "</body></html>\n",
-        ]
+        ],
     )
 
 

@@ -36,7 +36,7 @@ def text(report: Findings) -> str:
     paragraphs = [
         ["!" * _WIDTH, *alarms] if alarms else [],
         [f"Flag: {visible(report.flag)}", *which, users, _sample_ratio(report)],
-        _aligned(table, 2) if report.results else [],
+        aligned(table, 2) if report.results else [],
         [f"{visible(metric)}: {verdict}" for metric, verdict in report.verdicts.items()],
         *(_step(report, step) for step in report.splits if latest),
         [report.decision.text, *_still_possible(report)] if has_decision else [],
@@ -86,7 +86,7 @@ def _step(report: Findings, step: SplitSummary) -> list[str]:
         [*_cells(report, row)[:-2], phrases.step_outcome(report, step, row).value]
         for row in step.results
     ]
-    return [heading, *(f"  {line}" for line in _aligned(table, 2))]
+    return [heading, *(f"  {line}" for line in aligned(table, 2))]
 
 
 def _still_possible(report: Findings) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _segments(report: Findings) -> Iterator[list[str]]:
                     cells = _cells(report, row)
                     users = f"{segment.users[report.control] + segment.users[row.variant]:,}"
                     table.append([visible(value), *cells[:2], users, *cells[2:]])
-        yield _aligned(table, 3)
+        yield aligned(table, 3)
         yield [
             f"{visible(row.metric)}: {phrases.interaction(report, attribute, segments, row)}"
             for row in report.results
@@ -128,7 +128,7 @@ def _list(heading: str, lines: list[str]) -> list[str]:
     return [heading, *(f"  {line}" for line in lines)] if lines else []
 
 
-def _aligned(rows: list[list[str]], names: int) -> list[str]:
+def aligned(rows: list[list[str]], names: int) -> list[str]:
     """Align cells in columns. The first few are names, and the rest are numbers."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 

@@ -60,7 +60,7 @@ def follow_aliases(events: Events, plan: Plan) -> Aliases:
         links = _with_next(links).filter(_.next.isnull()).drop("next")
     joined = counts["linked"] - counts["unfinished"]
     return Aliases(
-        links.filter(_.person.notnull()) if joined else None,
+        events.shared(links.filter(_.person.notnull())) if joined else None,
         joined,
         counts["keys"] - counts["linked"],
         counts["unfinished"],

@@ -214,4 +214,6 @@ def actions(query: Query, columns: Columns) -> Table:
     )
     if plan.since is not None and plan.cuped is None:
         found = found.filter(_.at >= plan.since)
-    return found if query.aliases.links is None else query.aliases.as_people(found, "actor")
+    if query.aliases.links is not None:
+        found = query.aliases.as_people(found, "actor")
+    return events.shared(found)

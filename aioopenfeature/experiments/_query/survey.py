@@ -16,7 +16,7 @@ from aioopenfeature.experiments._exposures import DISABLED, Assignment, Exposure
 from aioopenfeature.experiments._options import UNITS, spellings
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.packing import only
-from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._reading.columns import EVALUATION, Events
 from aioopenfeature.experiments._reading.engines import engine_of
 from aioopenfeature.experiments._words import listing
 
@@ -24,7 +24,7 @@ MOST_VALUES = 50
 #: The last millisecond of the year 9999. A later time is no date.
 _LAST_TIME = 253_402_300_799_999
 #: How far ahead of ours another machine's clock may be.
-_CLOCK_SKEW = 10 * UNITS["m"]
+CLOCK_SKEW = 10 * UNITS["m"]
 
 
 @attrs.define
@@ -36,7 +36,7 @@ class Tracked:
     counts: Counter[Period] = attrs.Factory(Counter)
 
     def is_ahead(self, now: int) -> bool:
-        return self.first > now + _CLOCK_SKEW
+        return self.first > now + CLOCK_SKEW
 
 
 @attrs.define
@@ -90,10 +90,21 @@ def reached(times: Any, moment: int | None) -> Any:
 
 
 def survey(source: Events, plan: Plan) -> Survey:
+    whole, by_flag = _survey(source, plan, plan.flag)
+    return by_flag.get(plan.flag, whole)
+
+
+def survey_all(source: Events, plan: Plan) -> tuple[Survey, dict[str, Survey]]:
+    """Give what is known of the source as a whole, and each flag's survey, from one query."""
+    return _survey(source, plan, None)
+
+
+def _survey(source: Events, plan: Plan, flag: str | None) -> tuple[Survey, dict[str, Survey]]:
+    """Only the exposures of `flag` are told apart, or with None those of every flag."""
     found = Survey(time.time_ns() // 1_000_000)
     tables = source.select_apart("kind", "key", "variant", "version", "assignment", "served", "at")
     # Most exposures have the same assignment, so they are grouped before its JSON is parsed.
-    alike = ibis.union(*(_alike(*table, plan, found.now) for table in tables))
+    alike = ibis.union(*(_alike(*table, plan, flag, found.now) for table in tables))
     groups = alike.group_by(
         "kind",
         "key",
@@ -111,6 +122,7 @@ def survey(source: Events, plan: Plan) -> Survey:
         most_served=_.most_served.max(),
     )
 
+    evaluated = defaultdict(list)
     for row in sorted(fetch(groups), key=lambda row: bool(row["ahead"])):
         kind, key, first, last = row["kind"], row["key"], row["first"], row["last"]
         if kind not in ("feature", "tracking") or not key or row["period"] is None:
@@ -126,7 +138,17 @@ def survey(source: Events, plan: Plan) -> Survey:
             tracked.counts[period] += row["rows"]
             continue
         found.flags.add(key)
-        if key == plan.flag and period in (Period.ENROLMENT, Period.FOLLOW_UP):
+        if flag in (None, key):
+            evaluated[key].append(row)
+    return found, {key: _of_one_flag(found, rows) for key, rows in evaluated.items()}
+
+
+def _of_one_flag(whole: Survey, rows: list[dict[str, Any]]) -> Survey:
+    found = Survey(
+        whole.now, whole.flags, whole.events, unusable=whole.unusable, future=whole.future
+    )
+    for row in rows:
+        if row["period"] in (Period.ENROLMENT, Period.FOLLOW_UP):
             found.evaluations[row["variant"]] += row["rows"]
         if row["variant"] is not None:
             found.exposures.append(exposures_of(row))
@@ -148,14 +170,16 @@ def exposures_of(row: dict[str, Any]) -> Exposures:
     )
 
 
-def _alike(events: Table, has_variants: bool, plan: Plan, now: int) -> Table:
+def _alike(events: Table, has_variants: bool, plan: Plan, flag: str | None, now: int) -> Table:
     """Count one table's events. Each key costs time, so one without exposures gets fewer."""
     of_exposures = {name: events[name] for name in ("variant", "version", "assignment")}
     of_exposures["week"] = events.at - events.at % UNITS["w"]
-    keys = {"period": period_of(events.at, plan), "ahead": events.at > now + _CLOCK_SKEW}
+    keys = {"period": period_of(events.at, plan), "ahead": events.at > now + CLOCK_SKEW}
     counts = {"rows": _.count(), "first": _.at.min(), "last": _.at.max()}
     if has_variants:
-        is_exposure = (events.kind == "feature") & (events.key == plan.flag)
+        is_exposure = events.kind == "feature"
+        if flag is not None:
+            is_exposure &= events.key == flag
         keys |= {name: only(column, is_exposure) for name, column in of_exposures.items()}
         served = only(events.served, is_exposure)
         counts |= {"least_served": served.min(), "most_served": served.max()}
@@ -217,9 +241,9 @@ def meets_where(events: Events, rows: Table, plan: Plan) -> Any:
 
 def evaluations(events: Events, plan: Plan) -> Table:
     """The flag's evaluations before `until`."""
-    rows = events.select("kind", "key", "user", "at", "variant", "version", "assignment", "served")
+    rows = events.select_evaluations(*EVALUATION)
     end = _LAST_TIME if plan.until is None else plan.until
-    return rows.filter(_.kind == "feature", _.key == plan.flag, _.at < end)
+    return rows.filter(_.key == plan.flag, _.at < end)
 
 
 def _enrolments(events: Events, plan: Plan) -> Table:

@@ -1,11 +1,12 @@
 """From the columns that exporters write to the ones that the join reads."""
 
+import copy
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import ibis
-from ibis import Table
+from ibis import Table, _
 
 from aioopenfeature.experiments._reading.engines import Engine, engine_of
 
@@ -27,6 +28,8 @@ _NAMES = {
     "served": ("flagvalue", "value"),
     "context_kind": ("contextkind",),
 }
+#: The columns that queries read of an evaluation.
+EVALUATION = ("key", "user", "at", "variant", "version", "assignment", "served")
 #: The kind of a context whose user has not signed in.
 ANONYMOUS = "anonymousUser"
 #: What stands in an event for no user, and for no variant.
@@ -63,9 +66,18 @@ class Events:
     `context_kind`, `served` (an exposure's value, as text), and as JSON text `details` and
     `assignment`. `user` is null without a targeting key, and `variant` for a fallback or a
     tracking event.
+
+    `store` computes a table and keeps its rows. Only the report's own database has one, since a
+    user's is never written to.
     """
 
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(
+        self, tables: Sequence[Table], store: Callable[[Table], Table] | None = None
+    ) -> None:
+        self._store = store
+        #: The stored rows of each query that many flags need, or None when there is only one flag.
+        self._stored: dict[Any, Table] | None = None
+        self._evaluations: Table | None = None
         fields = [_fields(table) for table in tables]
         self._engine = engine_of(tables[0])
         self._tables = [
@@ -76,6 +88,29 @@ class Events:
     def select(self, *names: str) -> Table:
         """Give a table for one use. One that a query used twice, engines would copy whole."""
         return ibis.union(*(table for table, _ in self.select_apart(*names)))
+
+    def select_evaluations(self, *names: str) -> Table:
+        if self._evaluations is not None:
+            return self._evaluations.select(*names)
+        return self.select("kind", *names).filter(_.kind == "feature").drop("kind")
+
+    def for_many_flags(self) -> "Events":
+        """Give the same events, but do the work that flags share once, if it can be stored."""
+        if self._store is None:
+            return self
+        events = copy.copy(self)
+        events._stored = {}
+        # In order of their keys, so that a query for one flag skips the blocks of the others.
+        events._evaluations = self._store(self.select_evaluations(*EVALUATION).order_by("key"))
+        return events
+
+    def shared(self, table: Table) -> Table:
+        """Mark a query as the same for every flag."""
+        if self._store is None or self._stored is None:
+            return table
+        if table.op() not in self._stored:
+            self._stored[table.op()] = self._store(table)
+        return self._stored[table.op()]
 
     def select_apart(self, *names: str) -> Iterator[tuple[Table, bool]]:
         """Give each table alone, and whether it has variants, as files of tracking events lack."""
@@ -153,7 +188,7 @@ def _time(fields: dict[str, Any], kind: Any) -> Any:
             whole = column.cast("int64")
             within = whole * 1000 + ibis.ifelse(kind == "tracking", 999, 0)
             times.append(ibis.ifelse(whole > _LAST_SECOND, whole, within))
-    return ibis.coalesce(*times)
+    return ibis.coalesce(*times) if len(times) > 1 else times[0]
 
 
 def _in_range(number: Any) -> Any:

@@ -15,15 +15,18 @@ import warnings
 import zlib
 from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
+from uuid import uuid4
 
 import duckdb
 import ibis
 import pyarrow
 import pyarrow.parquet
+from ibis import Table
 
 from aioopenfeature._buckets.bucket import is_bucket_url
 from aioopenfeature.experiments._reading import spreadsheet
@@ -151,11 +154,8 @@ class _Loader:
             scan.select(", ".join(f'"{name}"' for name in names)).create_view(f"parquet{n}")
             views.append(f"parquet{n}")
         backend = ibis.duckdb.from_connection(database)
-        with warnings.catch_warnings():
-            # Ibis 12 reads a schema by a call that DuckDB 2 has deprecated.
-            warnings.filterwarnings("ignore", "fetch_arrow_table", DeprecationWarning)
-            tables = [backend.table(name) for name in views or ["text_events"]]
-        events = Events(tables)
+        tables = [_table(backend, name) for name in views or ["text_events"]]
+        events = Events(tables, partial(_store, backend))
         spreadsheet.check_leading_zeros(events, self.log)
         return events
 
@@ -209,6 +209,20 @@ class _Loader:
         if missing := lacking(find_fields(schema.names)):
             raise ForeignFileError(f"Parquet with no column {missing}")
         self._parquet.setdefault(str([(f.name, str(f.type)) for f in schema]), []).append(path)
+
+
+def _table(backend: Any, name: str) -> Table:
+    with warnings.catch_warnings():
+        # Ibis 12 reads a schema by a call that DuckDB 2 has deprecated.
+        warnings.filterwarnings("ignore", "fetch_arrow_table", DeprecationWarning)
+        return backend.table(name)
+
+
+def _store(backend: Any, query: Table) -> Table:
+    """A temporary table stays in memory while it fits, and costs no time to compress."""
+    name = f"stored_{uuid4().hex}"
+    backend.raw_sql(f"CREATE TEMPORARY TABLE {name} AS {backend.compile(query)}")
+    return _table(backend, name)
 
 
 class _Gunzip(io.RawIOBase):

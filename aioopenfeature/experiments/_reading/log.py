@@ -36,6 +36,11 @@ class ReadingLog:
     #: CSV files of exposures that a spreadsheet has saved, and whether a key still starts with 0.
     resaved: dict[str, bool] = attrs.Factory(dict)
 
+    def with_unusable(self, rows: int) -> "ReadingLog":
+        """A copy that also counts the rows which a query found to be no events."""
+        unusable = Counter({"rows with no kind, key or time": rows})
+        return attrs.evolve(self, lines=self.lines + unusable)
+
     def warnings(self) -> list[str]:
         found = []
         if self.files:

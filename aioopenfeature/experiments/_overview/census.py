@@ -1,0 +1,105 @@
+"""The queries that count every flag's users and every event, and what they say of arrivals."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import ibis
+from ibis import _
+
+from aioopenfeature.experiments._exposures import Period
+from aioopenfeature.experiments._options import DAY, to_datetime
+from aioopenfeature.experiments._overview.findings import EventSummary
+from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.packing import only
+from aioopenfeature.experiments._query.survey import CLOCK_SKEW, fetch, period_of
+from aioopenfeature.experiments._reading.columns import Events
+from aioopenfeature.experiments._words import counted, moment, quoted
+
+#: An event has stopped if it has been silent for a day, in which this many would have come.
+_FEWEST_MISSING = 20
+
+
+class Served(NamedTuple):
+    """A flag's evaluations from `since` to `until`."""
+
+    users: dict[str, int]
+    #: Times are in milliseconds. Those in the future are left out, unless there are no others.
+    last_exposure: int | None
+    last_evaluation: int
+
+
+class Arrived(NamedTuple):
+    """The tracking events of one name before `until`."""
+
+    name: str
+    since_start: int
+    ever: int
+    first: int
+    last: int
+
+    def has_stopped(self, latest: int) -> bool:
+        """`latest` is the time of the last event of any kind."""
+        silence, span = latest - self.last, max(self.last - self.first, DAY)
+        return silence > DAY and self.ever * silence / span >= _FEWEST_MISSING
+
+    def summary(self, latest: int) -> EventSummary:
+        last = to_datetime(self.last)
+        return EventSummary(self.name, self.since_start, last, self.has_stopped(latest))
+
+
+def count_users(events: Events, plan: Plan, now: int) -> dict[str, Served]:
+    rows = events.select_evaluations("key", "user", "variant", "at")
+    rows = rows.filter(_.key != "", period_of(rows.at, plan) == Period.ENROLMENT.value)
+    groups = rows.group_by("key", "variant").aggregate(
+        users=_.user.nunique(), last=_last_time(rows.at, now)
+    )
+    by_flag = defaultdict(list)
+    for row in sorted(fetch(groups), key=lambda row: row["variant"] or ""):
+        by_flag[row["key"]].append(row)
+    return {
+        flag: Served(
+            {row["variant"]: row["users"] for row in variants if row["variant"]},
+            max((row["last"] for row in variants if row["variant"]), default=None),
+            max(row["last"] for row in variants),
+        )
+        for flag, variants in sorted(by_flag.items())
+    }
+
+
+def count_events(events: Events, plan: Plan, now: int) -> list[Arrived]:
+    rows = events.select("kind", "key", "id", "at")
+    rows = rows.mutate(period=period_of(rows.at, plan))
+    rows = rows.filter(_.kind == "tracking", _.key != "", _.period != Period.AFTER.value)
+    is_inside = rows.period == Period.ENROLMENT.value
+    groups = rows.group_by("key").aggregate(
+        with_id=only(rows.id, is_inside).nunique(),
+        without_id=only(1, is_inside & rows.id.isnull()).count(),
+        ever=_.count(),
+        first=_.at.min(),
+        last=_last_time(rows.at, now),
+    )
+    return sorted(
+        Arrived(r["key"], r["with_id"] + r["without_id"], r["ever"], r["first"], r["last"])
+        for r in fetch(groups)
+    )
+
+
+def _last_time(times: ibis.Column, now: int) -> ibis.Value:
+    """One event from a wrong clock must not make it seem that events are still arriving."""
+    return ibis.coalesce(only(times, times <= now + CLOCK_SKEW).max(), times.min())
+
+
+def check_arrivals(arrived: Sequence[Arrived], latest: int, end: int) -> Iterator[str]:
+    """`latest` is the time of the last event of any kind, and `end` is `until` or the present."""
+    if end - latest > DAY:
+        days = counted((end - latest) // DAY, "day")
+        yield f"Nothing has arrived for {days}: the last event is from {moment(latest)}."
+    if not arrived:
+        yield "There are no tracking events, only evaluations."
+    for event in arrived:
+        if event.has_stopped(latest):
+            yield (
+                f"The events {quoted(event.name)} stopped at {moment(event.last)}, while other "
+                f"events went on until {moment(latest)}."
+            )
