@@ -53,6 +53,13 @@ QUESTIONS = [
         "cuped": "2d",
     },
     {"flag": "ramp", "metrics": ["call:count", Metric("fail", guardrail=True)], "cap": 90},
+    {
+        "flag": "by-org",
+        "metrics": ["order:p90", Metric("order", "p50"), Metric("order", "sum", field=AWKWARD)],
+        "segments": [AWKWARD],
+        "cap": 90,
+    },
+    {"metrics": ["buy", "buy:p75"], "detect": 0.05},
     {"flag": "creep", "metrics": ["call:count"], "window": "1d"},
 ]
 pytestmark = [
@@ -75,7 +82,7 @@ def test_postgres_gives_what_duckdb_gives(postgres_dsn, tmp_path, question):
     export(PostgresExporter(postgres_dsn), EVENTS)
     result = ask(postgres_dsn, **question)
     assert_same(result, ask(write(tmp_path, EVENTS), **question))
-    if "segments" in question:
+    if "cuped" in question:
         assert set(result.segments[AWKWARD]) == {AWKWARD, "é", "7", "(not set)"}
         assert all(row.p_value for row in result.results)
     if question.get("flag") == "ramp":

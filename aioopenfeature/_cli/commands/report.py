@@ -91,7 +91,7 @@ def add_source_and_metrics(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         nargs="+",
-        help="folders, files or globs of events, or a bucket's or PostgreSQL URL",
+        help="folders, files, globs or a bucket's URL, or a PostgreSQL URL",
     )
     add(
         "--metric",

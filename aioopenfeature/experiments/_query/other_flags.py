@@ -28,8 +28,8 @@ def overlaps(query: Query, exposed_before: int) -> list[Overlap]:
     ours = people(attrs.evolve(query.until(exposed_before), horizon=query.horizon))
     ours = ours.filter(_.status == Status.COUNTED.value, _.step == step.number)
 
-    theirs = query.events.select("kind", "key", "user", "at", "variant")
-    theirs = theirs.filter(_.kind == "feature", _.key != plan.flag, _.variant.notnull())
+    theirs = query.events.select_evaluations("key", "user", "at", "variant")
+    theirs = theirs.filter(_.key != plan.flag, _.variant.notnull())
     if plan.until is not None:
         theirs = theirs.filter(_.at < plan.until)
     if query.aliases.links is not None:

@@ -65,6 +65,8 @@ def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.read_only = True
             with connection.transaction():
+                # With stale statistics the planner expects one row, and such a join takes hours.
+                connection.execute("SET LOCAL enable_nestloop = off")
                 backend = ibis.postgres.from_connection(connection)
                 try:
                     events = backend.table(name, database=schema or None)
