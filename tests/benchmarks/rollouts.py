@@ -132,16 +132,16 @@ class Day:
         return Sample(len(d), size, active, size, {"y": active, "d": size}, spreads, beyond)
 
 
-def look(days, now):
+def look(days, now, plan=PLAN):
     """The exit status at this time, and each step's p-value."""
     days = [day for day in days if day.times[0] < now]
     steps = [day.step(number, now) for number, day in enumerate(days, 1)]
     design = Design(steps, len(steps), ["off", "on"], steps[-1].exposures, frozenset())
-    query = Query(None, PLAN, design, FORMULAS, [], Aliases(), now)
+    query = Query(None, plan, design, FORMULAS, [], Aliases(), now)
     survey = Survey(now, events={"error": Tracked(BEGINNING, now)})
     evidence = {
         step: Evidence(
-            query, survey, Comparer(step, day.totals(step, now), PLAN, FORMULAS), Counter()
+            query, survey, Comparer(step, day.totals(step, now), plan, FORMULAS), Counter()
         )
         for step, day in zip(steps, days, strict=True)
     }

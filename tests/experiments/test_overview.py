@@ -36,7 +36,9 @@ def split(flag, errors, users=400, days=(0, 10), weights=None):
 
 def afterwards(flag, variant, reason):
     """The flag's first users come back in the last days."""
-    return [saw(user_of(flag, n), variant, 8 * DAY + n * 900, flag, reason=reason) for n in range(99)]
+    return [
+        saw(user_of(flag, n), variant, 8 * DAY + n * 900, flag, reason=reason) for n in range(99)
+    ]
 
 
 def everything():
@@ -94,7 +96,11 @@ def test_with_no_metrics_it_lists_flags_and_events(folder):
 
 def test_it_decides_on_running_splits_and_puts_harm_first(watched, folder):
     decided = [(f.flag, f.decision.action, f.decision.harmful) for f in watched.flags[:3]]
-    assert decided == [("harm", "stop", ("new",)), ("lopsided", "unknown", ()), ("calm", "wait", ())]
+    assert decided == [
+        ("harm", "stop", ("new",)),
+        ("lopsided", "unknown", ()),
+        ("calm", "wait", ()),
+    ]
     own = ask(folder, ERRORS, flag="harm", control="control", until=END, sequential=True)
     assert watched.flags[0].users == own.users
     assert watched.flags[0].report.results[0].p_value == pytest.approx(own.results[0].p_value)
@@ -135,7 +141,9 @@ def test_the_control_is_given_or_named_or_guessed(tmp_path):
     events += [saw(f"u{n}", "z", n - 30 * DAY, "earlier", reason="STATIC") for n in range(5)]
     events += split("earlier", {"a": 0, "z": 0}, 20) + split("even", {"b": 0, "a": 0}, 20)
     flags = overview(write(tmp_path, events), control="v1").flags
-    assert {flag.flag: flag.note.split(".")[0].removeprefix("The control is ") for flag in flags} == {
+    assert {
+        flag.flag: flag.note.split(".")[0].removeprefix("The control is ") for flag in flags
+    } == {
         "given": '"v1", as given',
         "named": '"Control", going by its name',
         "ramp": '"z", which began with the largest share',
@@ -235,3 +243,10 @@ def test_the_command(folder, tmp_path, capsys):
 def test_postgres_gives_the_same_overview(postgres_dsn, watched):
     export(PostgresExporter(postgres_dsn), everything())
     assert overview(postgres_dsn, metrics=ERRORS, until=END).to_dict() == watched.to_dict()
+
+
+@pytest.mark.slow
+def test_harmless_flags_seldom_raise_an_alarm():
+    from tests.benchmarks.overview import count_alarms
+
+    assert count_alarms(runs=10, flags=5)["shared"] <= 1

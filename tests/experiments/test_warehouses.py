@@ -115,6 +115,7 @@ def test_clickhouse_caps_at_the_exact_percentile_of_many_large_totals(clickhouse
     assert ours.p_value == pytest.approx(theirs.p_value, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")  # Ibis on pandas 3
 def test_an_engine_that_lacks_an_operation_is_named():
     import ibis
 
