@@ -1,0 +1,53 @@
+"""The report on a PostgreSQL table of many flags and events, with and without the index.
+
+    python -m tests.benchmarks.report_index [ROWS]
+
+Half of the rows are exposures to 20 flags, and half are events of 20 names. This starts a server.
+"""
+
+import sys
+import time
+
+import psycopg
+
+from aioopenfeature.exporters import PostgresExporter
+from tests.experiments.events import ask, export
+from tests.support.postgres import dsn_for, new_cluster
+
+INDEX = "CREATE INDEX CONCURRENTLY ON openfeature_events (key)"
+FILL = """
+INSERT INTO openfeature_events
+    (event_id, kind, context_kind, user_key, created_at, key, variation, value, assignment)
+SELECT i, CASE WHEN is_exposure THEN 'feature' ELSE 'tracking' END, 'user', 'user-' || u,
+    timestamptz '2026-03-01Z' + i * interval '1 second', name,
+    CASE WHEN is_exposure THEN (ARRAY['off', 'on'])[1 + abs(hashtext(name || u) %% 2)] END,
+    CASE WHEN is_exposure THEN jsonb 'true' END,
+    CASE WHEN is_exposure THEN jsonb '{"reason": "SPLIT", "weights": {"on": 50, "off": 50}}' END
+FROM generate_series(1, %s) AS i, LATERAL (
+    SELECT i %% 40 < 20 AS is_exposure, 'name-' || i %% 40 AS name,
+        abs(hashtext(i::text) %% 100000) AS u
+) AS parts
+"""
+
+
+def seconds(dsn):
+    started = time.perf_counter()
+    ask(dsn, "name-20", flag="name-0")
+    return time.perf_counter() - started
+
+
+def measure(dsn, rows):
+    export(PostgresExporter(dsn), [])
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        connection.execute(FILL, [rows])
+        connection.execute("VACUUM ANALYZE openfeature_events")
+        for _ in range(2):
+            without = seconds(dsn)
+            connection.execute(INDEX)
+            print(f"{rows:,} rows: {without:.1f} s without the index, {seconds(dsn):.1f} s with it")
+            connection.execute("DROP INDEX openfeature_events_key_idx")
+
+
+if __name__ == "__main__":
+    with new_cluster() as cluster, cluster.serving() as port:
+        measure(dsn_for(port), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
