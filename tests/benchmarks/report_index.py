@@ -49,5 +49,5 @@ def measure(dsn, rows):
 
 
 if __name__ == "__main__":
-    with new_cluster() as cluster, cluster.serving() as port:
-        measure(dsn_for(port), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+    with new_cluster() as cluster, cluster.serving():
+        measure(dsn_for(cluster.port), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)

@@ -139,7 +139,9 @@ def _counted(split: _Running) -> FlagSummary:
 
 
 def _decided(split: _Running, family: int, log: ReadingLog) -> FlagSummary:
-    query = attrs.evolve(split.query, plan=attrs.evolve(split.query.plan, family=family))
+    plan = attrs.evolve(split.query.plan, family=family)
+    # Probes slow every join, and serve only warnings that the flag's own report gives.
+    query = attrs.evolve(split.query, plan=plan, probes=())
     report = _analysis.conclude(query, split.survey, log, lambda step: None)
     warnings = [
         check.text

@@ -95,7 +95,7 @@ class Engine:
         return details.cast("json")["value"].unwrap_as("float64")
 
     def hashed(self, column: Any) -> Any:
-        """Give a hash of text, which is only good for comparing."""
+        """Give a 64-bit hash of text, which is only good for comparing."""
         return column.hash()
 
     def earliest(self, column: Any, times: Any) -> Any:
@@ -159,6 +159,10 @@ class _PostgreSQL(Engine):
 
 
 class _Spark(Engine):
+    def hashed(self, column: Any) -> Any:
+        # Ibis's choice has only 32 bits.
+        return _call("xxhash64", column, returns=dt.int64)
+
     def _nested_as_json(self, column: Any) -> Any:
         return _call("to_json", column)
 
