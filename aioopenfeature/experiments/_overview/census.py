@@ -73,7 +73,7 @@ def count_events(events: Events, plan: Plan, now: int) -> list[Arrived]:
     rows = rows.filter(_.kind == "tracking", _.key != "", _.period != Period.AFTER.value)
     is_inside = rows.period == Period.ENROLMENT.value
     groups = rows.group_by("key").aggregate(
-        # Hashes take a third of the time, and with 64 bits two ids all but never share one.
+        # Hashes are quicker to count, and with 64 bits two ids all but never share one.
         with_id=only(events.hashed(rows.id), is_inside & rows.id.notnull()).nunique(),
         without_id=only(1, is_inside & rows.id.isnull()).count(),
         ever=_.count(),
