@@ -58,3 +58,6 @@ class CompositeProvider(Provider):
     ) -> None:
         """Hear of a child's event, after its status has changed. It may come from any thread."""
         raise NotImplementedError
+
+    def _leave_parent(self) -> None:
+        """In a forked child, replace any lock that another of the parent's threads may hold."""

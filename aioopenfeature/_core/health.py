@@ -20,7 +20,7 @@ _STATES = {
 
 
 def health_of(runtime: Runtime) -> dict[str, Any]:
-    with runtime.lock:
+    with runtime.lock_for_reading():
         runners = {
             "provider" if domain is None else f"provider:{domain}": route.provider
             for domain, route in runtime.registry.routes.items()

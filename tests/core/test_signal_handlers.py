@@ -96,7 +96,7 @@ def test_a_sigterm_handler_that_exits_loses_nothing(seed):
     assert names in (numbered(tracked), numbered(tracked + 1))
 
 
-@pytest.mark.parametrize("call", ["stats()"])
+@pytest.mark.parametrize("call", ["stats()", "health()"])
 def test_a_handler_can_read_the_counts_while_another_thread_waits_for_the_interrupted_track(call):
     out, _ = run_script(
         f"""

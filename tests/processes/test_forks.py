@@ -260,3 +260,31 @@ def test_our_threads_let_no_sigterm_past_the_block_that_celerys_child_sets_as_it
     with start_script(script) as process:
         out = process.communicate(timeout=250)[0].splitlines()
     assert (received(out), out[-1], abs(process.returncode)) == (["last"], "the lock is free", 15)
+
+
+def test_a_fork_while_a_multiprovider_passes_on_a_childs_event():
+    out, log = run_script("""
+        import signal
+        from aioopenfeature.providers import MultiProvider
+
+        is_halfway, has_forked = threading.Event(), threading.Event()
+
+        class Pausing(MultiProvider):
+            def emit(self, event, *details):
+                if event is ProviderEvent.PROVIDER_CONFIGURATION_CHANGED:
+                    is_halfway.set()
+                    has_forked.wait()
+                super().emit(event, *details)
+
+        with OpenFeature(Pausing([flags := Flags()])) as api:
+            change = [ProviderEvent.PROVIDER_CONFIGURATION_CHANGED]
+            threading.Thread(target=flags.emit, args=change).start()
+            is_halfway.wait()
+            if pid := os.fork():
+                has_forked.set()
+                os.waitpid(pid, 0)
+            else:
+                signal.alarm(50)  # A child that hangs must not outlive the test.
+                print(api.get_sync_client().get_boolean_value("flag", False))
+        """)
+    assert (out, log) == (["True"], [])

@@ -315,6 +315,8 @@ class ProviderRunner(PluginRunner):
         self._emitted = None
         self._is_owed_a_shutdown = False
         self._lock = RLock()
+        if isinstance(self.provider, CompositeProvider):
+            self.provider._leave_parent()
         super().leave_parent()
 
     async def _open(self) -> None:

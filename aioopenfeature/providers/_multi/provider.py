@@ -101,6 +101,9 @@ class MultiProvider(CompositeProvider):
     def _attach_members(self, members: Mapping[str, Member]) -> None:
         self._members = members
 
+    def _leave_parent(self) -> None:
+        self._lock = RLock()
+
     @property
     def answers_from_memory(self) -> bool:  # type: ignore[override]
         """True if neither a child nor the strategy ever waits."""
