@@ -1,6 +1,6 @@
 """Simulations of percentiles, of `detect`, and of warnings about data that misleads.
 
-    python -m tests.benchmarks.measures [--runs N] [percentiles | bootstrap | detect | clean ...]
+    python -m tests.benchmarks.measures [--quick] [--runs N] [percentiles|bootstrap|detect|clean]
 
 All are seeded, and go through `report()`. For percentiles, each of a report's 50 segments is an A/A
 test of its own. For `detect`, the report on a pilot gives the days, and a new experiment of that
@@ -154,11 +154,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--quick", action="store_true", help="only show that it runs")
     arguments = parser.parse_args()
-    runs = arguments.runs
+    runs = SEGMENTS if arguments.quick else max(arguments.runs, SEGMENTS)
     if "percentiles" in arguments.parts:
         for shape in SHAPES:
-            rates = false_alarms(shape, 500, runs // SEGMENTS)
+            rates = false_alarms(shape, 50 if arguments.quick else 500, runs // SEGMENTS)
             print(shape, *(f"{name} {rate:.1%}" for name, rate in rates.items()), flush=True)
     if "bootstrap" in arguments.parts:
         ratios = numpy.array([widths_over_bootstrap(seed) for seed in range(runs // 50)])
@@ -173,6 +174,7 @@ def main():
             rate, days = power(kind, runs // 50, 50)
             print(f"{kind}: the lift is found in {rate:.1%}, after {days:.0f} days", flush=True)
     if "clean" in arguments.parts:
+        runs = 2 if arguments.quick else runs
         warned = [found for seed in range(runs) if (found := warnings_in_a_clean_run(seed))]
         print(f"{len(warned)} of {runs} clean runs have a warning", *warned, sep="\n")
 

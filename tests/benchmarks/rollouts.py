@@ -1,6 +1,6 @@
 """How often `--exit-code` stops a harmless rollout, and how often a harmful one.
 
-    python -m tests.benchmarks.rollouts [--runs N] [SCENARIO ...]
+    python -m tests.benchmarks.rollouts [--quick] [--runs N] [SCENARIO ...]
 
 Each run is a seeded rollout through the real SDK, checked at 50 evenly spaced times. A whole report
 at each check would take days, so a check adds the rows up in NumPy and gives the totals to the
@@ -182,7 +182,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--quick", action="store_true", help="one run of one scenario")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.scenarios, arguments.runs = ["up"], 1
     for scenario in arguments.scenarios:
         seen = count_alarms(scenario, arguments.runs)
         low, high = scipy.stats.binomtest(seen[3], arguments.runs).proportion_ci(0.9)
