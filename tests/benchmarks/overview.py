@@ -33,6 +33,7 @@ def rows_of(flag, percent, rng):
     for n in range(USERS):
         event = {"userKey": f"{rng.getrandbits(64):016x}"}
         event["creationDateMs"] = BEGINNING + n * (DAY // USERS)
+        event["creationDate"] = event["creationDateMs"] // 1000
         variant = "on" if rng.random() * 100 < percent else "off"
         yield event | {
             "kind": "feature",

@@ -5,8 +5,10 @@
 Half of the rows are exposures to 20 flags, and half are events of 20 names. This starts a server.
 """
 
+import os
 import sys
 import time
+from pathlib import Path
 
 import psycopg
 
@@ -30,24 +32,35 @@ FROM generate_series(1, %s) AS i, LATERAL (
 """
 
 
-def seconds(dsn):
-    started = time.perf_counter()
-    ask(dsn, "name-20", flag="name-0")
-    return time.perf_counter() - started
+def server_time(cluster):
+    """The CPU seconds of the server's sessions that have ended. Only Linux tells."""
+    time.sleep(0.5)  # A session's process ends a moment after its connection.
+    pid = (cluster.folder / "postmaster.pid").read_text().split()[0]
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[15:17]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(dsn, rows):
+def seconds(cluster):
+    before = server_time(cluster)
+    ask(dsn_for(cluster.port), "name-20", flag="name-0")
+    return server_time(cluster) - before
+
+
+def measure(cluster, rows):
+    dsn = dsn_for(cluster.port)
     export(PostgresExporter(dsn), [])
     with psycopg.connect(dsn, autocommit=True) as connection:
         connection.execute(FILL, [rows])
         connection.execute("VACUUM ANALYZE openfeature_events")
         for _ in range(2):
-            without = seconds(dsn)
+            without = seconds(cluster)
             connection.execute(INDEX)
-            print(f"{rows:,} rows: {without:.1f} s without the index, {seconds(dsn):.1f} s with it")
+            print(
+                f"server CPU: {without:.1f} s without the index, {seconds(cluster):.1f} s with it"
+            )
             connection.execute("DROP INDEX openfeature_events_key_idx")
 
 
 if __name__ == "__main__":
     with new_cluster() as cluster, cluster.serving():
-        measure(dsn_for(cluster.port), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+        measure(cluster, int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)

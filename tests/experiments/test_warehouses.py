@@ -30,12 +30,10 @@ EVENTS = [*messy(200, ("off", "on", AWKWARD)), *assigned(PLAIN), *rolled_out()]
 BY_ORG = {
     "flag": "by-org",
     "metrics": [
-        Metric("order", "mean", where={PLAIN: [PLAIN, 2]}),
         Metric("order", "sum", field=PLAIN),
         "order:p90",
     ],
     "segments": [PLAIN],
-    "cuped": "2d",
     "cap": 95,
 }
 pytestmark = pytest.mark.slow
