@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from aioopenfeature import Delivery, Exporter, OpenFeature, Provider
-from aioopenfeature.errors import RetryableError
+from aioopenfeature.errors import PermanentError, RetryableError
 from tests.support.sinks import FOR_EVER, counts, eventually, on_mock_clock, track, warnings
 
 CALL = 0.05
@@ -94,10 +94,10 @@ async def feed(api, per_second, seconds):
 
 async def check_that_it_grows():
     async with instance(Remote(service := Service())) as api:
-        seconds = await deliver(api, 12_000)
-        assert counts(api, "provider") == (12_000, 0, 0, 0)
+        seconds = await deliver(api, 16_000)
+        assert counts(api, "provider") == (16_000, 0, 0, 0)
     assert service.most_in_flight() == 1024
-    assert 12_000 / seconds > 10 * 64 / CALL
+    assert 16_000 / seconds > 10 * 64 / CALL
 
 
 @on_mock_clock
@@ -190,6 +190,45 @@ async def test_it_settles_near_the_size_of_a_larger_pool():
 
 
 @on_mock_clock
+async def test_a_queue_that_is_still_filling_does_not_pass_for_a_gain():
+    service, lengths = Service(pool=300), random.Random(1)
+
+    async def answer():
+        async with service.pool:
+            await anyio.sleep(round(lengths.uniform(0.9, 1.1), 2))
+
+    service.answer = answer
+    async with instance(Remote(service)) as api:
+        await deliver(api, 5000)
+    assert service.most_in_flight() == 512  # That gains too little, so 1,024 is never tried.
+
+
+@on_mock_clock
+async def test_one_failure_is_not_paid_for_by_the_long_rest_of_a_higher_number():
+    service = Service(pool=128)
+
+    async def answer():
+        async with service.pool:
+            await anyio.sleep(1)
+
+    async def fail_once():
+        service.answer = answer
+        raise ValueError("a mishap")
+
+    service.answer = answer
+    async with instance(Remote(service)) as api:
+        await track(api, *range(17_000))
+        for _ in range(8):  # Each try of 256 calls doubles the rest before the next.
+            await service.until_in_flight(256)
+            await anyio.sleep(5.5)
+        assert service.in_flight == 128
+        service.answer = fail_once
+        await anyio.sleep(8)
+        assert counts(api, "provider")[2] == 1
+        assert service.in_flight == 128
+
+
+@on_mock_clock
 async def test_a_number_of_calls_that_fails_is_tried_ever_more_rarely():
     service, refused_at = Service(), set()
 
@@ -202,10 +241,11 @@ async def test_a_number_of_calls_that_fails_is_tried_ever_more_rarely():
     service.answer = refuse_over_100
     async with instance(Remote(service)) as api:
         seconds = await deliver(api, 5000)
-        assert counts(api, "provider")[2] < 50
+        # Each try of 128 calls loses at most those that are over the provider's limit.
+        assert counts(api, "provider")[2] <= 28 * len(refused_at)
     times = sorted(refused_at)
     assert seconds > 60
-    assert times[-1] - times[-2] > 8 * (times[1] - times[0])
+    assert times[-1] - times[-2] > 4 * (times[1] - times[0])
 
 
 # It comes back.
@@ -282,13 +322,13 @@ async def test_after_failures_the_retries_keep_to_the_lower_limit():
         raise RetryableError
 
     async with instance(Warehouse(service := Service())) as api:
-        await track(api, *range(4000))
+        await track(api, *range(6000))
         await service.until_in_flight(1024)
         service.answer = fail
         await anyio.sleep(1)
         service.answer, calls_before = service.promptly, len(service.calls)
         await api.flush(FOR_EVER)
-        assert counts(api) == (4000, 0, 0, 0)
+        assert counts(api) == (6000, 0, 0, 0)
     assert max(in_flight for _, in_flight in service.calls[calls_before:][:100]) == 64
     assert service.most_in_flight(since_call=calls_before) > 64  # It grows again.
 
@@ -306,6 +346,38 @@ async def test_a_rare_failure_leaves_it_well_above_the_default():
     service.answer = fail_now_and_then
     async with instance(Remote(service)) as api:
         assert 8000 / await deliver(api, 8000) > 2 * 64 / CALL
+
+
+@on_mock_clock
+async def test_a_few_bad_events_do_not_hold_it_back():
+    service = Service()
+
+    async def refuse_one_in_50():
+        is_bad = len(service.calls) % 50 == 0
+        await anyio.sleep(CALL)
+        if is_bad:
+            raise PermanentError("a bad event")
+
+    service.answer = refuse_one_in_50
+    async with instance(Remote(service)) as api:
+        await deliver(api, 4000)
+        assert counts(api, "provider") == (3920, 0, 80, 0)
+    assert service.most_in_flight() == 1024
+
+
+@on_mock_clock
+async def test_it_comes_back_for_a_provider_that_blames_the_events_for_its_overload():
+    service = Service()
+
+    async def refuse_over_100():
+        if service.in_flight > 100:
+            raise PermanentError("too many connections")
+        await anyio.sleep(CALL)
+
+    service.answer = refuse_over_100
+    async with instance(Remote(service)) as api:
+        await deliver(api, 2000)
+        assert 0 < counts(api, "provider")[2] < 200
 
 
 # With the other settings.
@@ -416,6 +488,19 @@ async def test_following_that_advice_ends_the_warning(caplog):
         assert len(growth_warnings(caplog)) == expected
 
 
+@pytest.mark.parametrize(("call_seconds", "expected"), [(1.5, 0), (3, 1)])
+def test_auto_warns_only_once_it_cannot_grow(caplog, call_seconds, expected):
+    @on_mock_clock
+    async def check():
+        service = Service()
+        service.answer = lambda: anyio.sleep(call_seconds)
+        async with instance(Remote(service)) as api:
+            await feed(api, 300, seconds=20)
+
+    check()
+    assert len(growth_warnings(caplog)) == expected
+
+
 @pytest.mark.parametrize(
     ("make_sink", "advice"),
     [
@@ -427,7 +512,7 @@ def test_the_warning_gives_no_advice_that_could_not_help(caplog, make_sink, advi
     @on_mock_clock
     async def check():
         async with instance(make_sink()) as api:
-            await feed(api, 100, seconds=8)
+            await feed(api, 100, seconds=20)
 
     check()
     [message] = growth_warnings(caplog)

@@ -1,10 +1,10 @@
 """How many calls a lane may have in flight: a fixed number, or one that follows its sink.
 
 Under `max_concurrency="auto"` the limit is judged in *rounds*, each of as many answers as the limit
-allows calls. If events had to wait during a round, the limit doubles. The next round shows whether
+allows calls. If events had to wait during a round, the limit doubles. The next rounds show whether
 that made the sink faster: twice the calls, each taking twice as long, are no gain. If it did not,
-or if calls slow down or fail, that is a *setback*. The limit comes back, and waits before it tries
-that number again.
+or if calls slow down or fail, that is a *setback*. The limit comes back, and that number of calls
+*rests* before it is tried again, for longer each time.
 """
 
 from collections.abc import Callable
@@ -27,6 +27,8 @@ _MOST_SHARE_OF_TIMEOUT = 1 / 5
 _SLOW_FACTOR = 3
 #: This many slow calls in a row show that the sink has slowed. Any sink has a few now and then.
 _SLOW_CALLS_IN_A_ROW = 8
+#: Bad events may spoil this share of a round's calls. More than that may be a sign of overload.
+_MOST_SHARE_REFUSED = 1 / 16
 
 
 class CallRange(Struct, frozen=True):
@@ -62,8 +64,12 @@ class _Round(Struct):
     """The answers to the calls that began under one limit."""
 
     limit: int
+    #: The first round under a limit flatters the sink. Its quickest calls are the first to end,
+    #: and a queue for its connections has yet to fill. So this round cannot earn a doubling.
+    is_first: bool = True
     answers: int = 0
     total_seconds: float = 0.0
+    refusals: int = 0
     #: Whether events have had to wait because every call was busy.
     was_too_few: bool = False
 
@@ -81,6 +87,13 @@ class _Round(Struct):
         return ours >= theirs * least_speed_up
 
 
+class _Rest(Struct, frozen=True):
+    """The time for which a number of calls is not tried, after a setback under it."""
+
+    seconds: float
+    until: float
+
+
 class CallLimit:
     """Times are on the scale of `time.monotonic`. The lane's lock guards every change."""
 
@@ -96,10 +109,16 @@ class CallLimit:
         self._lower_rounds: list[_Round] = []
         self._answered_at = LONG_AGO
         self._slow_calls = 0
-        #: The limit of the last setback, when it may be tried again, and the rest after the next.
-        self._setback_limit = allowed.most
-        self._resting_until = LONG_AGO
-        self._next_rest = FIRST_REST
+        #: Whether the last round's calls left enough of their timeout for a doubling.
+        self._has_time_to_spare = True
+        #: By limit. Each has its own, so that a mishap under one is not paid for by the long rest
+        #: of a higher one.
+        self._rests: dict[int, _Rest] = {}
+
+    @property
+    def is_free_to_grow(self) -> bool:
+        """Whether nothing has yet shown that more calls would not help."""
+        return self.calls < self._allowed.most and self._has_time_to_spare and not self._rests
 
     def forget_if_silent(self, now: float) -> None:
         """Before a call begins: start from the least again if no answer has come for a while.
@@ -133,9 +152,14 @@ class CallLimit:
 
     def note_failure(self, began_under: int, now: float) -> None:
         """Undo a doubling for each failed call, so that an outage undoes them all."""
-        if began_under > self._allowed.least:
-            self._note_setback(began_under, now)
+        self._note_setback(began_under, now)
         self._step_back()
+
+    def note_refusal(self, began_under: int, now: float) -> None:
+        """Note that the sink found fault with a call's events, which fewer calls would not mend."""
+        self._round.refusals += 1
+        if self._round.refusals > self.calls * _MOST_SHARE_REFUSED:
+            self.note_failure(began_under, now)
 
     def _is_slow(self, seconds: float) -> bool:
         if not self._lower_rounds:
@@ -148,31 +172,28 @@ class CallLimit:
             self._note_setback(self.calls, now)
             self._step_back()
             return
-        if ended.was_too_few and self.calls >= self._setback_limit:
-            self._next_rest = FIRST_REST  # The sink now copes with what it could not before.
-        if self._should_double(ended, now):
+        self._round = _Round(self.calls, is_first=False)
+        self._has_time_to_spare = ended.average_seconds < self._timeout * _MOST_SHARE_OF_TIMEOUT
+        if ended.is_first or not ended.was_too_few:
+            return
+        self._rests.pop(self.calls, None)  # The sink copes with this many.
+        doubled = min(2 * self.calls, self._allowed.most)
+        if doubled > self.calls and self._has_time_to_spare and not self._is_resting(doubled, now):
             self._lower_rounds.append(ended)
-            self.calls = self._doubled
-        self._round = _Round(self.calls)
+            self.calls = doubled
+            self._round = _Round(doubled)
 
-    @property
-    def _doubled(self) -> int:
-        return min(2 * self.calls, self._allowed.most)
-
-    def _should_double(self, ended: _Round, now: float) -> bool:
-        if not ended.was_too_few or self.calls == self._allowed.most:
-            return False
-        if now < self._resting_until and self._doubled >= self._setback_limit:
-            return False
-        return ended.average_seconds < self._timeout * _MOST_SHARE_OF_TIMEOUT
+    def _is_resting(self, limit: int, now: float) -> bool:
+        return limit in self._rests and now < self._rests[limit].until
 
     def _note_setback(self, limit: int, now: float) -> None:
-        if now < self._resting_until:  # It is more of the same trouble.
-            self._setback_limit = min(self._setback_limit, limit)
+        if self._is_resting(limit, now):  # It is more of the same trouble.
             return
-        self._setback_limit = limit
-        self._resting_until = now + self._next_rest
-        self._next_rest = min(2 * self._next_rest, LONGEST_REST)
+        last = self._rests.get(limit)
+        seconds = 0.0  # One setback may be a mishap.
+        if last is not None:
+            seconds = min(max(2 * last.seconds, FIRST_REST), LONGEST_REST)
+        self._rests[limit] = _Rest(seconds, now + seconds)
 
     def _step_back(self) -> None:
         if self._lower_rounds:

@@ -278,9 +278,12 @@ class Schedule:
         """Note that a call raised `error`, which `why` describes."""
         lane = self._lane
         lane.ledger.note_error(why)
-        lane.limit.note_failure(batch.began_under, now)
         entries = batch.parts.pop()
         decision = decide(error, entries, self._count_failure(batch, now), lane.policy)
+        if decision.delay:  # Only a fault in the events themselves calls for no backoff.
+            lane.limit.note_failure(batch.began_under, now)
+        else:
+            lane.limit.note_refusal(batch.began_under, now)
         if decision.delivered:
             lane.settle(decision.delivered)
         if decision.failed:

@@ -261,7 +261,9 @@ class Workers:
         lane = self._lane
         with lane.lock:
             # A sink that is failing has warnings of its own, and more calls would not help it.
-            are_calls_busy = lane.health.outage is None and lane.has_too_few_calls()
+            # A limit that is still growing may yet catch up.
+            is_at_its_best = lane.health.outage is None and not lane.limit.is_free_to_grow
+            are_calls_busy = is_at_its_best and lane.has_too_few_calls()
             # A queue that is full cannot grow, but then the events that it drops do.
             backlog = lane.pending + lane.ledger.lost["dropped"]
             is_behind = lane.backlog_watch.look(backlog, now, are_calls_busy=are_calls_busy)
