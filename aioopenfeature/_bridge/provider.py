@@ -93,6 +93,7 @@ class BridgedProvider(Provider):
         self._unfit_track = track is not None and not accepts(track, "name", None, None)
         if track is not None and not self._unfit_track:
             self.track = self._track
+            self._track_thread_count = _THREADS
 
         if self._quirks.single_use:
             self._final_shutdown = own_method(provider, "shutdown")

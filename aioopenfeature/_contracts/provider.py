@@ -48,6 +48,8 @@ class Provider:
     _on_emit: OnEmit | None = None
     #: For a provider whose `track_batch` takes exposures too: it says which events it takes.
     _accept: Callable[[Event], object] | None = None
+    #: For a provider whose async `track` runs in threads of its own: how many it has.
+    _track_thread_count: int | None = None
     #: For a provider that cannot start twice and is bound to no loop: a blocking shutdown. A loop's
     #: end then leaves the provider open, and this is called if the process exits without a stop.
     _final_shutdown: Callable[[], object] | None = None

@@ -21,7 +21,7 @@ def lane_for(
     method: Any = track_batch if takes_batches else getattr(provider, "track", None)
     if not callable(method):
         return None
-    calls = call_range(settings.max_concurrency, method)
+    calls = call_range(settings.max_concurrency, method, threads=provider._track_thread_count)
     settings = Delivery(max_concurrency=calls.most)._over(settings)
     threads = ThreadPool(name, calls.most, under_gevent)
     if takes_batches:

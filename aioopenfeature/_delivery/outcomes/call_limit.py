@@ -41,9 +41,15 @@ class CallRange(Struct, frozen=True):
 
 
 def call_range(
-    setting: int | Literal["auto"], method: Callable[..., object], cap: int | None = None
+    setting: int | Literal["auto"],
+    method: Callable[..., object],
+    cap: int | None = None,
+    threads: int | None = None,
 ) -> CallRange:
-    """Work out what `max_concurrency` means for a sink's method, and for an exporter's own cap."""
+    """Work out what `max_concurrency` means for a sink's method.
+
+    An exporter may have a `cap` of its own, and a provider a fixed number of `threads`.
+    """
     if not iscoroutinefunction(method):
         # Each call takes a thread, and a thousand of those would starve the application's own.
         least = most = _LEAST_UNDER_AUTO if setting == "auto" else setting
@@ -57,6 +63,9 @@ def call_range(
     if cap is not None and cap <= most:
         least, most = min(least, cap), cap
         advice = f"This exporter caps max_concurrency at {cap}, but a higher batch_size may help."
+    if threads is not None and threads <= most:
+        least, most = min(least, threads), threads
+        advice = f"This provider has {threads} threads, so a higher max_concurrency cannot help."
     return CallRange(least, most, advice)
 
 
