@@ -21,6 +21,11 @@ _MISTAKES = re.compile(
     r"\b(NoSuchBucket|ContainerNotFound|InvalidBucketName|InvalidResourceName"
     r"|InvalidAccessKeyId|SignatureDoesNotMatch|AuthenticationFailed)\b"
 )
+#: The usual cause of what obstore calls a "builder error".
+_UNUSABLE_ENDPOINT = (
+    "the request cannot be built: an http:// endpoint needs AWS_ALLOW_HTTP, AZURE_ALLOW_HTTP or "
+    "GOOGLE_ALLOW_HTTP set to true"
+)
 _SECRET_SETTING = re.compile("key|secret|token|sas", re.IGNORECASE)
 
 #: The process in which we first used obstore. Its threads do not survive a fork and cannot be
@@ -35,6 +40,10 @@ class StoreError(Exception):
     def is_refusal(self) -> bool:
         """Whether the store answered that the object is not there, or is not ours to use."""
         return bool(re.search(r"status code: 40[0134]", str(self)))
+
+    @property
+    def is_missing(self) -> bool:
+        return "status code: 404" in str(self)
 
 
 class Download(NamedTuple):
@@ -172,7 +181,10 @@ def check_url(url: str) -> str:
         raise ValueError("url must start with s3://, gs:// or az://")
     bucket = rest.partition("/")[0]
     if re.search("[?#]", rest) or re.search("[@:]", rest if ":" in bucket else bucket):
-        raise ValueError("url takes a bucket and a prefix: put credentials or a host in config")
+        raise ValueError(
+            "url takes a bucket and a prefix, with no '?' or '#': put credentials or a host in "
+            "config or in the environment"
+        )
     if not re.fullmatch(r"[A-Za-z0-9$][A-Za-z0-9._-]*", bucket):
         raise ValueError(f"url must name a bucket, as in {scheme}://my-bucket/prefix")
     if re.search(r"[{}]|/\.\.?(/|$)|//|\s$", rest):
@@ -204,5 +216,6 @@ def _explain(error: str, config: Mapping[str, Any]) -> str:
     for key, value in config.items():
         if _SECRET_SETTING.search(str(key)) and isinstance(value, str) and len(value) > 7:
             summary = summary.replace(value, "...")
+    summary = summary.replace("HTTP error: builder error", _UNUSABLE_ENDPOINT)
     cause = re.search(r'<Code>(\w+)</Code>|kind: \w+,\s+message: "([\w ]+)"', error)
     return _without_credentials(summary)[:500] + (f" ({cause[1] or cause[2]})" if cause else "")

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -82,6 +82,41 @@ def test_large_and_foreign_objects_leave_no_copy(s3, bucket, tmp_path, monkeypat
     assert (result.users, result.results[0].mean) == ({"off": 40, "on": 40}, 7 / 40)
     assert result.warnings == (f"Skipped 1 file: {url}/logo.png (not text).",)
     assert not list(scratch.iterdir())
+
+
+def test_an_object_that_goes_after_the_listing_is_skipped(s3, bucket):  # noqa: F811
+    import obstore.store
+
+    url = bucket(s3)
+    upload(s3, url, arm("off", 2, 1))
+    put(s3, url, "expiring", b"{}")
+
+    def expire(step):
+        if " 0% " in step:
+            obstore.store.from_url(url).delete("expiring")
+
+    result = ask(url, "buy", progress=expire)
+    assert result.users == {"off": 2}
+    assert f"Skipped 1 file: {url}/expiring (not a regular file, or gone)." in result.warnings
+
+
+def test_a_key_that_cannot_be_listed_is_named(s3, bucket):  # noqa: F811
+    import boto3
+
+    url, config = bucket(s3), s3.config()
+    client = boto3.client("s3", endpoint_url=config["endpoint"], region_name="us-east-1")
+    with closing(client):
+        client.put_object(Bucket="events", Key=f"{url.rpartition('/')[2]}/a\tb", Body=b"{}")
+    with pytest.raises(OSError, match=r"a\\tb.*; move that object out of the folder"):
+        ask(url)
+
+
+def test_an_endpoint_without_tls_says_what_it_needs(s3, bucket, monkeypatch):  # noqa: F811
+    url = bucket(s3)
+    monkeypatch.delenv("AWS_ALLOW_HTTP")
+    monkeypatch.setattr("aioopenfeature.experiments._reading.buckets._PAUSES", ())
+    with pytest.raises(OSError, match="an http:// endpoint needs AWS_ALLOW_HTTP"):
+        ask(url)
 
 
 def test_a_download_outlasts_a_short_outage(s3, bucket, monkeypatch):  # noqa: F811

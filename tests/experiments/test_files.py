@@ -359,3 +359,10 @@ def test_files_that_go_feature_flag_wrote(reference_data, tmp_path, suffix):
     write(tmp_path, [saw("z", "other", flag="f2")])
     (row,) = ask(tmp_path, "checkout:sum", flag="f2", control="v").results
     assert row.control_mean == 99.77
+
+
+@pytest.mark.parametrize("scheme", ["jdbc:postgresql", "POSTGRESQL", " s3"])
+def test_a_url_that_is_not_read_keeps_its_password_out_of_the_error(scheme):
+    with pytest.raises(ValueError, match="is not read here") as refusal:
+        ask(f"{scheme}://analyst:hunter2@127.0.0.1/shop")
+    assert "hunter2" not in str(refusal.value)

@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 from typing import Any, NamedTuple, TypeVar
 
 from aioopenfeature._buckets.bucket import Bucket, StoreError, check_url
-from aioopenfeature.experiments._words import counted
+from aioopenfeature.experiments._words import counted, visible
 
 _T = TypeVar("_T")
 
@@ -20,6 +20,8 @@ _PART = 8 * 2**20
 #: The seconds to wait before each new try of a request that failed.
 _PAUSES = (0.2, 1.0, 3.0)
 _BAR_WIDTH = 20
+#: obstore cannot list a folder in which one key has `//`, `..` or a control character.
+_ILLEGAL_KEY = "object with invalid path"
 
 
 class _Object(NamedTuple):
@@ -43,7 +45,8 @@ def download(url: str, scratch: Path, progress: Callable[[str], object]) -> dict
         copies = {found: folder / str(n) for n, found in enumerate(objects)}
         _copy_all(bucket, copies, progress)
     except StoreError as error:
-        raise OSError(f"cannot read {url}: {error}") from None
+        advice = "; move that object out of the folder" if _ILLEGAL_KEY in str(error) else ""
+        raise OSError(f"cannot read {url}: {visible(str(error))}{advice}") from None
     return {f"{root}/{found.key}": str(copy) for found, copy in copies.items()}
 
 
@@ -69,30 +72,46 @@ def _matches(names: list[str], pattern: list[str]) -> bool:
 def _copy_all(
     bucket: Bucket, copies: Mapping[_Object, Path], progress: Callable[[str], object]
 ) -> None:
-    """Download several parts at once. Only the caller's thread reports the progress."""
+    """Download several parts at once. Only the caller's thread reports the progress.
+
+    An object that has gone since the listing has no copy, so the reader skips it with a warning.
+    """
     total = sum(found.size for found in copies)
     what = f"{counted(len(copies), 'object')}, {total / 1e6:,.1f} MB"
     progress(f"Downloading {_bar(0)} of {what}")
-    pool, parts, done = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE), [], 0
+    pool, parts, done = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE), {}, 0
+    gone = set()
     try:
         for found, copy in copies.items():
             copy.touch()
             for start in range(0, found.size, _PART):
-                parts.append(pool.submit(_copy_part, bucket, found, start, copy))
+                end = min(start + _PART, found.size)
+                part = pool.submit(_copy_part, bucket, found.key, start, end, copy)
+                parts[part] = copy, end - start
         for part in as_completed(parts):
-            done += part.result()
+            copy, size = parts[part]
+            if not part.result():
+                gone.add(copy)
+            done += size
             progress(f"Downloading {_bar(done / total)} of {what}")
     finally:
         pool.shutdown(cancel_futures=True)
+    for copy in gone:
+        copy.unlink()
 
 
-def _copy_part(bucket: Bucket, found: _Object, start: int, copy: Path) -> int:
-    end = min(start + _PART, found.size)
-    data = _retried(bucket, _read, found.key, start, end)
+def _copy_part(bucket: Bucket, key: str, start: int, end: int, copy: Path) -> bool:
+    """Say whether the object was still there."""
+    try:
+        data = _retried(bucket, _read, key, start, end)
+    except StoreError as error:
+        if error.is_missing:
+            return False
+        raise
     with copy.open("r+b") as file:
         file.seek(start)
         file.write(data)
-    return end - start
+    return True
 
 
 def _bar(share: float) -> str:
@@ -104,7 +123,7 @@ def _retried(bucket: Bucket, function: Callable[..., _T], *arguments: object) ->
         try:
             return bucket.call(function, *arguments)
         except StoreError as error:
-            if error.is_refusal:
+            if error.is_refusal or _ILLEGAL_KEY in str(error):
                 raise
         time.sleep(pause)
     return bucket.call(function, *arguments)

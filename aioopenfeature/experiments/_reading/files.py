@@ -98,10 +98,11 @@ def _find(sources: list[str], scratch: Path, progress: Callable[[str], object]) 
 
 
 def _on_disk(source: str) -> Iterator[str]:
-    if scheme := re.match(r"[a-z][a-z0-9+]+://", source):
+    if scheme := re.match(r"(?i)\s*[a-z][a-z0-9+:]+://", source):
+        # The rest of it may hold a password.
         raise ValueError(
-            f"{scheme[0]} is not read here: give a folder, an s3://, gs:// or az:// URL, or an "
-            "Ibis table"
+            f"{scheme[0].strip()} is not read here: give a folder, an s3://, gs:// or az:// URL, "
+            "or an Ibis table"
         )
     source = os.path.expanduser(source)
     matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
