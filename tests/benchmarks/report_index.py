@@ -1,4 +1,4 @@
-"""The report on a PostgreSQL table of many flags and events, with and without the index.
+"""A report and an overview on a PostgreSQL table of many flags, with and without the index.
 
     python -m tests.benchmarks.report_index [ROWS]
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 
+from aioopenfeature.experiments import overview
 from aioopenfeature.exporters import PostgresExporter
 from tests.experiments.events import ask, export
 from tests.support.postgres import dsn_for, new_cluster
@@ -30,6 +31,10 @@ FROM generate_series(1, %s) AS i, LATERAL (
         abs(hashtext(i::text) %% 100000) AS u
 ) AS parts
 """
+WORK = {
+    "report": lambda dsn: ask(dsn, "name-20", flag="name-0"),
+    "overview": lambda dsn: overview(dsn, metrics="name-20"),
+}
 
 
 def server_time(cluster):
@@ -40,9 +45,9 @@ def server_time(cluster):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def seconds(cluster):
+def seconds(cluster, work):
     before = server_time(cluster)
-    ask(dsn_for(cluster.port), "name-20", flag="name-0")
+    work(dsn_for(cluster.port))
     return server_time(cluster) - before
 
 
@@ -52,12 +57,11 @@ def measure(cluster, rows):
     with psycopg.connect(dsn, autocommit=True) as connection:
         connection.execute(FILL, [rows])
         connection.execute("VACUUM ANALYZE openfeature_events")
-        for _ in range(2):
-            without = seconds(cluster)
+        for name, work in [*WORK.items()] * 2:
+            without = seconds(cluster, work)
             connection.execute(INDEX)
-            print(
-                f"server CPU: {without:.1f} s without the index, {seconds(cluster):.1f} s with it"
-            )
+            indexed = seconds(cluster, work)
+            print(f"{name}: server CPU {without:.1f} s without the index, {indexed:.1f} s with it")
             connection.execute("DROP INDEX openfeature_events_key_idx")
 
 

@@ -104,6 +104,25 @@ def test_postgres_finds_shared_ids_and_concurrent_splits(postgres_dsn):
     assert "ran at the same time" in warnings
 
 
+def test_postgres_rounds_times_down_to_the_millisecond(postgres_dsn):
+    import psycopg
+
+    events = []
+    for n in range(1, 100):
+        start = n * 1.001
+        events += [saw(f"a{n}", "off", start), did(f"a{n}", at=start)]
+        events += [saw(f"b{n}", "on", start), did(f"b{n}", at=start)]
+    export(PostgresExporter(postgres_dsn), events)
+    with psycopg.connect(postgres_dsn) as connection:
+        for shift, rows in (("999", "variation = 'off'"), ("-1", "key = 'buy' AND user_key > 'b'")):
+            connection.execute(
+                "UPDATE openfeature_events "
+                f"SET created_at = created_at + interval '{shift} microseconds' WHERE {rows}"
+            )
+    (result,) = ask(postgres_dsn, "buy").results
+    assert (result.control_mean, result.mean) == (1, 0)
+
+
 def test_rows_from_before_the_assignment_column_are_a_split_of_their_own(postgres_dsn):
     import psycopg
 

@@ -164,7 +164,7 @@ def _columns(fields: dict[str, Any], engine: Engine) -> dict[str, Any]:
         "user": ibis.ifelse(text("user").isin(NO_USER), None, text("user")),
         "key": text("key"),
         "variant": variant,
-        "at": _time(fields, kind),
+        "at": _time(fields, kind, engine),
         "value": _in_range(_value(fields, engine)),
         "id": text("id").nullif(""),
         "version": text("version").nullif(""),
@@ -175,14 +175,13 @@ def _columns(fields: dict[str, Any], engine: Engine) -> dict[str, Any]:
     }
 
 
-def _time(fields: dict[str, Any], kind: Any) -> Any:
+def _time(fields: dict[str, Any], kind: Any, engine: Engine) -> Any:
     times = []
     for field in ("milliseconds", "seconds"):
         if (column := fields.get(field)) is None:
             continue
         if column.type().is_timestamp():
-            seconds = column.truncate("s").epoch_seconds().cast("int64")
-            times.append(seconds * 1000 + column.millisecond().cast("int64"))
+            times.append(engine.milliseconds(column))
         else:
             # With whole seconds, an action in the second of the exposure counts as after it.
             whole = column.cast("int64")

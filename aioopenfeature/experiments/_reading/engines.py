@@ -94,6 +94,11 @@ class Engine:
         """Give the number `value` from a column of JSON or its text."""
         return details.cast("json")["value"].unwrap_as("float64")
 
+    def milliseconds(self, timestamps: Any) -> Any:
+        """Give Unix time in whole milliseconds, rounded down."""
+        seconds = timestamps.truncate("s").epoch_seconds().cast("int64")
+        return seconds * 1000 + timestamps.millisecond().cast("int64")
+
     def hashed(self, column: Any) -> Any:
         """Give a 64-bit hash of text, which is only good for comparing."""
         return column.hash()
@@ -150,6 +155,13 @@ class _DuckDB(Engine):
 
 
 class _PostgreSQL(Engine):
+    def milliseconds(self, timestamps: Any) -> Any:
+        # Ibis's `extract` works in decimals, which took most of a report's time. A float holds
+        # every microsecond until the year 2106, and the cast rounds to the nearest.
+        seconds = _call("date_part", "epoch", timestamps, returns=dt.float64)
+        microseconds = (seconds * 1_000_000).cast("int64")
+        return _call("int8div", microseconds, 1000, returns=dt.int64)
+
     def earliest(self, column: Any, times: Any) -> Any:
         # Ibis 12's `argmin` reads element 0 of an array that starts at 1.
         return column.collect(order_by=times, include_null=True)[0]
