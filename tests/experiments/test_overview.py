@@ -140,6 +140,8 @@ def test_the_control_is_given_or_named_or_guessed(tmp_path):
     events += split("ramp", {"a": 0, "z": 0}, 20, weights={"a": 5, "z": 95})
     events += [saw(f"u{n}", "z", n - 30 * DAY, "earlier", reason="STATIC") for n in range(5)]
     events += split("earlier", {"a": 0, "z": 0}, 20) + split("even", {"b": 0, "a": 0}, 20)
+    events += split("model", {"new-model": 0, "old-model": 0}, 20)
+    events.append(placed("u", "on", 9 * DAY, {"off": 10, "on": 90}, flag="begun"))
     flags = overview(write(tmp_path, events), control="v1").flags
     assert {
         flag.flag: flag.note.split(".")[0].removeprefix("The control is ") for flag in flags
@@ -148,16 +150,75 @@ def test_the_control_is_given_or_named_or_guessed(tmp_path):
         "named": '"Control", going by its name',
         "ramp": '"z", which began with the largest share',
         "earlier": '"z", which was served first',
+        "model": '"old-model", going by a part of its name',
+        "begun": '"off", going by its name',
         "even": '"a", the first in alphabetical order',
     }
 
 
-def test_harm_that_a_guessed_control_would_hide_is_a_warning(tmp_path):
+def test_harm_that_a_guessed_control_would_hide_leaves_no_verdict(tmp_path):
     write(tmp_path, split("model", {"large": 0.5, "small": 0.05}))
-    warning = overview(tmp_path, metrics=ERRORS, until=END).warnings[-1]
-    assert 'If "small" is the control, that is harm' in warning
+    (flag,) = overview(tmp_path, metrics=ERRORS).flags
+    assert flag.decision.action == "unknown"
+    assert 'If "small" is the control, that is harm' in flag.decision.text
     (flag,) = overview(tmp_path, metrics=ERRORS, control={"model": "small"}).flags
     assert flag.decision.harmful == ("large",)
+
+
+def test_a_second_split_that_lacks_the_control_leaves_no_verdict(tmp_path):
+    events = split("f", {"off": 0.05, "on": 0.5})
+    events += [placed(f"k{n}", "ab"[n % 2], n * DAY / 10, {"a": 1, "b": 1}) for n in range(101)]
+    (flag,) = overview(write(tmp_path, events), metrics=ERRORS).flags
+    assert (flag.control, flag.decision.action) == ("a", "unknown")
+    assert 'between "off" and "on" runs without the control' in flag.decision.text
+    (flag,) = overview(tmp_path, metrics=ERRORS, control={"f": "off"}).flags
+    assert flag.decision.harmful == ("on",)
+
+
+def test_a_flag_that_is_disabled_only_elsewhere_is_still_watched(tmp_path):
+    def disabled(flag, times):
+        return [saw("tester", None, at, flag, reason="DISABLED") for at in times]
+
+    harm, hourly = {"off": 0.05, "on": 0.5}, range(0, 10 * DAY + 1, HOUR)
+    events = split("staging", harm) + disabled("staging", hourly)
+    events += split("clock", harm) + disabled("clock", [4e9])
+    events += split("then-everywhere", harm, days=(0, 9)) + disabled("then-everywhere", hourly)
+    events += split("just-now", harm) + disabled("just-now", [10 * DAY])
+    flags = overview(write(tmp_path, events)).flags
+    assert [flag.flag for flag in flags if flag.running] == ["clock", "staging"]
+    assert [flag.note for flag in flags if not flag.running] == ["It is disabled."] * 2
+
+
+def test_a_split_of_one_variant_beside_a_rule_is_no_fault(tmp_path):
+    """GO Feature Flag calls 100% a split."""
+    events = afterwards("f", "on", "SPLIT")
+    events.append(saw("staff", "off", 9 * DAY, reason="TARGETING_MATCH"))
+    (flag,) = overview(write(tmp_path, events), metrics=ERRORS).flags
+    assert (flag.decision, flag.note) == (None, 'Its split gives everybody "on".')
+
+
+def test_it_warns_if_the_provider_may_call_its_splits_rules(tmp_path, watched):
+    events = [saw(f"u{n}", ["off", "on"][n % 2], n, reason="TARGETING_MATCH") for n in range(20)]
+    result = overview(write(tmp_path, [*events, did("u1", name="error")]), until=moment(20))
+    (warning,) = result.warnings
+    assert warning.startswith("No harm is looked for in 'f'")
+    assert not any("No harm is looked for" in warning for warning in watched.warnings)
+
+
+def test_it_warns_if_a_running_split_has_begun_to_fail(tmp_path):
+    events = [*split("f", {"off": 0, "on": 0}, 20), did("u", at=10 * DAY)]
+    events.append(saw("u", None, 10 * DAY, error_code="PROVIDER_NOT_READY"))
+    assert overview(write(tmp_path, events), until=moment(11 * DAY)).warnings == (
+        'Every evaluation of "f" since 2026-03-10T12:00 fell back to the default.',
+    )
+
+
+def test_a_split_with_no_user_keys_does_not_stop_the_others(tmp_path):
+    events = [placed(None, variant, 9 * DAY) for variant in ("off", "on")]
+    write(tmp_path, events + split("harm", {"off": 0, "on": 0.5}))
+    harm, keyless = overview(tmp_path, metrics=ERRORS).flags
+    assert harm.decision.harmful == ("on",)
+    assert (keyless.flag, sum(keyless.users.values())) == ("f", 0)
 
 
 def test_the_flags_share_one_allowance_of_false_alarms(tmp_path):

@@ -34,7 +34,7 @@ def add_parser(commands: Commands) -> None:
         "--control",
         metavar="[FLAG=]VARIANT",
         action="append",
-        help="the control of every flag that has this variant; or, repeatably, of one flag",
+        help="the control of every split that has this variant; or, repeatably, of one flag",
     )
     report.add_period(parser)
     add("--json", action="store_true", help="print JSON in place of the text")

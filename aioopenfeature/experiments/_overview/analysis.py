@@ -6,32 +6,47 @@ import attrs
 from ibis import _
 
 from aioopenfeature.experiments import _analysis
-from aioopenfeature.experiments._options import to_datetime
-from aioopenfeature.experiments._output import phrases
-from aioopenfeature.experiments._overview import census, splits
+from aioopenfeature.experiments._design import Step
+from aioopenfeature.experiments._overview import census, doubts, splits
 from aioopenfeature.experiments._overview.control import Control, Controls
 from aioopenfeature.experiments._overview.findings import FlagSummary
 from aioopenfeature.experiments._overview.result import Overview
 from aioopenfeature.experiments._plan import Plan
+from aioopenfeature.experiments._query.aliases import Aliases
 from aioopenfeature.experiments._query.people import Query, Status, people
 from aioopenfeature.experiments._query.steps import find_steps
-from aioopenfeature.experiments._query.survey import CLOCK_SKEW, Survey, fetch, survey_all
+from aioopenfeature.experiments._query.survey import Survey, fetch, survey_all
 from aioopenfeature.experiments._reading.columns import Events
 from aioopenfeature.experiments._reading.log import ReadingLog
-from aioopenfeature.experiments._report import Report
-from aioopenfeature.experiments._result import Decision, Health, Outcome
-from aioopenfeature.experiments._words import counted, moment, option, quoted, visible
+from aioopenfeature.experiments._result import Decision, Health
+from aioopenfeature.experiments._words import counted, listing, moment, option, quoted, visible
 
 #: The checks that are about the source and not about a flag. An overview gives them only once.
 _OF_THE_SOURCE = ("Input", "Guardrails")
+#: What one flag's data can cause. The others go on, as they could not after a fault of the source.
+_OF_ONE_FLAG = (ValueError, ArithmeticError)
+
+
+@attrs.frozen
+class _Source:
+    """What is the same for every flag."""
+
+    events: Events
+    #: It has no flag and no control yet.
+    plan: Plan
+    controls: Controls
+    aliases: Aliases
+    #: The time of the last event of any kind.
+    latest: int
 
 
 @attrs.frozen
 class _Running:
-    """A split that is ready for its report."""
+    """A flag that is ready for its report."""
 
     summary: FlagSummary
     control: Control
+    steps: Sequence[Step]
     query: Query
     survey: Survey
 
@@ -52,38 +67,21 @@ def look_over(
     arrived = census.count_events(events, plan, whole.now)
     formulas = plan.formulas(whole.events)
     if not served and not any(event.since_start for event in arrived):
-        problem = "no events" if plan.since is plan.until is None else "no events in that period"
-        if formulas:  # A job that watches for harm must not pass because it has nothing to read.
-            raise ValueError(" ".join([f"the source holds {problem}.", *log.warnings()]))
-        warnings = (f"The source holds {problem}.", *log.warnings())
-        return Overview(flags=(), events=(), warnings=warnings, method=())
+        return _of_nothing(plan, log)
     if mistake := _analysis.unknown_event(formulas, whole):
         raise ValueError(mistake)
     controls.check({flag: {g.variant for g in found.exposures} for flag, found in surveys.items()})
 
-    times = [*(flag.last_evaluation for flag in served.values()), *(e.last for e in arrived)]
-    latest = max((time for time in times if time <= whole.now + CLOCK_SKEW), default=whole.now)
+    latest = census.latest_time(served, arrived, whole.now)
     aliases = _analysis.find_aliases(events, plan, whole, progress)
-
-    def examine(listed: FlagSummary, found: Survey) -> FlagSummary | _Running:
-        if reason := splits.why_no_split(found, latest):
-            return attrs.evolve(listed, note=reason)
-        control = controls.choose(listed.flag, splits.latest_arms(found), found.exposures)
-        own_plan = attrs.evolve(plan, flag=listed.flag, control=control.variant)
-        design = find_steps(events, own_plan, found, aliases)
-        if reason := splits.why_not_running(design, latest):
-            return attrs.evolve(listed, note=reason)
-        query = _analysis.prepare(events, own_plan, found, aliases, design)
-        return _Running(_as_running(listed, query, control), control, query, found)
-
+    source = _Source(events, plan, controls, aliases, latest)
     flags, running = [], []
     for n, (flag, counts) in enumerate(served.items(), 1):
         progress(f"Finding the steps of flag {n:,} of {len(served):,}")
-        last = None if counts.last_exposure is None else to_datetime(counts.last_exposure)
-        listed = FlagSummary(flag=flag, users=counts.users, last_exposure=last, note="")
+        listed = counts.summary(flag)
         try:
-            examined = examine(listed, surveys[flag])
-        except ValueError as error:
+            examined = _examine(listed, surveys[flag], source)
+        except _OF_ONE_FLAG as error:
             examined = _refused(listed, error, plan)
         if isinstance(examined, _Running):
             running.append(examined)
@@ -95,22 +93,46 @@ def look_over(
         progress(f"Looking at split {n:,} of {len(running):,}")
         try:
             flags.append(_decided(split, family, log) if formulas else _counted(split))
-        except ValueError as error:
+        except _OF_ONE_FLAG as error:
             flags.append(_refused(split.summary, error, plan))
 
-    end = min(whole.now, whole.now if plan.until is None else plan.until)
-    found_wrong = [*census.check_arrivals(arrived, latest, end), *_of_the_source(flags, log)]
-    guessed = {split.summary.flag for split in running if split.control.is_guess}
-    doubts = (_doubt(flag.report) for flag in flags if flag.report and flag.flag in guessed)
-    found_wrong += filter(None, doubts)
-    if not served:
-        found_wrong.append("No flag has been evaluated, or its exposures are not exported here.")
+    end = whole.now if plan.until is None else min(plan.until, whole.now)
+    warnings = (
+        *census.check_arrivals(arrived, latest, end),
+        *census.check_evaluations(served, [split.summary.flag for split in running], latest),
+        *_unstated_splits(flags),
+        *_of_the_source(flags, log),
+    )
     return Overview(
         flags=tuple(sorted(flags, key=lambda flag: (flag.attention, flag.flag))),
         events=tuple(event.summary(latest) for event in arrived),
-        warnings=tuple(found_wrong),
+        warnings=warnings,
         method=tuple(_method(plan, len(running), len(formulas))),
     )
+
+
+def _of_nothing(plan: Plan, log: ReadingLog) -> Overview:
+    problem = "no events" if plan.since is plan.until is None else "no events in that period"
+    if plan.metrics:  # A job that watches for harm must not pass because it has nothing to read.
+        raise ValueError(" ".join([f"the source holds {problem}.", *log.warnings()]))
+    warnings = (f"The source holds {problem}.", *log.warnings())
+    return Overview(flags=(), events=(), warnings=warnings, method=())
+
+
+def _examine(listed: FlagSummary, found: Survey, source: _Source) -> FlagSummary | _Running:
+    """Prepare a flag's report if a split is running, and otherwise say why none is."""
+    if reason := splits.why_no_split(found, source.latest):
+        return attrs.evolve(listed, note=reason)
+    arms = splits.latest_arms(found, source.latest)
+    control = source.controls.choose(listed.flag, arms, found.exposures)
+    plan = attrs.evolve(source.plan, flag=listed.flag, control=control.variant)
+    design = find_steps(source.events, plan, found, source.aliases)
+    steps = splits.running_steps(design, source.latest)
+    if not steps:
+        note = splits.why_not_running(design)
+        return attrs.evolve(listed, note=note, may_hide_a_split=splits.may_hide_a_split(design))
+    query = _analysis.prepare(source.events, plan, found, source.aliases, design)
+    return _Running(_as_running(listed, query, control), control, steps, query, found)
 
 
 def _as_running(listed: FlagSummary, query: Query, control: Control) -> FlagSummary:
@@ -121,7 +143,7 @@ def _as_running(listed: FlagSummary, query: Query, control: Control) -> FlagSumm
     return attrs.evolve(listed, running=True, weights=weights, control=control.variant, note=note)
 
 
-def _refused(summary: FlagSummary, error: ValueError, plan: Plan) -> FlagSummary:
+def _refused(summary: FlagSummary, error: Exception, plan: Plan) -> FlagSummary:
     why = f"It cannot be analysed: {visible(str(error))}."
     decision = Decision("unknown", None, (), why) if plan.metrics else None
     return attrs.evolve(summary, note=why, decision=decision, is_refused=True)
@@ -151,24 +173,21 @@ def _decided(split: _Running, family: int, log: ReadingLog) -> FlagSummary:
     return attrs.evolve(
         split.summary,
         users=report.users,
-        decision=report.decision,
+        decision=doubts.decide(report, split.control, split.steps),
         warnings=tuple(warnings),
         report=report,
     )
 
 
-def _doubt(report: Report) -> str | None:
-    """With the wrong control, harm to a guardrail looks like a gain, which decides nothing."""
-    for step in report.splits:
-        for row in step.results:
-            is_guardrail = report._formulas[row.metric].metric.guardrail
-            if is_guardrail and phrases.step_outcome(report, step, row) is Outcome.BETTER:
-                return (
-                    f"In {quoted(report.flag)}, {visible(row.metric)} is clearly worse with "
-                    f"{quoted(report.control)}, which was only guessed to be the control. If "
-                    f"{quoted(row.variant)} is the control, that is harm: give {option('control')}."
-                )
-    return None
+def _unstated_splits(flags: Sequence[FlagSummary]) -> Iterator[str]:
+    """Some providers, flagd among them, call a split a rule. One that states weights does not."""
+    unsure = [flag.flag for flag in flags if flag.may_hide_a_split]
+    if unsure and not any(flag.weights for flag in flags):
+        yield (
+            f"No harm is looked for in {listing(unsure, 5)}: several variants are served, but no "
+            "exposure says that a split chose them. If your provider calls a split a rule, give "
+            f"the {option('weights')} to a report on each."
+        )
 
 
 def _of_the_source(flags: Sequence[FlagSummary], log: ReadingLog) -> list[str]:
@@ -184,7 +203,7 @@ def _method(plan: Plan, running: int, metrics: int) -> Iterator[str]:
         yield (
             "Always-valid tests: look as often as you like. False alarms stay within 5% over "
             f"{counted(running, 'split')} and {counted(metrics, 'metric')} together, so a flag's "
-            "own report may find a difference sooner."
+            "own report may find a difference sooner. It also takes more options."
         )
     for word, time in (("From", plan.since), ("Before", plan.until)):
         if time is not None:

@@ -32,7 +32,7 @@ def overview(
         until: Ignore everything from this moment on.
         metrics: What to decide each running split on, as for `report`. The tests are sequential,
             and share one 5% chance of a false alarm.
-        control: The control of every flag that has this variant, or a control for each flag's
+        control: The control of every split that has this variant, or a control for each flag's
             key. For any other flag the overview chooses one, and says why.
         table: The `PostgresExporter` table, when `source` is a connection string.
         progress: Called with a description of each stage of the work as it starts.

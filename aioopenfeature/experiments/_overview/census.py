@@ -1,15 +1,15 @@
 """The queries that count every flag's users and every event, and what they say of arrivals."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import ibis
 from ibis import _
 
 from aioopenfeature.experiments._exposures import Period
-from aioopenfeature.experiments._options import DAY, to_datetime
-from aioopenfeature.experiments._overview.findings import EventSummary
+from aioopenfeature.experiments._options import DAY, UNITS, to_datetime
+from aioopenfeature.experiments._overview.findings import EventSummary, FlagSummary
 from aioopenfeature.experiments._plan import Plan
 from aioopenfeature.experiments._query.packing import only
 from aioopenfeature.experiments._query.survey import CLOCK_SKEW, fetch, period_of
@@ -18,6 +18,8 @@ from aioopenfeature.experiments._words import counted, moment, quoted
 
 #: An event has stopped if it has been silent for a day, in which this many would have come.
 _FEWEST_MISSING = 20
+#: A flag is failing if it has been evaluated for this long since it last served a variant.
+_LONGEST_FAULT = UNITS["h"]
 
 
 class Served(NamedTuple):
@@ -28,11 +30,16 @@ class Served(NamedTuple):
     last_exposure: int | None
     last_evaluation: int
 
+    def summary(self, flag: str) -> FlagSummary:
+        last = None if self.last_exposure is None else to_datetime(self.last_exposure)
+        return FlagSummary(flag=flag, users=self.users, last_exposure=last, note="")
+
 
 class Arrived(NamedTuple):
     """The tracking events of one name before `until`."""
 
     name: str
+    #: How many there are from `since` on, less copies, and how many at any time.
     since_start: int
     ever: int
     first: int
@@ -89,6 +96,27 @@ def count_events(events: Events, plan: Plan, now: int) -> list[Arrived]:
 def _last_time(times: ibis.Column, now: int) -> ibis.Value:
     """One event from a wrong clock must not make it seem that events are still arriving."""
     return ibis.coalesce(only(times, times <= now + CLOCK_SKEW).max(), times.min())
+
+
+def latest_time(served: Mapping[str, Served], arrived: Sequence[Arrived], now: int) -> int:
+    """The time of the last event of any kind that is not dated in the future."""
+    times = [*(flag.last_evaluation for flag in served.values()), *(e.last for e in arrived)]
+    return max((time for time in times if time <= now + CLOCK_SKEW), default=now)
+
+
+def check_evaluations(
+    served: Mapping[str, Served], running: Iterable[str], latest: int
+) -> Iterator[str]:
+    """`running` has the keys of the flags whose splits should be bringing exposures."""
+    if not served:
+        yield "No flag has been evaluated, or its exposures are not exported here."
+    for flag in running:
+        exposed, evaluated = served[flag].last_exposure, served[flag].last_evaluation
+        if exposed is not None and exposed + _LONGEST_FAULT < evaluated <= latest:
+            yield (
+                f"Every evaluation of {quoted(flag)} since {moment(exposed)} fell back to the "
+                "default."
+            )
 
 
 def check_arrivals(arrived: Sequence[Arrived], latest: int, end: int) -> Iterator[str]:

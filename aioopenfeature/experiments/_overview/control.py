@@ -1,5 +1,6 @@
 """Which of a flag's variants the others are compared with. No exposure says, so it is chosen."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import attrs
@@ -71,13 +72,18 @@ def _guess(arms: Collection[str], history: Sequence[Exposures]) -> Control:
     """A rollout begins with most users on what they had before."""
     start = min(history, key=lambda group: (group.first, group.variant))
     weights = start.assignment.stated_weights()
-    if weights is None:
-        others = [group.first for group in history if group.variant != start.variant]
-        alone = sum(g.count for g in history if g.last < min(others, default=0))
-        if alone > 1:
+    others = [group.first for group in history if group.variant != start.variant]
+    if weights is None and others:
+        served_alone = sum(group.count for group in history if group.last < min(others))
+        if served_alone > 1:
             return Control(start.variant, "which was served first", is_guess=True)
     shares = {arm: (weights or {}).get(arm, 0) for arm in sorted(arms)}
     largest = [arm for arm, share in shares.items() if share == max(shares.values())]
     if len(largest) == 1:
         return Control(largest[0], "which began with the largest share", is_guess=True)
+    for name in _USUAL_NAMES:
+        # A part of a name proves less than the whole: "10-off" is no control.
+        named = [arm for arm in largest if name in re.findall("[a-z]+", arm.casefold())]
+        if len(named) == 1:
+            return Control(named[0], "going by a part of its name", is_guess=True)
     return Control(largest[0], "the first in alphabetical order", is_guess=True)

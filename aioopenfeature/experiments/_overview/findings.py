@@ -37,11 +37,17 @@ class FlagSummary:
     warnings: tuple[str, ...] = ()
     _report: Report | None = attrs.field(default=None, repr=False)
     _is_refused: bool = attrs.field(default=False, repr=False)
+    _may_hide_a_split: bool = attrs.field(default=False, repr=False)
 
     @property
     def report(self) -> Report | None:
         """The report behind the decision."""
         return self._report
+
+    @property
+    def may_hide_a_split(self) -> bool:
+        """Whether it serves several variants, for reasons that do not rule a split out."""
+        return self._may_hide_a_split
 
     @property
     def attention(self) -> Attention:

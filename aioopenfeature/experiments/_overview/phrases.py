@@ -23,7 +23,7 @@ def headline(overview: Summaries) -> str:
     if found:
         return f"{sentence}: {joined(found)}."
     is_watched = any(flag.decision for flag in overview.flags)
-    return f"{sentence}: no harm is clear." if is_watched else f"{sentence}."
+    return f"{sentence}: no clear harm." if is_watched else f"{sentence}."
 
 
 def label(flag: FlagSummary) -> str:
