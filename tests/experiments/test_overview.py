@@ -9,7 +9,18 @@ from aioopenfeature import Split
 from aioopenfeature._cli import main
 from aioopenfeature.experiments import Metric, overview
 from aioopenfeature.exporters import PostgresExporter
-from tests.experiments.events import HOUR, alias, ask, did, export, moment, placed, saw, write
+from tests.experiments.events import (
+    HOUR,
+    alias,
+    ask,
+    did,
+    export,
+    moment,
+    placed,
+    rolled_out,
+    saw,
+    write,
+)
 
 DAY = 24 * HOUR
 ERRORS = Metric("error", guardrail=True, better="lower")
@@ -133,6 +144,13 @@ def test_a_flag_that_cannot_be_analysed_does_not_stop_the_others(tmp_path):
     assert [flag["decision"]["action"] for flag in flags.values()] == ["stop", *["unknown"] * 2]
     assert "weights must map variants to numbers" in flags["broken"]["decision"]["text"]
     assert "nobody got the control 'nobody'" in flags["odd"]["note"]
+
+
+def test_a_split_that_a_metric_does_not_suit_is_still_shown_as_running(tmp_path):
+    write(tmp_path, rolled_out())
+    creep = by_key(overview(tmp_path, metrics="call:p95"))["creep"]
+    assert "cannot be compared in a progressive rollout" in creep["decision"]["text"]
+    assert (creep["running"], creep["control"]) == (True, "off")
 
 
 def test_the_control_is_given_or_named_or_guessed(tmp_path):

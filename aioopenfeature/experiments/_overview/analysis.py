@@ -6,7 +6,7 @@ import attrs
 from ibis import _
 
 from aioopenfeature.experiments import _analysis
-from aioopenfeature.experiments._design import Step
+from aioopenfeature.experiments._design import Design, Step
 from aioopenfeature.experiments._overview import census, doubts, splits
 from aioopenfeature.experiments._overview.control import Control, Controls
 from aioopenfeature.experiments._overview.findings import FlagSummary
@@ -46,9 +46,14 @@ class _Running:
 
     summary: FlagSummary
     control: Control
-    steps: Sequence[Step]
-    query: Query
+    plan: Plan
     survey: Survey
+    design: Design
+    #: Those of the design's steps that are running.
+    steps: Sequence[Step]
+
+    def query(self, source: _Source) -> Query:
+        return _analysis.prepare(source.events, self.plan, self.survey, source.aliases, self.design)
 
 
 def look_over(
@@ -92,7 +97,10 @@ def look_over(
     for n, split in enumerate(running, 1):
         progress(f"Looking at split {n:,} of {len(running):,}")
         try:
-            flags.append(_decided(split, family, log) if formulas else _counted(split))
+            query = split.query(source)
+            flags.append(
+                _decided(split, query, family, log) if formulas else _counted(split, query)
+            )
         except _OF_ONE_FLAG as error:
             flags.append(_refused(split.summary, error, plan))
 
@@ -131,15 +139,14 @@ def _examine(listed: FlagSummary, found: Survey, source: _Source) -> FlagSummary
     if not steps:
         note = splits.why_not_running(design)
         return attrs.evolve(listed, note=note, may_hide_a_split=splits.may_hide_a_split(design))
-    query = _analysis.prepare(source.events, plan, found, source.aliases, design)
-    return _Running(_as_running(listed, query, control), control, steps, query, found)
+    return _Running(_as_running(listed, design, control), control, plan, found, design, steps)
 
 
-def _as_running(listed: FlagSummary, query: Query, control: Control) -> FlagSummary:
+def _as_running(listed: FlagSummary, design: Design, control: Control) -> FlagSummary:
     note = f"The control is {quoted(control.variant)}, {control.reason}."
     if control.is_guess:
         note += f" If that is wrong, give {option('control')}."
-    weights = query.design.chosen.weights
+    weights = design.chosen.weights
     return attrs.evolve(listed, running=True, weights=weights, control=control.variant, note=note)
 
 
@@ -149,10 +156,10 @@ def _refused(summary: FlagSummary, error: Exception, plan: Plan) -> FlagSummary:
     return attrs.evolve(summary, note=why, decision=decision, is_refused=True)
 
 
-def _counted(split: _Running) -> FlagSummary:
+def _counted(split: _Running, query: Query) -> FlagSummary:
     """With no metrics, count the users that a report would."""
-    design = split.query.design
-    rows = people(split.query)
+    design = split.design
+    rows = people(query)
     rows = rows.filter(_.status == Status.COUNTED.value, _.step == design.chosen_number)
     users = dict.fromkeys(design.chosen.arms(split.control.variant), 0)
     for row in fetch(rows.group_by("arm").aggregate(users=_.count())):
@@ -160,10 +167,10 @@ def _counted(split: _Running) -> FlagSummary:
     return attrs.evolve(split.summary, users=users)
 
 
-def _decided(split: _Running, family: int, log: ReadingLog) -> FlagSummary:
-    plan = attrs.evolve(split.query.plan, family=family)
+def _decided(split: _Running, query: Query, family: int, log: ReadingLog) -> FlagSummary:
+    plan = attrs.evolve(split.plan, family=family)
     # Probes slow every join, and serve only warnings that the flag's own report gives.
-    query = attrs.evolve(split.query, plan=plan, probes=())
+    query = attrs.evolve(query, plan=plan, probes=())
     report = _analysis.conclude(query, split.survey, log, lambda step: None)
     warnings = [
         check.text
