@@ -4,6 +4,7 @@ The error is found as Deng, Knoblich and Lu do (2018): the share of events below
 ratio over users, whose error the delta method gives, and the distribution turns that into a value.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -87,7 +88,23 @@ class Distribution:
         high = min(self.share + reach * self.share_error, 1)
         facing = high if towards > self.percentile else low
         slope, facing_slope = self._slope(low, high), self._slope(self.share, facing)
-        return self.share_error * (facing_slope if facing_slope > _LOPSIDED * slope else slope)
+        error = self.share_error * (facing_slope if facing_slope > _LOPSIDED * slope else slope)
+        # A value that lies in the interval must not be more errors away than its share is. After a
+        # jump in the values, such as one to a timeout, the slope alone would put it at the edge.
+        if error and self._at(low) <= towards <= self._at(high):
+            errors_away = abs(self._share_at(towards) - self.share) / self.share_error
+            error = max(error, abs(towards - self.percentile) / max(errors_away, 1))
+        return error
+
+    def _share_at(self, value: float) -> float:
+        """The share at which the values first reach this one, going out from the percentile."""
+        if value > self.percentile:
+            after = bisect_left(self.values, value)
+        else:
+            after = bisect_right(self.values, value)
+        around = slice(max(after - 1, 0), after + 1)
+        place = numpy.interp(value, self.values[around], self.places[around])
+        return float(place) / max(self.events - 1, 1)
 
     def _at(self, share: float) -> float:
         return float(numpy.interp(share * (self.events - 1), self.places, self.values))

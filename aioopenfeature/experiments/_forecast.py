@@ -84,11 +84,14 @@ class Forecast:
     ) -> Comparison:
         """Give a comparison its `users_needed` and `days_needed`. `users` are those of each arm."""
         precision = _precision(formula, pair, self.sequential)
-        if precision is None:
+        # Until a percentile has enough events to be tested, its error is no base to plan from.
+        if precision is None or (row.p_value is None and not formula.measure.is_additive):
             return row
         times = self._times_as_precise(precision, pair, len(users) - 1)
         if times <= 1:
-            return attrs.evolve(row, users_needed=0, days_needed=0.0)
+            # It may be precise enough, and still lack the units or the events that its test needs.
+            is_tested = row.p_value is not None
+            return attrs.evolve(row, users_needed=0, days_needed=0.0) if is_tested else row
         everybody, past = sum(users.values()), self.past.get((row.metric, row.variant))
         time = None if past is None else self._time_to_grow(times, formula, pair, past)
         if past is None or time is None or time * self.elapsed > _LONGEST:

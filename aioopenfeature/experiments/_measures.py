@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # That module needs the extra's libraries, and `Metric` must 
 
 #: When an arm should have had this many conversions, having almost none is a finding.
 TELLING_ABSENCE = 20
-_FEWEST_CONVERSIONS = 5
+FEWEST_CONVERSIONS = 5
 #: A mean or a percentile is of the users who have a value, and needs this many in each arm.
 _FEWEST_WITH_VALUES = 20
 #: A percentile needs this many events on each side of it.
@@ -122,6 +122,9 @@ class Mean(Measure):
     def per_user(self) -> tuple[Amount, ...]:
         return Amount.TOTAL, Amount.VALUES
 
+    def shortage(self, arms: "Sequence[Sample]") -> str | None:
+        return super().shortage(arms) or _too_few_units(arms)
+
 
 @attrs.frozen
 class Ratio(Measure):
@@ -158,7 +161,7 @@ class Percentile(Measure):
         fewest = round(_FEWEST_IN_TAIL / min(self.share, 1 - self.share))
         if any(arm.distribution is None or arm.distribution.events < fewest for arm in arms):
             return f"each arm needs {fewest:,} events with a value"
-        return None
+        return _too_few_units(arms)
 
 
 _NAMED = {"share": Share(), "count": Count(), "sum": Sum(), "mean": Mean()}
@@ -176,8 +179,15 @@ def is_like_a_percentile(name: str) -> bool:
     return _PERCENTILE.fullmatch(name) is not None
 
 
+def _too_few_units(arms: "Sequence[Sample]") -> str | None:
+    """Many users with a value may all be in one organisation, whose spread says nothing."""
+    if any(arm.units < arm.users and 0 < arm.beyond[0] < _FEWEST_WITH_VALUES for arm in arms):
+        return f"each arm needs {_FEWEST_WITH_VALUES} units with a value"
+    return None
+
+
 def _too_few(who: str, counts: Sequence[int], arms: "Sequence[Sample]") -> str | None:
     smaller_share = min(arm.eligible for arm in arms) / sum(arm.eligible for arm in arms)
-    if min(counts) < _FEWEST_CONVERSIONS and sum(counts) * smaller_share < TELLING_ABSENCE:
-        return f"each arm needs {_FEWEST_CONVERSIONS} users {who}"
+    if min(counts) < FEWEST_CONVERSIONS and sum(counts) * smaller_share < TELLING_ABSENCE:
+        return f"each arm needs {FEWEST_CONVERSIONS} users {who}"
     return None

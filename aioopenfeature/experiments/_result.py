@@ -24,6 +24,8 @@ class Affected:
 
     count: int = 0
     units: int = 0
+    #: Whether each unit is one user, and not something like an organisation.
+    are_users: bool = True
     #: The upper 95% bound on their share. Only a comparison by the exact test has one.
     ceiling: float | None = None
     #: Whether the event is too rare in both arms for the usual test, however large they are.

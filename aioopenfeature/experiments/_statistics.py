@@ -1,7 +1,7 @@
 """From each arm's aggregates to lifts, intervals and p-values."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import NormalDist
 from typing import TypeVar
@@ -13,7 +13,7 @@ from tea_tasting.aggr import Aggregates
 from tea_tasting.experiment import ExperimentResult
 
 from aioopenfeature.experiments import _exact
-from aioopenfeature.experiments._measures import TELLING_ABSENCE
+from aioopenfeature.experiments._measures import FEWEST_CONVERSIONS, TELLING_ABSENCE
 from aioopenfeature.experiments._metric import Formula
 from aioopenfeature.experiments._result import ALPHA, CHECK_ALPHA, Affected, Comparison, Interval
 from aioopenfeature.experiments._sample import (
@@ -211,6 +211,7 @@ def _compare(
         affected=Affected(
             count=treated.beyond[0] if treated.beyond else 0,
             units=treated.units,
+            are_users=treated.units == treated.users,
             is_rare=_is_rare(pair),
             is_tiny=min(control.users, treated.users) < FEWEST_USERS,
         ),
@@ -231,7 +232,7 @@ def _compare(
                 return attrs.evolve(row, p_value=1.0)
             return attrs.evolve(row, untested="every user has the same value")
         return attrs.evolve(row, p_value=0.0)
-    test = partial(_always_valid, users=pair.users) if sequential else _fixed
+    test = _test_for(formula, pair.users, sequential)
     p_value, difference_ci, lift_ci = test(base, other)
     cautious = _with_the_larger_spread(base, other)
     detectable = error * errors_to_detect(pair.users, sequential)
@@ -275,8 +276,10 @@ def _is_rare(pair: Pair) -> bool:
 
 def _is_canary(pair: Pair) -> bool:
     """Whether a small arm has few events. Over many looks, the usual test then errs too often."""
-    small, large = sorted([pair.control.units, pair.treated.units])
-    return small * _UNEVEN <= large and _is_rare(pair)
+    small, large = sorted([pair.control, pair.treated], key=lambda arm: arm.units)
+    # The logarithm of one or two events is so uncertain that it would also hide a collapse.
+    has_few = _is_rare(pair) or 0 < small.active < FEWEST_CONVERSIONS
+    return small.units * _UNEVEN <= large.units and has_few
 
 
 def _with_the_larger_spread(*arms: Estimate) -> tuple[Estimate, Estimate] | None:
@@ -300,6 +303,15 @@ def _shortage(formula: Formula, *arms: Sample, fewest: int = FEWEST_USERS) -> st
 
 #: A p-value, the difference's interval, and the lift's.
 _Test = tuple[float, Interval, Interval | None]
+
+
+def _test_for(
+    formula: Formula, users: int, sequential: bool
+) -> Callable[[Estimate, Estimate], _Test]:
+    if not sequential:
+        return _fixed
+    test = _always_valid if formula.measure.is_additive else _always_valid_difference
+    return partial(test, users=users)
 
 
 def _fixed(control: Estimate, treated: Estimate) -> _Test:
@@ -355,6 +367,19 @@ def _always_valid(control: Estimate, treated: Estimate, users: int) -> _Test:
     if not _agrees(difference_ci, p_value):
         difference_ci = low * control.mean, high * control.mean
     return p_value, difference_ci, (low, high)
+
+
+def _always_valid_difference(control: Estimate, treated: Estimate, users: int) -> _Test:
+    """The confidence sequence of the difference, for a percentile.
+
+    One slow event more can make a percentile a hundred times as large. Its error then covers that
+    jump as a difference, but is far too small for the jump in its logarithm.
+    """
+    difference, error = treated.mean - control.mean, _error(control, treated)
+    reach, p_value = confidence_sequence(difference, error, users)
+    has_lift = _log_ratio_error(control, treated) is not None
+    lift_ci = _fieller(control, treated, reach / error) if has_lift else None
+    return p_value, _around(difference, reach), lift_ci
 
 
 def _around(middle: float, reach: float) -> Interval:

@@ -29,9 +29,10 @@ def bound(row: Comparison) -> str | None:
     affected = row._affected
     if affected.ceiling is None or affected.ceiling > _HIGHEST_BOUND:
         return None
+    among = f"{affected.units:,}" if affected.are_users else _words.counted(affected.units, "unit")
     return (
-        f"it affects {affected.count:,} of {affected.units:,} with {quoted(row.variant)}, so at "
-        f"most {_words.percentage(affected.ceiling)}"
+        f"it affects {affected.count:,} of {among} with {quoted(row.variant)}, so at most "
+        f"{_words.percentage(affected.ceiling)}"
     )
 
 

@@ -1,13 +1,16 @@
 """Simulations of percentiles, of `detect`, and of warnings about data that misleads.
 
-    python -m tests.benchmarks.measures [--quick] [--runs N] [percentiles|bootstrap|detect|clean]
+    python -m tests.benchmarks.measures [--quick] [--runs N] [PART ...]
 
-All are seeded, and go through `report()`. For percentiles, each of a report's 50 segments is an A/A
-test of its own. For `detect`, the report on a pilot gives the days, and a new experiment of that
-length is then judged by Welch's test in NumPy.
+The parts are percentiles, looks, bootstrap, detect and clean. All are seeded, and all but `looks`
+go through `report()`. For percentiles, each of a report's 50 segments is an A/A test of its own.
+For `looks`, NumPy sorts the values, and gives them to the report's sequential test. For `detect`,
+the report on a pilot gives the days, and a new experiment of that length is judged by Welch's test.
 """
 
 import argparse
+import itertools
+import math
 import tempfile
 from collections import Counter
 from contextlib import contextmanager
@@ -17,9 +20,16 @@ import scipy.stats
 from numpy.random import default_rng
 
 from aioopenfeature.experiments import Metric
+from aioopenfeature.experiments._distribution import Distribution
+from aioopenfeature.experiments._metric import formula_of
+from aioopenfeature.experiments._result import Outcome
+from aioopenfeature.experiments._sample import Sample
+from aioopenfeature.experiments._statistics import compare
+from aioopenfeature.experiments._verdicts import outcome
 from tests.experiments.tables import DAY, Tables
 
 SEGMENTS = 50
+LOOKS = 50
 PERCENTILES = ["call:p50", "call:p90", "call:p99"]
 
 
@@ -47,7 +57,18 @@ def with_a_gap(rng, users):
     return owners, values + 30_000 * (rng.random(len(values)) < 0.1)
 
 
-SHAPES = {"smooth": latencies, "tied": whole_milliseconds, "gap": with_a_gap}
+def with_timeouts(rng, users):
+    """One call in 25 times out, so that a small arm's p95 is often a timeout by chance."""
+    owners, values = latencies(rng, users)
+    return owners, numpy.where(rng.random(len(values)) < 0.04, 30_000, values)
+
+
+SHAPES = {
+    "smooth": latencies,
+    "tied": whole_milliseconds,
+    "gap": with_a_gap,
+    "timeouts": with_timeouts,
+}
 
 
 def false_alarms(shape, users_in_an_arm, reports):
@@ -66,6 +87,38 @@ def false_alarms(shape, users_in_an_arm, reports):
                     tests[row.metric] += 1
                     alarms[row.metric] += row.p_value < 0.05
     return {metric: alarms[metric] / tests[metric] for metric in tests}
+
+
+def stopped_at_some_look(shape, share_on, percentile, runs, users=5000):
+    """In how many A/A runs a guardrail is clearly worse at any look, as their users arrive."""
+    formula = formula_of(Metric("call", percentile, better="lower", guardrail=True), None)
+    rng, stopped = default_rng(23), 0
+    for _ in range(runs):
+        owners, values = SHAPES[shape](rng, users)
+        is_on, shown = (rng.random(users) < share_on)[owners], set()
+        for look in range(1, LOOKS + 1):
+            has_come = owners < users * look / LOOKS
+            arms = {
+                variant: _sample(owners[kept], values[kept], formula.measure.share)
+                for variant, kept in (("off", has_come & ~is_on), ("on", has_come & is_on))
+            }
+            shown.add(outcome(*compare(formula, arms, "off", sequential=True), formula))
+        stopped += Outcome.WORSE in shown
+    return stopped
+
+
+def _sample(owners, values, share):
+    """What the report's queries give for one arm, but with no ties spread over their unit."""
+    users, events, ordered = len(numpy.unique(owners)), len(values), numpy.sort(values)
+    if not users:
+        return Sample()
+    limit = ordered[math.ceil(share * events) - 1]
+    is_below, is_tied = values < limit, values == limit
+    below = is_below + is_tied * (share * events - is_below.sum()) / is_tied.sum()
+    squares = (numpy.bincount(owners, below - share) ** 2).sum()
+    error = math.sqrt(squares * users / max(users - 1, 1)) / events
+    distribution = Distribution(share, events, numpy.arange(events), ordered, error)
+    return Sample(users, users, users, users, distribution=distribution)
 
 
 def widths_over_bootstrap(seed, users=4000, resamples=300):
@@ -150,7 +203,7 @@ def warnings_in_a_clean_run(seed):
 
 
 def main():
-    parts = ["percentiles", "bootstrap", "detect", "clean"]
+    parts = ["percentiles", "looks", "bootstrap", "detect", "clean"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--runs", type=int, default=1000)
@@ -161,6 +214,11 @@ def main():
         for shape in SHAPES:
             rates = false_alarms(shape, 50 if arguments.quick else 500, runs // SEGMENTS)
             print(shape, *(f"{name} {rate:.1%}" for name, rate in rates.items()), flush=True)
+    if "looks" in arguments.parts:
+        watched = 1 if arguments.quick else runs // 10
+        for shape, share in itertools.product(SHAPES, (0.05, 0.5)):
+            stopped = {p: stopped_at_some_look(shape, share, p, watched) for p in ("p95", "p99")}
+            print(f"{shape} at {share:.0%}: of {watched} runs, stopped {stopped}", flush=True)
     if "bootstrap" in arguments.parts:
         ratios = numpy.array([widths_over_bootstrap(seed) for seed in range(runs // 50)])
         print(

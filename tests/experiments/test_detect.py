@@ -60,6 +60,13 @@ def test_with_no_rate_or_no_events_there_is_no_guess(tmp_path):
     assert "rare: too little data to tell how long it takes" in str(result)
 
 
+@pytest.mark.slow
+def test_data_that_is_too_little_to_test_is_never_called_enough(tmp_path):
+    calls = [did(f"{v}-{n}", 100 + n / 10) for v in ("off", "on") for n in range(150)]
+    result = ask(write(tmp_path, arm("off", 150) + arm("on", 150) + calls), "buy:p99", detect=0.3)
+    assert (result.results[0].p_value, result.results[0].users_needed) == (None, None)
+
+
 @pytest.mark.parametrize("lift", [0, -0.05, 5, "5", "0%", "five", True, float("nan"), [0.05]])
 def test_a_lift_that_could_be_misread_is_refused(tmp_path, lift):
     with pytest.raises(ValueError, match='detect must be a lift above 0, such as "5%"'):
