@@ -57,7 +57,7 @@ class Comparer:
         self._formulas = formulas
         self._forecast = forecast
         self._variants = step.arms(plan.control)
-        self._control, *self._others = self._variants
+        self.control, *self._others = self._variants
         #: The places of the metrics that go without their covariate.
         self._unadjusted: set[int] = set()
         self.checks: list[Check] = []
@@ -70,14 +70,14 @@ class Comparer:
 
     @cached_property
     def results(self) -> list[Comparison]:
-        rows = self._results(self._whole, self._control)
+        rows = self._results(self._whole, self.control)
         if self._forecast is None:
             return rows
         places = {formula.label: n for n, formula in enumerate(self._formulas)}
         found = []
         for row in rows:
             n = places[row.metric]
-            pair = _pair(self._whole, n, self._control, row.variant)
+            pair = _pair(self._whole, n, self.control, row.variant)
             found.append(self._forecast.with_needs(row, self._formulas[n], pair, self.users))
         return found
 
@@ -98,7 +98,7 @@ class Comparer:
                 if name in after.totals
             )
             for variant in self._others:
-                pair = _pair(self._whole, n, self._control, variant)
+                pair = _pair(self._whole, n, self.control, variant)
                 found[formula.label, variant] = Past(pair, has_accrued)
         return found
 
@@ -111,14 +111,14 @@ class Comparer:
             for start, arms in cohort.items():
                 for variant, samples in arms.items():
                     slices[start][variant][0] += samples[n]
-        return {variant: _pair(slices, 0, self._control, variant) for variant in self._others}
+        return {variant: _pair(slices, 0, self.control, variant) for variant in self._others}
 
     @cached_property
     def uncut_results(self) -> list[Comparison]:
         """The results if the events after the step's end count too."""
         if self.step.end is None:
             return self.results
-        return self._results(self._whole, self._control, first_place=len(self._formulas))
+        return self._results(self._whole, self.control, first_place=len(self._formulas))
 
     def results_against(self, variant: str) -> list[Comparison]:
         """The results with another variant in the control's place."""
@@ -150,7 +150,7 @@ class Comparer:
 
     def _check_covariates(self, slices: Slices) -> None:
         for n, formula in enumerate(self._formulas):
-            pairs = [_pair(slices, n, self._control, variant) for variant in self._others]
+            pairs = [_pair(slices, n, self.control, variant) for variant in self._others]
             p = len(pairs) * min(
                 (_statistics.imbalance_p_value(formula, p.control, p.treated) for p in pairs),
                 default=1.0,
@@ -254,12 +254,12 @@ class Comparer:
                     means = tuple(
                         f.measure.value(s) for f, s in zip(self._formulas, samples, strict=False)
                     )
-                    lifts = () if variant == self._control else self._lifts(so_far, variant)
+                    lifts = () if variant == self.control else self._lifts(so_far, variant)
                     points[variant].append(Point(to_datetime(start), users, means, lifts))
         return {variant: tuple(line) for variant, line in points.items()}
 
     def _lifts(self, slices: Slices, variant: str) -> tuple[_statistics.Band | None, ...]:
-        pairs = (_pair(slices, n, self._control, variant) for n in range(len(self._formulas)))
+        pairs = (_pair(slices, n, self.control, variant) for n in range(len(self._formulas)))
         return tuple(
             _statistics.lift_band(f, pair, sequential=self._plan.sequential)
             for f, pair in zip(self._formulas, pairs, strict=True)
@@ -270,7 +270,7 @@ class Comparer:
         found = {}
         for n, formula in enumerate(self._formulas):
             for variant in self._others:
-                pairs = [_pair(slices, n, self._control, variant) for slices in cells.values()]
+                pairs = [_pair(slices, n, self.control, variant) for slices in cells.values()]
                 found[formula.label, variant] = _statistics.interaction_p_value(formula, pairs)
         return found
 
@@ -296,7 +296,7 @@ class Comparer:
             for place, slices in cells.items():
                 key = breakdown.attribute, [*breakdown.values, absent][place]
                 users[key] = {v: samples[0].users for v, samples in self._pooled(slices).items()}
-                for row in self._results(slices, self._control, _statistics.FEWEST_IN_SEGMENT):
+                for row in self._results(slices, self.control, _statistics.FEWEST_IN_SEGMENT):
                     fields = {k.lstrip("_"): v for k, v in attrs.asdict(row, recurse=False).items()}
                     p = interactions[row.metric, row.variant]
                     rows.append((key, SegmentComparison(**fields, interaction_p_value=p)))

@@ -89,7 +89,7 @@ class _Judge:
         goals = [finding for finding in standing if not finding.is_guardrail]
         guardrails = [finding for finding in standing if finding.is_guardrail]
         name, worse = quoted(variant), _with(Outcome.WORSE, goals)
-        # A gain speaks only for the value that the variant had then.
+        # A gain speaks only for the values that the variant and the control had then.
         better = [f for f in _with(Outcome.BETTER, goals) if not own[-1].is_edited_since(f.step)]
 
         if broken := _with(Outcome.WORSE, guardrails):
@@ -124,7 +124,8 @@ class _Judge:
             luck = f"but among {goals} metrics that could be luck"
             return _Case(_Standing.OPEN, f"No decision yet: {gain}, {luck}.")
         guardrails = [finding for finding in own if finding.is_guardrail]
-        cleared = {f.row.metric for f in guardrails if _has_been_watched(f)}
+        present = [f for f in guardrails if not own[-1].is_edited_since(f.step)]
+        cleared = {f.row.metric for f in present if _has_been_watched(f)}
         if untested := [finding for finding in guardrails if finding.row.metric not in cleared]:
             doubt = _guardrails_are(untested, "untested")
             return _Case(_Standing.HELD, f"No decision yet on {name}: {gain}, but {doubt}.")
@@ -140,6 +141,7 @@ class _Judge:
                 f"{quoted(finding.row.variant)} in step {finding.step.number}, and step "
                 f"{later.step.number} shows that this has gone."
             )
+        yield from self._blind_spots()
         if not gains:
             return
         largest = max((f.comparer for f in gains), key=lambda step: sum(step.users.values()))
@@ -147,6 +149,16 @@ class _Judge:
             is_winners = finding.comparer is largest and finding.row.variant == gains[0].row.variant
             if is_winners and finding.is_guardrail and (bound := _verdicts.bound(finding.row)):
                 yield f"The guardrail {visible(finding.row.metric)} is rare: {bound}."
+
+    def _blind_spots(self) -> Iterator[str]:
+        """Name the guardrails that could not stop the latest step, however bad they were."""
+        latest = max(finding.step.number for finding in self._findings)
+        for finding in _with(Outcome.UNTESTED, self._findings):
+            if finding.is_guardrail and finding.step.number == latest:
+                yield (
+                    f"The guardrail {visible(finding.row.metric)} is untested for "
+                    f"{quoted(finding.row.variant)}{self._in([finding])}: {finding.row._untested}."
+                )
 
     def _in(self, findings: Sequence[Finding]) -> str:
         if not self._names_steps:

@@ -7,6 +7,7 @@ from itertools import accumulate
 import attrs
 
 from aioopenfeature.experiments._exposures import (
+    FALLTHROUGH,
     SILENT,
     Assignment,
     Basis,
@@ -80,7 +81,9 @@ class Step:
 
     @property
     def may_be_progressive(self) -> bool:
-        return self.basis is Basis.STATED and self.weights is None
+        """Whether chance placed its users, and neither they nor the plan say by what weights."""
+        reasons = {group.assignment.reason for group in self.exposures} - SILENT
+        return self.intended is None and (self.basis is Basis.STATED or reasons == {FALLTHROUGH})
 
     def arms(self, control: str) -> list[str]:
         """The control, and then the other variants that were served or should have been."""

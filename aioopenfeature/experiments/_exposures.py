@@ -15,8 +15,9 @@ SILENT = frozenset({"", "CACHED", "STALE", "UNKNOWN"})
 _FIXED = frozenset({"STATIC", "DEFAULT"})
 #: The reason of a flag that is switched off. Its evaluations have no variant.
 DISABLED = "DISABLED"
-#: LaunchDarkly's reason for the users whom no rule matched.
-_FALLTHROUGH = "FALLTHROUGH"
+#: LaunchDarkly's reason for the users whom no rule matched. It gives two variants at the same time
+#: only if a percentage rollout divides those users.
+FALLTHROUGH = "FALLTHROUGH"
 
 
 class Period(enum.IntEnum):
@@ -122,8 +123,8 @@ def split_finder(
     # Some providers, flagd among them, give TARGETING_MATCH for a split too. Others give a rule
     # another reason than a split, and then only the split's reason comes with several variants.
     dividing = {reason for reason in telling if compares(variants[reason], control)}
-    if _FALLTHROUGH in dividing:
-        dividing = {_FALLTHROUGH}
+    if FALLTHROUGH in dividing:
+        dividing = {FALLTHROUGH}
     if dividing and dividing != telling:
         return lambda a: assumed if a.reason in dividing else None
     return lambda a: None if a.reason in _FIXED else assumed if telling else unknown

@@ -10,8 +10,9 @@ from aioopenfeature.experiments._result import CHECK_ALPHA
 
 #: The chi-squared test needs this many units expected in each arm, on each side of a change.
 _FEWEST_EXPECTED = 10
-#: Slices must keep this share of the information, or the arms were served in turn and not split.
-_LEAST_OVERLAP = 0.2
+#: Arms were served in turn, and not split, if slices keep under this share of the information and
+#: fewer than this many of them have several arms.
+_LEAST_OVERLAP, _FEWEST_MIXED = 0.2, 10
 #: An arm with under this part of an even share is not one of an even split that lost some events.
 _FAR_FROM_EVEN = 0.8
 
@@ -36,10 +37,14 @@ class Arrivals:
     #: How many units began in one arm and ended in another, or the same.
     moves: Mapping[tuple[int, int], int]
 
+    def were_served_in_turn(self) -> bool:
+        """Whether the flag was only switched from one arm to another."""
+        mixed = sum(max(sizes) < sum(sizes) for sizes in self.slices.values())
+        return mixed < _FEWEST_MIXED and self._has_shift() and self._overlap() < _LEAST_OVERLAP
+
     def has_moving_share(self) -> bool:
-        shift = largest_shift(self.slices)
-        if shift is not None and shift.p_value < CHECK_ALPHA:
-            return self._overlap() >= _LEAST_OVERLAP
+        if self._has_shift():
+            return True
         # Everybody may have come at the start. A growing share then moves them all one way,
         # whereas a split that does not keep its users moves as many back.
         for (began, ended), count in self.moves.items():
@@ -51,6 +56,10 @@ class Arrivals:
     def is_far_from_even(self) -> bool:
         sizes = numpy.sum(list(self.slices.values()), axis=0)
         return bool(self.slices) and bool(sizes.min() < _FAR_FROM_EVEN * sizes.mean())
+
+    def _has_shift(self) -> bool:
+        shift = largest_shift(self.slices)
+        return shift is not None and shift.p_value < CHECK_ALPHA
 
     def _overlap(self) -> float:
         """The chance that two units of one slice differ in arm, over that for any two units."""

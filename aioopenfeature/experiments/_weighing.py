@@ -49,7 +49,9 @@ class Finding:
         return is_same and is_later and not self.step.runs_beside(earlier.step)
 
     def is_edited_since(self, earlier: Step) -> bool:
-        return self.row.variant in self.step.edited_since(earlier)
+        """Whether the variant or the control has another value than in an earlier step."""
+        arms = {self.row.variant, self.comparer.control}
+        return not arms.isdisjoint(self.step.edited_since(earlier))
 
 
 def findings_of(
@@ -92,7 +94,11 @@ def reversals(findings: Sequence[Finding]) -> Iterator[tuple[Finding, Finding]]:
 
 def ended_by(finding: Finding, findings: Sequence[Finding]) -> Finding | None:
     """The first later finding which clearly shows that this one's effect has gone."""
-    return next((f for f in findings if f.follows(finding) and _rules_out(f, finding)), None)
+    later = [other for other in findings if other.follows(finding)]
+    if later and not later[-1].is_edited_since(finding.step):
+        # What another value did in between says nothing about this one, which is served again.
+        later = [other for other in later if not other.is_edited_since(finding.step)]
+    return next((other for other in later if _rules_out(other, finding)), None)
 
 
 def _rules_out(later: Finding, earlier: Finding) -> bool:
@@ -101,6 +107,8 @@ def _rules_out(later: Finding, earlier: Finding) -> bool:
         return False
     if after._affected.is_tiny:
         return False
+    if not later.formula.measure.is_additive and after.p_value == 1 and after.difference_ci is None:
+        return True  # Both arms' percentiles lie well within one tie, which leaves no interval.
     sign, side = (1, 1) if before.difference > 0 else (-1, 0)
     if before.lift is not None and after.lift_ci is not None:
         return sign * after.lift_ci[side] < _GONE * sign * before.lift

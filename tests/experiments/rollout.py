@@ -33,9 +33,11 @@ class Stage:
     #: How many visits it has. The default is the rollout's.
     visits: int | None = None
     targeting: dict | None = None
+    #: The value of "off".
+    control: str = "old"
 
     def flag_file(self, flag, day, by_org):
-        variants = {"on": self.value, "off": "old"}
+        variants = {"on": self.value, "off": self.control}
         if isinstance(self.percent, tuple):
             ends = zip(("initial", "end"), ("off", "on"), self.percent, (day, day + 1), strict=True)
             ramp = {
@@ -126,7 +128,7 @@ class Rollout(Exporter):
         async def track(name, delay=0):
             await client.track(name, user, timestamp=time + timedelta(seconds=delay))
 
-        is_on = await client.get_string_value(self.flag, "old", user) != "old"
+        is_on = await client.get_string_value(self.flag, "old", user) == stage.value
         await self.act(stage, number, is_on, track)
 
     async def export(self, events):

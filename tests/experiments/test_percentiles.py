@@ -180,6 +180,81 @@ def test_false_alarms_in_a_few_of_the_benchmarks_runs(shape):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("usual", ["varied", "tied"])
+@pytest.mark.parametrize(("timeouts", "harmful"), [(17, ()), (60, ("on",))])
+def test_a_few_more_timeouts_in_a_canary_are_no_harm(tmp_path, usual, timeouts, harmful):
+    """At 4%, 12 of 300 calls time out. With 17, the canary's p95 is a timeout by chance."""
+    events = []
+    for variant, users, slow in ("off", 5700, 228), ("on", 300, timeouts):
+        for n in range(users):
+            value = 30_000 if n < slow else 100 + n % 200 * (usual == "varied")
+            events.append(placed(f"{variant}{n}", variant, weights={"on": 5, "off": 95}))
+            events.append(tracked(f"{variant}{n}", "call", value=value))
+    write(tmp_path, events)
+    for sequential in (True, False):
+        result = ask(tmp_path, "call:p95:lower", sequential=sequential)
+        (row,) = result.results
+        assert (row.mean, result.decision.harmful) == (30_000, harmful)
+        if not harmful:
+            assert row.p_value > 0.15
+            assert max(row.lift_ci[0], row.difference_ci[0]) < 0
+
+
+@pytest.mark.slow
+def test_harm_has_gone_when_both_percentiles_are_back_in_one_tie(tmp_path):
+    events = []
+    for day, retries in enumerate([3, 0]):
+        for n in range(600):
+            user, is_on, at = f"{day}-{n}", n % 2, day * 24 * HOUR + n
+            events.append(placed(user, ["off", "on"][is_on], at, value=is_on * (day + 1)))
+            events.append(tracked(user, "retries", at + 1, retries * is_on))
+    decision = ask(write(tmp_path, events), "retries:p95:lower").decision
+    assert (decision.action, "step 2 shows that this has gone" in decision.text) == ("wait", True)
+
+
+@pytest.mark.slow
+def test_a_job_that_watches_a_canarys_percentile_rarely_stops_it():
+    from tests.benchmarks.measures import stopped_at_some_look
+
+    assert stopped_at_some_look("timeouts", 0.05, "p95", runs=20) <= 1
+
+
+@pytest.mark.slow
+def test_values_from_one_organisation_are_too_little_data(tmp_path):
+    events = []
+    for unit in range(60):
+        for n in range(25):
+            events.append(placed(f"{unit}-{n}", ["off", "on"][unit % 2], unit=str(unit)))
+            events += [tracked(f"{unit}-{n}", "call", value=100 + n + unit)] * (unit < 2)
+    guardrails = [Metric("call", m, better="lower", guardrail=True) for m in ("p50", "mean")]
+    decision = ask(write(tmp_path, events), guardrails).decision
+    assert (decision.action, decision.harmful) == ("wait", ())
+    assert decision.text.count('untested for "on": each arm needs 20 units with a value.') == 2
+
+
+@pytest.mark.slow
+def test_a_field_that_one_arm_lacks_is_named_with_that_arm(tmp_path):
+    timed_out = [tracked(f"{n}", "call", 900, **{FIELD: "timeout"}) for n in ["u1", "u3"] * 200]
+    write(tmp_path, calls(users=200)[0] + timed_out)
+    (warning,) = ask(tmp_path, Metric("call", "p50", field=FIELD)).warnings
+    assert re.search(r'They are \d\d% of the events in "on" and 0% in "off"', warning)
+
+
+@pytest.mark.slow
+def test_a_guardrail_is_not_cleared_by_a_value_that_has_gone(tmp_path):
+    events = []
+    for value, users in (1, 2400), (2, 400):
+        for n in range(users):
+            user, is_on, at = f"{value}-{n}", n % 2, value * 24 * HOUR + n
+            events.append(placed(user, ["off", "on"][is_on], at, value=value * is_on))
+            events.append(tracked(user, "call", at + 1, n // 2 % 100))
+            events += [tracked(user, "buy", at + 1)] * (n // 2 % 10 < 2 + 4 * is_on)
+    guardrail = Metric("call", "p99", better="lower", guardrail=True)
+    decision = ask(write(tmp_path, events), ["buy", guardrail]).decision
+    assert (decision.action, "call:p99 is untested" in decision.text) == ("unknown", True)
+
+
+@pytest.mark.slow
 def test_intervals_are_as_wide_as_a_bootstrap_by_user_makes_them():
     from tests.benchmarks.measures import widths_over_bootstrap
 

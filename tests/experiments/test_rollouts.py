@@ -154,6 +154,26 @@ def test_a_gain_does_not_speak_for_a_value_that_came_later(tmp_path):
     assert (gist(result), 'a new value for "on"' in str(result)) == (WAIT, True)
 
 
+def test_a_gain_does_not_speak_against_a_control_that_came_later(tmp_path):
+    stages = [Stage(50, 0.4, 0.2), Stage(50, 0.4, 0.4, control="better")]
+    assert gist(Rollout(stages, returning=0.5).run(tmp_path).ask(["error"])) == WAIT
+
+
+def test_harm_is_back_when_its_value_is(tmp_path):
+    stages = [Stage(50, BAD), Stage(50, value="mended"), Stage(50, BAD, visits=30)]
+    result = Rollout(stages).run(tmp_path).ask(sequential=True)
+    assert (shares(result), gist(result)) == ([50, 50, 50], STOP)
+
+
+def test_after_a_bad_edit_the_advice_finds_the_harm(tmp_path):
+    stages = [Stage(50, 0.4, 0.2), Stage(50, 0.05, 0.2, value="broken")]
+    rollout = Rollout(stages, returning=0.5).run(tmp_path)
+    text = rollout.ask(["error:higher"]).decision.text
+    assert re.findall(r"`(\w+)", text) == ["new_users_only"]
+    assert "step 1 does not speak for the new one" in text
+    assert gist(rollout.ask(["error:higher"], new_users_only=True)) == STOP
+
+
 def test_twenty_users_who_all_fail_stop_a_canary(tmp_path):
     result = Rollout([Stage(1, 1.0)]).run(tmp_path).ask(sequential=True)
     assert (result.users["on"] < 30, gist(result)) == (True, STOP)

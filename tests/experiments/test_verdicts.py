@@ -137,6 +137,65 @@ def test_a_progressive_rollout_is_named(tmp_path):
     assert ["progressive rollout" in warning for warning in result.warnings] == [True]
 
 
+def vendors_ramp(reason, shares, on=0.03):
+    """A day of new users at each share, with no weights. Errors grow each day in both arms."""
+    rng, events = random.Random(1), []
+    for day, share in enumerate(shares):
+        for n in range(1500):
+            user, at, is_on = f"{day}-{n}", (day + n / 1500) * 24 * HOUR, rng.random() < share
+            events.append(saw(user, "on" if is_on else "off", at, reason=reason))
+            if rng.random() < (on if is_on else 0.03) * (1 + 2 * day):
+                events.append(did(user, at=at + 1, name="error"))
+    return events
+
+
+@pytest.mark.parametrize(
+    ("shares", "on", "action"),
+    [
+        ([0.05, 0.2, 0.7], 0.03, "wait"),
+        ([0.05, 0.2, 0.7], 0.09, "stop"),
+        ([0.1], 0.3, "stop"),
+        ([0.1, 1], 0.3, "stop"),
+        pytest.param([0, 0, 1], 0.03, "unknown", id="only switched on"),
+    ],
+)
+def test_launchdarklys_percentage_rollout_can_be_watched(tmp_path, shares, on, action):
+    staff = [saw(f"staff{n}", "on", n * 600, reason="RULE_MATCH") for n in range(100)]
+    write(tmp_path, vendors_ramp("FALLTHROUGH", shares, on) + staff)
+    result = ask(tmp_path, "error:lower", sequential=True)
+    assert (result.decision.action, result.excluded["users_not_randomised"]) == (action, 100)
+
+
+def test_a_share_that_moves_against_the_given_weights_is_a_fault(tmp_path):
+    write(tmp_path, vendors_ramp("SPLIT", [0.5, 0.3]))
+    result = ask(tmp_path, "error:lower", weights={"on": 1, "off": 1})
+    assert (result.trusted, result.sample_ratio_mismatch) == (False, True)
+    assert "If the share was meant to move, leave out `weights`" in " ".join(result.warnings)
+    assert ask(tmp_path, "error:lower").decision.action == "wait"
+
+
+def canary(control_buyers, buyers):
+    events = []
+    for variant, users, count in ("off", 3990, control_buyers), ("on", 210, buyers):
+        weights = {"on": 5, "off": 95}
+        events += [placed(f"{variant}{n}", variant, weights=weights) for n in range(users)]
+        events += [did(f"{variant}{n}") for n in range(count)]
+    return events
+
+
+def test_one_purchase_does_not_hide_a_canarys_collapse(tmp_path):
+    result = ask(write(tmp_path, canary(420, 1)), "buy", sequential=True)
+    assert (result.decision.action, result.trusted) == ("stop", True)
+
+
+def test_a_guardrail_that_only_looks_better_takes_no_verdict_away(tmp_path):
+    write(tmp_path, canary(420, 14))
+    result = ask(tmp_path, Metric("buy", better="lower", guardrail=True))
+    assert (result.decision.action, result.trusted) == ("wait", True)
+    assert result.warnings[0].endswith("Wait for more users, or use an even split.")
+    assert not ask(tmp_path, "buy:lower").trusted
+
+
 def test_the_page_gives_the_size_of_each_arm_and_a_huge_lift_in_full(tmp_path):
     write(tmp_path, arm("off", 100, 30, value=1) + arm("on", 110, 60, value=200))
     result = ask(tmp_path, ["buy", "buy:sum"], cuped="14d")

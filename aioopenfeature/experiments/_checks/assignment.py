@@ -115,12 +115,14 @@ def _steadiness(evidence: Evidence, shift: Shift | None) -> Check:
         f"from then on ({p_is(shift.p_value)}). Analyse one period, with {option('until', when)}, "
         f"or {option('since', when)} {option('new_users_only', True)}."
     )
+    if evidence.step.weights is None and evidence.step.intended is not None:
+        text += f" If the share was meant to move, leave out {option('weights')}."
     return Check(subject, Health.INVALID, text, "a sample ratio that moves over time")
 
 
 def _randomisation(evidence: Evidence) -> Check:
     subject, split = "Randomisation", evidence.step
-    if split.basis is Basis.STATED:
+    if split.basis is Basis.STATED or split.is_progressive:
         text = "A split placed every counted user"
         if split.by_unit:
             text += f", in {counted(sum(evidence.comparer.units.values()), 'unit')}"

@@ -1,6 +1,6 @@
 """Checks that the tracking events cover the users and the time that the report needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from aioopenfeature.experiments import _words
 from aioopenfeature.experiments._checks.evidence import Evidence
@@ -14,9 +14,18 @@ from aioopenfeature.experiments._query.ids import guest_events, shared_ids
 from aioopenfeature.experiments._query.join import SHARED_IDS
 from aioopenfeature.experiments._query.people import Mark
 from aioopenfeature.experiments._query.survey import Survey
-from aioopenfeature.experiments._result import ALPHA, Check, Comparison, Health
+from aioopenfeature.experiments._result import ALPHA, NOTABLE, Check, Comparison, Health, Outcome
 from aioopenfeature.experiments._sample import Sample
-from aioopenfeature.experiments._words import counted, moment, option, period, quoted, visible
+from aioopenfeature.experiments._verdicts import outcome
+from aioopenfeature.experiments._words import (
+    counted,
+    moment,
+    option,
+    percentage,
+    period,
+    quoted,
+    visible,
+)
 
 #: Fewer events than this, missing or astray, prove nothing.
 _FEWEST_EVENTS = 20
@@ -91,15 +100,23 @@ def _never_tracked(evidence: Evidence) -> Iterator[Check]:
 
 
 def check_small_arms(evidence: Evidence) -> Iterator[Check]:
+    formulas = {formula.label: formula for formula in evidence.query.formulas}
     for row in evidence.results:
-        if row._is_doubtful:
-            text = (
-                f"{visible(row.metric)} differs for {quoted(row.variant)} only if the smaller arm "
-                "really varies less, and that arm may just have missed the rare large values. "
-                "Wait for more users, use an even split, or limit large totals with "
-                f"{option('cap')}."
-            )
-            yield Check("Uneven arms", Health.INVALID, text, "too little data in the smaller arm")
+        if not row._is_doubtful:
+            continue
+        formula = formulas[row.metric]
+        advice = "Wait for more users, or use an even split."
+        if formula.measure.can_be_capped:
+            cap = f"limit large totals with {option('cap')}"
+            advice = f"Wait for more users, use an even split, or {cap}."
+        text = (
+            f"{visible(row.metric)} differs for {quoted(row.variant)} only if the smaller arm "
+            f"really varies less, and that arm may just have missed the rare large values. {advice}"
+        )
+        # A guardrail that is better is no reason to ship, so no decision rests on that.
+        is_idle = formula.metric.guardrail and outcome(row, formula) is Outcome.BETTER
+        health = Health.WARNING if is_idle else Health.INVALID
+        yield Check("Uneven arms", health, text, "too little data in the smaller arm")
 
 
 def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
@@ -121,7 +138,7 @@ def _coverage(evidence: Evidence, name: str) -> Iterator[Check]:
     if plan.until is None or plan.enrol_until is not None:
         return
     # Where exposures go on as before, so would events, and `until` is just an earlier look.
-    inside = evidence.totals.events[Selection(name)]
+    inside = evidence.totals.events[Selection(name)].total()
     later = sum(g.count for g in evidence.survey.exposures if g.period is Period.AFTER)
     expected = inside * later / sum(group.count for group in design.chosen.exposures)
     if (after := tracked.counts[Period.AFTER]) >= max(_FEWEST_EVENTS, inside, 3 * expected):
@@ -150,7 +167,7 @@ def _future(evidence: Evidence, names: Sequence[str]) -> Iterator[Check]:
 
 def _keyless(evidence: Evidence, name: str) -> Iterator[Check]:
     subject, totals = "Events with no key", evidence.totals
-    keyless, known = totals.keyless[name], totals.events[Selection(name)]
+    keyless, known = totals.keyless[name], totals.events[Selection(name)].total()
     if keyless <= _MOST_KEYLESS * (keyless + known):
         return
     text = (
@@ -207,7 +224,7 @@ def _strays(evidence: Evidence, name: str) -> Iterator[Check]:
         evidence.query.design.chosen,
     )
     strays = totals.strays[name]
-    share = strays / max(strays + totals.events[Selection(name)], 1)
+    share = strays / max(strays + totals.events[Selection(name)].total(), 1)
     if strays < _FEWEST_EVENTS or share <= _MOST_STRAYS:
         return
     seen = (
@@ -219,7 +236,7 @@ def _strays(evidence: Evidence, name: str) -> Iterator[Check]:
     if is_suspect:
         # A login leads away from an anonymous key, so events under one are not what it has lost.
         signed_in = strays - guest_events(evidence.query).get(name, 0)
-        is_suspect = signed_in > _MOST_STRAYS * (signed_in + totals.events[Selection(name)])
+        is_suspect = signed_in > _MOST_STRAYS * (signed_in + totals.events[Selection(name)].total())
     if is_suspect:
         text = f"{seen} Their user keys are of another form than the exposed ones. {advice}"
         yield Check(subject, Health.INVALID, text, "the share of events with no exposure")
@@ -248,13 +265,13 @@ def _values(evidence: Evidence, formula: Formula) -> Iterator[Check]:
     totals, label = evidence.totals, visible(formula.label)
     for selection in dict.fromkeys(term.selection for term in formula.terms):
         is_tracked = selection.event in evidence.survey.events
-        if selection.where and is_tracked and not totals.events[selection]:
+        if selection.where and is_tracked and not totals.events[selection].total():
             wanted = visible(_words.conditions(selection.where))
             text = f"{label} counts no event: check that some have {wanted} in their details."
             yield Check("Filters", Health.WARNING, text)
     for selection in dict.fromkeys(term.selection for term in formula.terms if term.reads_values):
-        valued = totals.valued[selection]
-        if not (count := totals.events[selection] - valued):
+        valued = totals.valued[selection].total()
+        if not (count := totals.events[selection].total() - valued):
             continue
         events = f"{counted(count, 'event')} with no number"
         if selection.field is not None:
@@ -270,4 +287,19 @@ def _values(evidence: Evidence, formula: Formula) -> Iterator[Check]:
                 " None has one: either no value was tracked, or these are GO Feature Flag's "
                 "Parquet files, which lose it."
             )
+        elif count >= _FEWEST_EVENTS:
+            text += _unequal_loss(totals.events[selection], totals.valued[selection])
         yield Check("Values", Health.WARNING, text)
+
+
+def _unequal_loss(events: Mapping[str, int], valued: Mapping[str, int]) -> str:
+    """Say so if one arm's events lack a value much more often, as calls that time out may."""
+    shares = {v: 1 - valued[v] / count for v, count in sorted(events.items()) if count}
+    least, most = min(shares, key=shares.__getitem__), max(shares, key=shares.__getitem__)
+    if shares[most] < 2 * shares[least] + NOTABLE:
+        return ""
+    return (
+        f" They are {percentage(shares[most])} of the events in {quoted(most)} and "
+        f"{percentage(shares[least])} in {quoted(least)}, which may be enough to make or hide a "
+        "difference."
+    )

@@ -66,12 +66,18 @@ def _disagreement(earlier: Finding, later: Finding, findings: Sequence[Finding])
         f"The steps disagree: {visible(later.row.metric)} is {before} with "
         f"{quoted(later.row.variant)} in step {earlier.step.number}, and {after} in step "
         f"{later.step.number}, whose users had met it before. Those on whom it has had its effect "
-        f"can make a later step show the opposite. Nobody had met it before step "
-        f"{first.step.number}, so go by that, or give {option('new_users_only', True)} for each "
-        "step's newcomers."
+        "can make a later step show the opposite. So can a real change, such as a bad deploy: "
+        f"{option('new_users_only', True)} tells the two apart, by each step's newcomers. "
     )
-    if earlier.step.end is not None:
-        text += f" {option('until', exact_moment(earlier.step.end))} leaves the later steps out."
+    if later.is_edited_since(earlier.step):
+        text += f"A value was edited, so step {earlier.step.number} does not speak for the new one."
+    else:
+        text += (
+            f"Nobody had met it before step {first.step.number}, so go by that if nothing has "
+            "changed since."
+        )
+        if (end := earlier.step.end) is not None:
+            text += f" {option('until', exact_moment(end))} leaves the later steps out."
     return Check("Steps", Health.INVALID, text, "a disagreement between the steps")
 
 

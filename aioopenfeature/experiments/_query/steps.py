@@ -225,6 +225,7 @@ def _is_progressive(events: Events, plan: Plan, design: Design, step: Step) -> b
         slices[row["start"]][row["began"]] += row["units"]
         moves[row["began"], row["ended"]] += row["units"]
     arrivals = Arrivals(slices, moves)
+    if arrivals.were_served_in_turn():
+        return False
     # A job that watches a rollout looks before the movement can be seen, and needs a verdict.
-    is_watched = plan.sequential and step.intended is None
-    return arrivals.has_moving_share() or (is_watched and arrivals.is_far_from_even())
+    return arrivals.has_moving_share() or (plan.sequential and arrivals.is_far_from_even())

@@ -48,9 +48,9 @@ class Totals:
     sums: defaultdict[Status, Counter[Column]] = attrs.Factory(lambda: defaultdict(Counter))
     #: How many counted users have each mark.
     marks: Counter[Mark] = attrs.Factory(Counter)
-    #: Counted users' events in each selection, and those of them that have a value.
-    events: Counter[Selection] = attrs.Factory(Counter)
-    valued: Counter[Selection] = attrs.Factory(Counter)
+    #: Counted users' events in each selection by variant, and those of them that have a value.
+    events: defaultdict[Selection, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
+    valued: defaultdict[Selection, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
     #: Events since the split began whose keys were never evaluated, by name.
     strays: Counter[str] = attrs.Factory(Counter)
     #: Events since the split began that have no targeting key, by name.
@@ -196,7 +196,7 @@ def _count(totals: Totals, row: dict[str, Any], query: Query, columns: Columns) 
     totals.marks.update({mark: count(_marked(mark)) for mark in Mark})
     for term in columns.audited:
         counts = totals.valued if term.amount is Amount.VALUES else totals.events
-        counts[term.selection] += count(columns.sum(term))
+        counts[term.selection][query.design.variants[row["arm"]]] += count(columns.sum(term))
     for n, formula in enumerate(query.formulas):
         cap = caps.Cap(*(row.get(bound.name) for bound in caps.bounds(n)))
         if cap != (None, None):
