@@ -394,7 +394,8 @@ def _agrees(interval: Interval, p_value: float) -> bool:
 def _critical_value(users: int, sequential: bool, tries: int = 1) -> float:
     """How many standard errors make a difference clear, as one of this many."""
     if sequential:
-        return confidence_sequence(0, 1, users, ALPHA / tries)[0]
+        # A step, a segment or a progressive rollout's shared slices may have nobody in them.
+        return confidence_sequence(0, 1, max(users, 1), ALPHA / tries)[0]
     return _NORMAL.inv_cdf(1 - ALPHA / tries / 2)
 
 

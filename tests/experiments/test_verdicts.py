@@ -174,6 +174,17 @@ def test_a_share_that_moves_against_the_given_weights_is_a_fault(tmp_path):
     assert ask(tmp_path, "error:lower").decision.action == "wait"
 
 
+def test_a_step_with_nobody_left_in_it_can_be_watched(tmp_path):
+    events = [placed(f"u{n}", ["off", "on"][n % 2], n) for n in range(200)]
+    events += [
+        placed(f"u{n}", ["off", "on"][n % 2], HOUR + n, {"on": 9, "off": 8}) for n in range(99)
+    ]
+    write(tmp_path, [*events, did("u1", at=9)])
+    result = ask(tmp_path, ["buy", "buy:p50"], sequential=True, new_users_only=True, detect=0.1)
+    assert (result.users, result.decision.action) == ({"off": 0, "on": 0}, "wait")
+    assert "too little data" in result.to_html()
+
+
 def canary(control_buyers, buyers):
     events = []
     for variant, users, count in ("off", 3990, control_buyers), ("on", 210, buyers):
