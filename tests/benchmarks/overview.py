@@ -59,7 +59,10 @@ def check_against_overview(rows, looks):
 
 
 def count_alarms(runs, flags):
-    """The runs with exit status 3 or 4 at any look, and those if each flag had 5% to itself."""
+    """Count the runs with an alarm at any look.
+
+    The keys are each exit status, "shared" for either, and "apart" if each flag had 5% to itself.
+    """
     plan, seen = attrs.evolve(PLAN, family=flags), Counter()
     for seed in range(runs):
         rng, rows, last, alarms = random.Random(seed), {}, {}, set()
@@ -71,7 +74,7 @@ def count_alarms(runs, flags):
                 now = BEGINNING + number * DAY // LOOKS
                 last[flag] = status, _ = look(days, now, plan)
                 if status:
-                    alarms.add("shared")
+                    alarms |= {"shared", status}
                 if look(days, now)[0]:
                     alarms.add("apart")
         if seed == 0:
@@ -87,6 +90,7 @@ def main():
     arguments = parser.parse_args()
     seen = count_alarms(arguments.runs, arguments.flags)
     print(f"An alarm in {seen['shared']} of {arguments.runs} runs.")
+    print(f"A flag was called harmful in {seen[3]}, and had no verdict in {seen[4]}.")
     print(f"With a report for each flag, there would be one in {seen['apart']}.")
 
 
