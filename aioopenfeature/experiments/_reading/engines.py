@@ -169,6 +169,12 @@ class _PostgreSQL(Engine):
     def _member(self, document: Any, name: str) -> Any:
         return _call("jsonb_extract_path_text", document.cast("jsonb"), name)
 
+    def _run(self, table: Table) -> Any:
+        # Here a literal such as 1.0 is a decimal, and so is its sum, which Ibis would fail to read.
+        floats = [name for name, kind in table.schema().items() if kind.is_floating()]
+        converted = {name: _call("float8", table[name], returns=dt.float64) for name in floats}
+        return super()._run(table.mutate(**converted) if converted else table)
+
 
 class _Spark(Engine):
     def hashed(self, column: Any) -> Any:
