@@ -223,6 +223,17 @@ def test_it_warns_if_the_provider_may_call_its_splits_rules(tmp_path, watched):
     assert not any("No harm is looked for" in warning for warning in watched.warnings)
 
 
+def test_a_launchdarkly_rollout_is_watched(tmp_path):
+    events = []
+    for n in range(2000):
+        variant = "on" if n % 5 == 0 else "off"
+        events.append(saw(f"u{n:04}", variant, n * 60, reason="FALLTHROUGH"))
+        if n % 7 < (4 if variant == "on" else 1):
+            events.append(did(f"u{n:04}", at=n * 60 + 1, name="error"))
+    (flag,) = overview(write(tmp_path, events), metrics=ERRORS).flags
+    assert flag.decision.harmful == ("on",)
+
+
 def test_it_warns_if_a_running_split_has_begun_to_fail(tmp_path):
     events = [*split("f", {"off": 0, "on": 0}, 20), did("u", at=10 * DAY)]
     events.append(saw("u", None, 10 * DAY, error_code="PROVIDER_NOT_READY"))

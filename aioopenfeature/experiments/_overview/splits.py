@@ -72,7 +72,7 @@ def why_not_running(design: Design) -> str:
 
 def may_hide_a_split(design: Design) -> bool:
     """Whether some provider might describe a split in the way that these exposures do."""
-    return design.chosen.basis is Basis.ASSUMED and len(design.chosen.variants) > 1
+    return _may_be_by_rule(design.chosen) and len(design.chosen.variants) > 1
 
 
 def _exposures(found: Survey, latest: int) -> list[Exposures]:
@@ -97,12 +97,16 @@ def _is_disabled(exposures: Sequence[Exposures], disabled: Sequence[Exposures]) 
 
 
 def _splits(design: Design) -> list[Step]:
-    """The steps that have several arms, unless the exposures say that rules chose among them."""
+    """The steps that have several arms, unless rules may have chosen among them."""
     return [
         step
         for step in design.steps
-        if len(step.weights or step.variants) > 1 and step.basis is not Basis.ASSUMED
+        if len(step.weights or step.variants) > 1 and not _may_be_by_rule(step)
     ]
+
+
+def _may_be_by_rule(step: Step) -> bool:
+    return step.basis is Basis.ASSUMED and not step.is_progressive
 
 
 def _successor(step: Step, design: Design) -> Step | None:
