@@ -67,6 +67,10 @@ def _open_postgres(dsn: str, table: str) -> Iterator[tuple[Events, ReadingLog]]:
             with connection.transaction():
                 # With stale statistics the planner expects one row, and such a join takes hours.
                 connection.execute("SET LOCAL enable_nestloop = off")
+                # It expects a group for each row where there are few, and so would sort the whole
+                # table on disk, after compiling the query for longer than it takes to run.
+                connection.execute("SET LOCAL enable_sort = off")
+                connection.execute("SET LOCAL jit = off")
                 backend = ibis.postgres.from_connection(connection)
                 try:
                     events = backend.table(name, database=schema or None)
