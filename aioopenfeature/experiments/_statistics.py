@@ -234,6 +234,8 @@ def _compare(
         return attrs.evolve(row, p_value=0.0)
     test = _test_for(formula, pair.users, sequential)
     p_value, difference_ci, lift_ci = test(base, other)
+    if sequential and p_value >= ALPHA and (exact := _if_overwhelming(formula, row, pair)):
+        return exact
     cautious = _with_the_larger_spread(base, other)
     detectable = error * errors_to_detect(pair.users, sequential)
     return attrs.evolve(
@@ -257,6 +259,19 @@ def _by_exact_test(formula: Formula, row: Comparison, pair: Pair) -> Comparison 
     affected = row._affected
     affected = attrs.evolve(affected, ceiling=_exact.ceiling(affected.count, affected.units))
     return attrs.evolve(row, p_value=p_value, affected=affected)
+
+
+def _if_overwhelming(formula: Formula, row: Comparison, pair: Pair) -> Comparison | None:
+    """Give the exact test if it leaves no doubt about a few hundred users.
+
+    The always-valid test is tuned for thousands, and with so few it misses even a collapse. For a
+    count or a sum, more affected users need not mean a higher total, unless one arm has hardly any.
+    """
+    fewest_active = min(pair.control.active, pair.treated.active)
+    if not (formula.measure.is_share or fewest_active < FEWEST_CONVERSIONS):
+        return None
+    exact = _by_exact_test(formula, row, pair)
+    return exact if exact and (exact.p_value or 0) < CHECK_ALPHA else None
 
 
 def _is_worth_reporting(formula: Formula, exact: Comparison) -> bool:

@@ -109,6 +109,21 @@ def test_the_exact_test_is_the_beta_binomial_mixture(tmp_path):
     assert "converted" not in result.to_html()
 
 
+@pytest.mark.parametrize(
+    ("users", "guardrail", "off", "on", "status"),
+    [
+        (100, "error", 2, 50, 3),
+        (100, "error:count", 2, 50, 3),
+        (100, "error", 1, 100, 3),
+        (50, "error", 5, 45, 3),
+        (100, "error", 10, 22, 0),
+    ],
+)
+def test_a_collapse_in_a_small_even_split_is_stopped(command, users, guardrail, off, on, status):
+    events = arm("off", users) + arm("on", users) + events_of("error", off=off, on=on)
+    assert command(events, f"--guardrail={guardrail}", "--exit-code")[0] == status
+
+
 def test_a_tiny_arm_that_never_succeeds_is_harmful(tmp_path):
     write(tmp_path, arm("off", 500, 490) + arm("on", 5))
     assert ask(tmp_path, "buy", weights={"off": 99, "on": 1}).decision.harmful == ("on",)
