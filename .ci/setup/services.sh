@@ -19,7 +19,7 @@ install_emulator() {
 }
 
 install_emulator moto 'moto[server]==5.2.7'
-export AIOOPENFEATURE_TEST_MOTO="$TOOLS/moto/bin/moto_server"
+export AIOOPENFEATURE_TEST_MOTO="$TOOLS/moto/bin/python"
 
 # Pinned, because tests/exporters/run_bqemulator.py replaces some of its private functions.
 install_emulator bqemulator 'bqemulator==1.4.0' numpy

@@ -44,8 +44,9 @@ def installed(variable):
 
 @pytest.fixture(scope="session")
 def moto_port():
-    port = free_port()
-    with server([installed("AIOOPENFEATURE_TEST_MOTO"), "-H", HOST, "-p", port], port):
+    port, launcher = free_port(), Path(__file__).with_name("run_moto.py")
+    command = [installed("AIOOPENFEATURE_TEST_MOTO"), "-P", launcher, "-H", HOST, "-p", port]
+    with server(command, port):
         yield port
 
 
