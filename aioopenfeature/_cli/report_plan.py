@@ -23,7 +23,8 @@ _KINDS: dict[str, tuple[type, ...]] = {
 }
 #: What each key takes, which is one of the kinds above.
 _PLAN = {
-    **dict.fromkeys(["flag", "control", "table", "window", "cuped"], "text in quotes"),
+    **dict.fromkeys(["flag", "table", "window", "cuped"], "text in quotes"),
+    "control": "text or a table",  # An overview takes one for each flag.
     **dict.fromkeys(["complete_windows", "sequential", "new_users_only"], "true or false"),
     "exit_code": "true or false",
     **dict.fromkeys(["cap", "dropped", "split"], "a number"),

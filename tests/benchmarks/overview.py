@@ -87,9 +87,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--flags", type=int, default=20)
+    parser.add_argument("--quick", action="store_true", help="only see that it works")
     arguments = parser.parse_args()
-    seen = count_alarms(arguments.runs, arguments.flags)
-    print(f"An alarm in {seen['shared']} of {arguments.runs} runs.")
+    runs, flags = (1, 3) if arguments.quick else (arguments.runs, arguments.flags)
+    seen = count_alarms(runs, flags)
+    print(f"An alarm in {seen['shared']} of {runs} runs.")
     print(f"A flag was called harmful in {seen[3]}, and had no verdict in {seen[4]}.")
     print(f"With a report for each flag, there would be one in {seen['apart']}.")
 

@@ -319,6 +319,11 @@ def test_the_command(folder, tmp_path, capsys):
     assert main(["overview", str(folder), *options]) == 4
     assert json.loads(capsys.readouterr().out)["flags"][0]["flag"] == "lopsided"
 
+    plan.write_text('guardrails = ["error"]\nexit_code = true\ncontrol.harm = "new"\n')
+    assert main(["overview", str(folder), "--plan", str(plan)]) == 4
+    assert main(["report", str(folder), "--plan", str(plan), "--flag", "harm"]) == 1
+    assert "control must be" in capsys.readouterr().err
+
     plan.write_text('flag = "calm"\n')
     for wrong, message in [
         (["--plan", str(plan)], "'flag' is only for a report"),
