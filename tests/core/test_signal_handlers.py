@@ -75,7 +75,10 @@ def test_a_sigterm_handler_that_exits_loses_nothing(seed):
         delivery = Delivery(queue_size=10**6)
         api = OpenFeature(exporters=[Printer()], delivery=delivery, shutdown_timeout=FOR_EVER)
         client, tracked = api.get_sync_client(), 0
-        try:
+
+        # Python 3.14 skips a `finally` if a signal comes at the end of a loop directly inside it.
+        def track_for_ever():
+            global tracked
             while True:
                 client.track(str(tracked), USER)
                 tracked += 1
@@ -83,6 +86,9 @@ def test_a_sigterm_handler_that_exits_loses_nothing(seed):
                     print("ready", file=sys.stderr)
                 if tracked == 50_000:
                     time.sleep(FOR_EVER)
+
+        try:
+            track_for_ever()
         finally:
             os.write(1, f"tracked {tracked}\\n".encode())
         """
@@ -145,6 +151,8 @@ def test_wherever_a_handlers_exit_lands_the_last_events_are_delivered(before, ca
         gc.disable()
 
         def exit_in_time(frame, event, argument):
+            if event == "c_return" and argument.__name__ == "__enter__":
+                return  # Only Python 3.14 runs a handler here, and never releases the lock.
             if event in ("call", "c_return") and next(moments) == chosen:
                 raise SystemExit
 
