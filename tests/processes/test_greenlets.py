@@ -285,6 +285,18 @@ while any(os.path.exists(f"/proc/self/task/{thread}") for thread in earlier):
     assert run(IMPORTS + SHORT_IDLE + before + PATCH + after) == (["True False"], [])
 
 
+def test_after_a_late_patch_the_first_hub_imports_nothing():
+    """Two threads that made a first hub at once would deadlock on such an import."""
+    set_up = "OpenFeature(exporters=[Store()]).get_sync_client().flush()\n"
+    work = """
+import gevent
+before = set(sys.modules)
+gevent.get_hub()
+print(set(sys.modules) - before)
+"""
+    assert run(IMPORTS + set_up + PATCH + work) == (["set()"], [])
+
+
 EVENTLET = """
 import warnings; warnings.simplefilter("ignore")
 import eventlet; eventlet.monkey_patch()
