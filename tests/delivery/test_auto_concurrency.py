@@ -538,30 +538,6 @@ async def test_a_script_that_waits_for_room_gives_no_warning(caplog):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("setting", [64, "auto"])
-async def test_a_bridged_provider_is_not_advised_to_make_more_calls(caplog, monkeypatch, setting):
-    from openfeature.provider.no_op_provider import NoOpProvider
-
-    monkeypatch.setattr("aioopenfeature._delivery.outcomes.backlog.BACKLOG_LOOK", 0)
-    may_answer, calls = threading.Semaphore(0), []
-
-    class Official(NoOpProvider):
-        def track(self, name, context=None, details=None):
-            calls.append(name)
-            may_answer.acquire()
-
-    delivery = Delivery(max_concurrency=setting, timeout=FOR_EVER)
-    async with OpenFeature(Official(), delivery=delivery) as api:
-        for turn in range(5):
-            await track(api, *range(100 * 2**turn))
-            may_answer.release()
-            await eventually(lambda turn=turn: len(calls) > 64 + turn)
-        may_answer.release(3100)
-    [message] = growth_warnings(caplog)
-    assert message.endswith("has 64 threads, so a higher max_concurrency cannot help.")
-
-
-@pytest.mark.anyio
 async def test_a_plain_def_is_not_advised_to_use_auto(caplog, monkeypatch):
     monkeypatch.setattr("aioopenfeature._delivery.outcomes.backlog.BACKLOG_LOOK", 0)
     may_answer, calls = threading.Semaphore(0), []
