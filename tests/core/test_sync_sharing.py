@@ -8,7 +8,7 @@ from anyio.to_thread import run_sync
 
 from aioopenfeature import OpenFeature
 from tests.core.test_sync_client import Remote, Stages, in_memory
-from tests.support.sinks import USER, Store, counts, numbered, warnings
+from tests.support.sinks import USER, Store, counts, eventually, numbered, warnings
 
 pytestmark = pytest.mark.anyio
 
@@ -97,6 +97,7 @@ async def test_a_start_takes_over_from_the_background_loop_while_threads_are_bus
     async with anyio.create_task_group() as group:
         group.start_soon(run_sync, work)
         try:
+            await eventually(lambda: answers)
             await api.start()
             assert provider.opened_in == threading.get_ident()
             assert await run_sync(client.get_string_value, "flag", "", USER) == "user-1"

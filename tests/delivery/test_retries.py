@@ -123,7 +123,10 @@ async def test_a_sink_that_cancels_its_own_task_fails_only_that_call(anyio_backe
 async def test_logs_and_stats_hold_neither_contents_nor_secrets(caplog):
     async def leak(events):
         url = "https://bob:hunter2@example.com/hook/T0KEN?key=abc"
-        raise PermanentError(f"refused {events[0].to_dict()} at {url} with password=swordfish")
+        # The event's id and time stay out, because they can spell "abc" or "4111" by chance.
+        row = events[0].to_dict()
+        contents = [row[key] for key in ("userKey", "evaluationContext", "trackingEventDetails")]
+        raise PermanentError(f"refused {contents} at {url} with password=swordfish")
 
     async with OpenFeature(exporters=[Store(leak)]) as api:
         user = EvaluationContext("ann-1234", {"emails": ["ann@example.org"]})
