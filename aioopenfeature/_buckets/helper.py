@@ -23,7 +23,8 @@ from functools import lru_cache
 from typing import TypeVar, cast
 
 from aioopenfeature._concurrency import green, native
-from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, abandon, after_fork
+from aioopenfeature._concurrency.fork import abandon, after_fork
+from aioopenfeature._concurrency.uwsgi import IS_UNDER_UWSGI
 
 T = TypeVar("T")
 

@@ -15,10 +15,8 @@ from time import monotonic
 from msgspec import Struct
 
 from aioopenfeature._concurrency import durations, green, native
+from aioopenfeature._concurrency.uwsgi import IS_UNDER_UWSGI
 from aioopenfeature._model.events import ids
-
-#: Whether this process belongs to a uWSGI server, which forks without telling Python.
-IS_UNDER_UWSGI = hasattr(sys.modules.get("uwsgi"), "worker_id")
 
 #: The process that all our state belongs to. It differs in a child that has not noticed its fork.
 _process_id = os.getpid()

@@ -12,7 +12,7 @@ from contextvars import Context
 from math import inf
 from time import monotonic
 
-from aioopenfeature._concurrency import green
+from aioopenfeature._concurrency import green, uwsgi
 
 #: gevent leaves these two alone.
 RLock = _thread.RLock
@@ -52,11 +52,12 @@ def try_to_start_thread(function: Callable[[], object], name: str) -> bool:
             our_threads.discard(thread_id())
 
     try:
-        if is_under_gevent:
-            green.make_hub()
-            _start_new_thread(run, ())
-        else:
-            threading.Thread(target=run, name=name, daemon=True).start()
+        with uwsgi.ending_signals_blocked():
+            if is_under_gevent:
+                green.make_hub()
+                _start_new_thread(run, ())
+            else:
+                threading.Thread(target=run, name=name, daemon=True).start()
     except RuntimeError as error:
         if "interpreter shutdown" not in str(error):
             raise

@@ -5,6 +5,8 @@ the server. Every worker must see the edit, and each purchase must arrive once, 
 """
 
 import json
+import re
+import signal
 import sqlite3
 import ssl
 import sys
@@ -175,12 +177,31 @@ def test_a_busy_uwsgi_worker_delivers_with_the_option_that_the_manual_gives(tmp_
     assert len(stored(tmp_path, "tracking")) == 10
 
 
+def blocks_sigterm(thread_folder):
+    [mask] = re.findall(r"SigBlk:\s*(\w+)", (thread_folder / "status").read_text())
+    return bool(int(mask, 16) & (1 << (signal.SIGTERM - 1)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads signal masks in /proc")
+def test_under_uwsgi_only_a_workers_main_thread_can_get_sigterm(tmp_path):
+    """uWSGI runs Python's exit in the thread that gets it, and in one of ours that would hang."""
+    port = free_port()
+    with running(uwsgi_command(port, "--processes=1"), port, tmp_path):
+        worker, _ = json.loads(request(port, "look"))
+        threads = {int(folder.name): folder for folder in Path(f"/proc/{worker}/task").iterdir()}
+        main = threads.pop(worker)
+        assert {blocks_sigterm(folder) for folder in threads.values()} == {True}
+        wait_for(lambda: not blocks_sigterm(main))
+
+
 def test_uwsgi_sends_a_download_as_a_file(tmp_path):
     """uWSGI hands only a file that it recognises to its offload thread, and counts those."""
     content, port = b"row\n" * 1000, free_port()
     (tmp_path / "download.txt").write_bytes(content)
     stats = free_port()
-    command = uwsgi_command(port, "--offload-threads=1", f"--stats={HOST}:{stats}", "--stats-http")
+    options = ["--offload-threads=1", f"--stats={HOST}:{stats}", "--stats-http"]
+    # A second worker might still be starting at the end, and would then ignore SIGTERM.
+    command = uwsgi_command(port, "--processes=1", *options)
     with running(command, port, tmp_path):
         assert request(port, "download") == content
         workers = json.loads(request(stats, ""))["workers"]

@@ -9,8 +9,9 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, notice_fork
+from aioopenfeature._concurrency.fork import notice_fork
 from aioopenfeature._concurrency.native import thread_id
+from aioopenfeature._concurrency.uwsgi import IS_UNDER_UWSGI
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
 from aioopenfeature._core.clients.delivery_calls import wait_for
 from aioopenfeature._core.cross_loop.access import Access

@@ -6,8 +6,9 @@ from enum import Enum
 from typing import Any, TypeVar
 from uuid import UUID
 
-from aioopenfeature._concurrency.fork import IS_UNDER_UWSGI, notice_fork
+from aioopenfeature._concurrency.fork import notice_fork
 from aioopenfeature._concurrency.inline import finish
+from aioopenfeature._concurrency.uwsgi import IS_UNDER_UWSGI
 from aioopenfeature._contracts.hook import FlagEvaluationOptions
 from aioopenfeature._core.clients import delivery_calls
 from aioopenfeature._core.clients.base import (
