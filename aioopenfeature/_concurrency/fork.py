@@ -6,7 +6,6 @@ with nobody to release it, and every connection and file that is still the paren
 
 import os
 import sys
-import threading
 import traceback
 import weakref
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from time import monotonic
 from msgspec import Struct
 
 from aioopenfeature._concurrency import durations, green, native
-from aioopenfeature._concurrency.uwsgi import IS_UNDER_UWSGI
 from aioopenfeature._model.events import ids
 
 #: The process that all our state belongs to. It differs in a child that has not noticed its fork.
@@ -62,15 +60,6 @@ def notice_fork() -> None:
         with lock:
             if os.getpid() != _process_id:  # Another thread may have been first.
                 _start_child()
-
-
-def may_fork_unannounced() -> bool:
-    """Say whether uWSGI is importing the application, and will fork its workers afterwards."""
-    if not IS_UNDER_UWSGI or threading.current_thread() is not threading.main_thread():
-        return False
-    uwsgi = sys.modules["uwsgi"]
-    is_spooler = hasattr(uwsgi, "i_am_the_spooler") and uwsgi.i_am_the_spooler()
-    return not (uwsgi.worker_id() or uwsgi.mule_id() or is_spooler)
 
 
 def wait_until_safe_to_fork() -> None:

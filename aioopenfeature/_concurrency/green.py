@@ -3,8 +3,9 @@
 gevent is imported here only after the application has patched the standard library with it.
 """
 
-# gevent imports `pprint` as it makes its first hub. If two threads did so at once they would
-# deadlock, because after a patch a thread needs a hub to wait for another's import.
+# `pprint` is imported ahead of gevent, which needs it to make its first hub (a thread's scheduler
+# of greenlets). If two threads imported it then, they would deadlock, because after a patch a
+# thread needs a hub to wait for another's import.
 import pprint  # noqa: F401
 import sys
 import threading

@@ -54,6 +54,8 @@ def try_to_start_thread(function: Callable[[], object], name: str) -> bool:
     try:
         with uwsgi.ending_signals_blocked():
             if is_under_gevent:
+                # A patched `threading.Thread` would be a greenlet. The starter needs a hub as the
+                # new thread does, since the two may now wait for the same lock.
                 green.make_hub()
                 _start_new_thread(run, ())
             else:

@@ -7,7 +7,8 @@ from time import monotonic
 from typing import Any
 
 from aioopenfeature._concurrency import durations, native
-from aioopenfeature._concurrency.fork import may_fork_unannounced, wait_until_safe_to_fork
+from aioopenfeature._concurrency.fork import wait_until_safe_to_fork
+from aioopenfeature._concurrency.uwsgi import may_fork_unannounced
 from aioopenfeature._core.cross_loop.access import Method
 from aioopenfeature._core.cross_loop.blocking import block_on
 from aioopenfeature._core.cross_loop.from_async import ask_on_owner, until_usable
