@@ -11,9 +11,9 @@ pytest.importorskip("openfeature.provider")
 from openfeature.evaluation_context import EvaluationContext as OfficialContext
 from openfeature.track import TrackingEventDetails as OfficialDetails
 
-from aioopenfeature import Delivery, EvaluationContext, OpenFeature, TrackingEventDetails
+from aioopenfeature import EvaluationContext, OpenFeature, TrackingEventDetails
 from tests.bridge.official import PATIENCE, Living, Official, raising
-from tests.support.sinks import FOR_EVER, eventually, track, warnings
+from tests.support.backlog import growth_warnings, outrun_a_blocking_track
 
 pytestmark = pytest.mark.anyio
 
@@ -91,20 +91,6 @@ async def test_stalled_tracks_leave_evaluations_their_threads():
 
 @pytest.mark.parametrize("setting", [64, "auto"])
 async def test_a_growing_queue_brings_no_advice_to_make_more_calls(caplog, monkeypatch, setting):
-    monkeypatch.setattr("aioopenfeature._delivery.outcomes.backlog.BACKLOG_LOOK", 0)
-    may_answer, calls = threading.Semaphore(0), []
-
-    class Slow(Official):
-        def track(self, name, context, details):
-            calls.append(name)
-            may_answer.acquire()
-
-    delivery = Delivery(max_concurrency=setting, timeout=FOR_EVER)
-    async with OpenFeature(Slow(), delivery=delivery) as api:
-        for turn in range(5):
-            await track(api, *range(100 * 2**turn))
-            may_answer.release()
-            await eventually(lambda turn=turn: len(calls) > 64 + turn)
-        may_answer.release(3100)
-    [message] = [message for message in warnings(caplog) if "keeps growing" in message]
+    await outrun_a_blocking_track(monkeypatch, Living(), threads=64, max_concurrency=setting)
+    [message] = growth_warnings(caplog)
     assert message.endswith("has 64 threads, so a higher max_concurrency cannot help.")

@@ -10,7 +10,8 @@ import pytest
 
 from aioopenfeature import Delivery, Exporter, OpenFeature, Provider
 from aioopenfeature.errors import PermanentError, RetryableError
-from tests.support.sinks import FOR_EVER, counts, eventually, on_mock_clock, track, warnings
+from tests.support.backlog import growth_warnings, outrun_a_blocking_track
+from tests.support.sinks import FOR_EVER, counts, eventually, on_mock_clock, track
 
 CALL = 0.05
 
@@ -459,10 +460,6 @@ def test_any_other_word_is_refused(value):
 # The warning.
 
 
-def growth_warnings(caplog):
-    return [message for message in warnings(caplog) if "keeps growing" in message]
-
-
 @pytest.mark.parametrize("queue_size", [100_000, 50])
 def test_a_queue_that_keeps_growing_gives_one_warning_that_names_the_setting(caplog, queue_size):
     @on_mock_clock
@@ -539,21 +536,7 @@ async def test_a_script_that_waits_for_room_gives_no_warning(caplog):
 
 @pytest.mark.anyio
 async def test_a_plain_def_is_not_advised_to_use_auto(caplog, monkeypatch):
-    monkeypatch.setattr("aioopenfeature._delivery.outcomes.backlog.BACKLOG_LOOK", 0)
-    may_answer, calls = threading.Semaphore(0), []
-
-    class Blocking(Remote):
-        def track(self, name, context, details):
-            calls.append(name)
-            may_answer.acquire()
-
-    delivery = Delivery(max_concurrency=1, timeout=FOR_EVER)
-    async with OpenFeature(Blocking(None), delivery=delivery) as api:
-        for turn in range(1, 7):
-            await track(api, *range(2**turn))
-            await eventually(lambda turn=turn: len(calls) >= turn)
-            may_answer.release()
-        may_answer.release(200)
+    await outrun_a_blocking_track(monkeypatch, Remote(None), threads=1, max_concurrency=1)
     [message] = growth_warnings(caplog)
     assert message.endswith("which is a plain def's number of threads.")
 
